@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.22)
+project(Foothill VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FOOTHILL_DEVELOP "Also build the tests, benchmarks and examples; warnings are errors" OFF)
+option(FOOTHILL_EMBED_FMT "Compile {fmt} in, so that the library does not need libfmt" OFF)
+set(FOOTHILL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Every rounding is spelled out in the source, so the compiler must not fuse any.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+if(FOOTHILL_DEVELOP)
+  add_compile_options(-Werror)
+endif()
+if(FOOTHILL_SANITIZE)
+  add_compile_options(-fsanitize=${FOOTHILL_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${FOOTHILL_SANITIZE})
+endif()
+
+add_subdirectory(src)
+include(cmake/Install.cmake)
+
+if(FOOTHILL_DEVELOP)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,9 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(foothill_workloads OBJECT cases.cc data.cc probes.cc workloads.cc)
+set_target_properties(foothill_workloads PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(foothill_workloads PUBLIC foothill OpenMP::OpenMP_CXX)
+target_compile_options(foothill_workloads PUBLIC -O1)
+
+add_executable(foothill_bench main.cc)
+target_link_libraries(foothill_bench PRIVATE foothill_workloads)

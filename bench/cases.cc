@@ -1,0 +1,102 @@
+#include "cases.h"
+
+namespace bench {
+namespace {
+
+std::string at(const std::string& name, int64_t m) { return name + " M=" + std::to_string(m); }
+
+void add_matmuls(std::vector<Case>& cases) {
+  const auto add = [&](const std::string& name, int64_t m, WeightForm form,
+                       const std::string& sibling = "") {
+    cases.push_back({at(name, m), [=] { return weight_quant_matmul({m}, form); }, sibling});
+  };
+  for (const int64_t m : {1, 16, 512})
+    cases.push_back({at("dual-level", m), [=] { return dual_level_matmul({m}); }});
+  for (const int group : {32, 128}) {
+    const std::string suffix = " g" + std::to_string(group);
+    add("int4 NZ" + suffix, 1, {.group_size = group});
+    add("int4 ND" + suffix, 1, {.tile_width = 0, .group_size = group});
+    add("int4 ND-T" + suffix, 1, {.tile_width = 0, .transposed = true, .group_size = group});
+  }
+  add("int4 NZ g128", 16, {});
+  add("int4 NZ g128", 512, {});
+  add("int4 NZ g128 fp16", 512, {.x_type = ACL_FLOAT16});
+
+  const std::pair<const char*, WeightForm> variants[] = {
+      {"int4 NZ g32 fp16", {.group_size = 32, .x_type = ACL_FLOAT16}},
+      {"int4 NZ offsets", {.offsets = true}},
+      {"int4 NZ-T per-channel", {.transposed = true, .group_size = 0}},
+      {"int4 NZ16", {.tile_width = 16}},
+      {"int4 NZ32", {.tile_width = 32}},
+      {"int4 ND g64", {.tile_width = 0, .group_size = 64}},
+      {"int4 ND-T g64", {.tile_width = 0, .transposed = true, .group_size = 64}},
+      {"fp4 NZ16", {ACL_FLOAT4_E2M1, 16, false, 32}},
+      {"fp4 ND-T", {ACL_FLOAT4_E2M1, 0, true, 32}},
+      {"int8 NZ", {ACL_INT8, 32, false, 0}},
+      {"int8 ND-T", {ACL_INT8, 0, true, 32}},
+      {"e4m3 ND", {ACL_FLOAT8_E4M3FN, 0, false, 0}},
+      {"hifloat8 ND-T", {ACL_HIFLOAT8, 0, true, 0}},
+  };
+  for (const auto& [name, form] : variants) {
+    add(name, 1, form,
+        form.tile_width != 0 ? "int4 NZ g128 M=1"
+        : form.transposed    ? "int4 ND-T g128 M=1"
+                             : "int4 ND g128 M=1");
+    add(name, 16, form, "int4 NZ g128 M=16");
+  }
+}
+
+void add_swiglus(std::vector<Case>& cases) {
+  const std::pair<const char*, SwigluForm> forms[] = {
+      {"int8", {}},
+      {"e4m3", {.y_type = ACL_FLOAT8_E4M3FN}},
+      {"hifloat8", {.y_type = ACL_HIFLOAT8, .round_mode = "round"}},
+      {"e2m1", {.y_type = ACL_FLOAT4_E2M1}},
+      {"e1m2 floor", {.y_type = ACL_FLOAT4_E1M2, .round_mode = "floor"}},
+      {"mode 1", {.mode = 1}},
+      {"static", {.dynamic = false}},
+      {"2048 groups, bias", {.groups = 2048, .bias = true}},
+      {"axis 0", {.axis = 0, .dynamic = false}},
+      {"from bf16", {.x_type = ACL_BF16}},
+      {"from fp16", {.x_type = ACL_FLOAT16}},
+  };
+  for (const auto& entry : forms) {
+    cases.push_back({std::string("swiglu ") + entry.first,
+                     [=] { return swiglu(4096, 4096, entry.second); },
+                     &entry == forms ? "" : "swiglu int8"});
+  }
+}
+
+void add_conversions(std::vector<Case>& cases) {
+  cases.push_back({"pack ND", [] { return pack(ACL_INT4, 0); }});
+  cases.push_back({"pack NZ", [] { return pack(ACL_INT4, 64); }});
+  cases.push_back({"pack NZ16", [] { return pack(ACL_INT4, 16); }, "pack NZ"});
+  cases.push_back({"pack fp4 NZ32", [] { return pack(ACL_FLOAT4_E2M1, 32); }, "pack NZ"});
+  cases.push_back({"format cast int8", [] { return format_cast(ACL_INT8); }, "pack NZ"});
+  const std::tuple<const char*, aclDataType, aclDataType> casts[] = {
+      {"float to bf16", ACL_FLOAT, ACL_BF16},
+      {"fp16 to float", ACL_FLOAT16, ACL_FLOAT},
+      {"bf16 to fp16", ACL_BF16, ACL_FLOAT16},
+      {"float to e4m3", ACL_FLOAT, ACL_FLOAT8_E4M3FN},
+      {"float to hifloat8", ACL_FLOAT, ACL_HIFLOAT8},
+      {"e5m2 to float", ACL_FLOAT8_E5M2, ACL_FLOAT},
+      {"float to e2m1", ACL_FLOAT, ACL_FLOAT4_E2M1},
+      {"float to int8", ACL_FLOAT, ACL_INT8},
+      {"int64 to int32", ACL_INT64, ACL_INT32}};
+  for (const auto& entry : casts) {
+    cases.push_back({std::string("cast ") + std::get<0>(entry),
+                     [=] { return cast(std::get<1>(entry), std::get<2>(entry)); }, "pack ND"});
+  }
+}
+
+}  // namespace
+
+std::vector<Case> all_cases() {
+  std::vector<Case> cases;
+  add_matmuls(cases);
+  add_swiglus(cases);
+  add_conversions(cases);
+  return cases;
+}
+
+}  // namespace bench

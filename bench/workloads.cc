@@ -1,0 +1,155 @@
+#include "workloads.h"
+
+#include <memory>
+
+#include "data.h"
+#include "probes.h"
+
+namespace bench {
+namespace {
+
+using foothill::Shape;
+using foothill::Tensor;
+using Tensors = std::vector<Tensor>;
+
+constexpr int64_t kSide = 4096;
+// Up to this many rows a model's weights come from DRAM, so here they rotate through 400 MB.
+constexpr int64_t kDecodeRows = 16;
+constexpr size_t kRotationBytes = 400 << 20;
+
+int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
+
+std::vector<Bytes> bytes_of(const Tensors& tensors) {
+  std::vector<Bytes> list;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.data() != nullptr) list.push_back({tensor.data(), tensor.bytes()});
+  }
+  return list;
+}
+
+double size_of(const Tensors& tensors) {
+  double total = 0;
+  for (const Bytes& bytes : bytes_of(tensors)) total += static_cast<double>(bytes.size);
+  return total;
+}
+
+Workload streaming(Job run, const Tensors& inputs, const Tensors& outputs) {
+  return {std::move(run), [=] { stream(bytes_of(inputs), bytes_of(outputs)); }, "stream",
+          size_of(inputs) + size_of(outputs)};
+}
+
+// make_weight() gives a fresh copy of a weight and its scales, and multiply(copy) uses one.
+Workload matmul(Size size, Operands operands, const std::function<Tensors()>& make_weight,
+                const std::function<void(const Tensors&)>& multiply) {
+  auto copies = std::make_shared<std::vector<Tensors>>(1, make_weight());
+  const double bytes = size_of(copies->front());
+  while (size.m <= kDecodeRows && bytes * static_cast<double>(copies->size()) < kRotationBytes &&
+         copies->size() < 200)
+    copies->push_back(make_weight());
+  const auto next = [copies, turn = std::make_shared<size_t>()]() -> const Tensors& {
+    return (*copies)[++*turn % copies->size()];
+  };
+  const Job run = [=] { multiply(next()); };
+  if (size.m == 1 || !multiply_add(operands, 1))
+    return {run, [=] { stream(bytes_of(next())); }, "read", bytes};
+  const auto count = static_cast<double>(size.m * size.n * size.k);
+  return {run, [=] { multiply_add(operands, count); }, "peak", 2 * count};
+}
+
+}  // namespace
+
+foothill::Stream& shared_stream() {
+  static foothill::Stream stream;
+  return stream;
+}
+
+Workload dual_level_matmul(Size size) {
+  const int64_t groups = ceil_div(size.k, 512), pairs = ceil_div(size.k, 64);
+  const Tensor x = heavy_tailed(ACL_FLOAT4_E2M1, {size.m, size.k}, 1.5),
+               x_level0 = scales(ACL_FLOAT, {size.m, groups}, 1),
+               x_level1 = exponents({size.m, pairs, 2});
+  const Tensor codes = heavy_tailed(ACL_FLOAT4_E2M1, {size.n, size.k}, 1.5),
+               level0 = scales(ACL_FLOAT, {groups, size.n}, 0.01F),
+               level1 = exponents({size.n, pairs, 2});
+  const Tensor out(ACL_BF16, {size.m, size.n});
+  return matmul(
+      size, Operands::kNibbles,
+      [&] {
+        return Tensors{copy_of(codes, 64), copy_of(level0), copy_of(level1)};
+      },
+      [=](const Tensors& w) {
+        shared_stream().run(FOOTHILL_OP(aclnnDualLevelQuantMatmulWeightNz), x, w[0], x_level0, w[1],
+                            x_level1, w[2], nullptr, false, true, 512, 32, out);
+      });
+}
+
+Workload weight_quant_matmul(Size size, WeightForm form) {
+  const auto stored = [&](int64_t rows) {
+    return form.transposed ? Shape{size.n, rows} : Shape{rows, size.n};
+  };
+  const auto viewed = [&](const Tensor& tensor) {
+    return form.transposed ? tensor.transposed() : tensor;
+  };
+  const Shape table_shape = stored(form.group_size == 0 ? 1 : ceil_div(size.k, form.group_size));
+  const Tensor x = activations(form.x_type, {size.m, size.k}), y(form.x_type, {size.m, size.n});
+  const Tensor codes = heavy_tailed(form.type, stored(size.k), form.type == ACL_INT8 ? 20 : 2);
+  const Tensor scale = form.type == ACL_FLOAT4_E2M1 ? exponents(table_shape)
+                                                    : scales(form.x_type, table_shape, 0.002F);
+  const Tensor offset = heavy_tailed(form.x_type, table_shape, 1);
+  const auto make_weight = [&] {
+    return Tensors{viewed(copy_of(codes, form.tile_width)), viewed(copy_of(scale)),
+                   form.offsets ? viewed(copy_of(offset)) : Tensor()};
+  };
+  return matmul(size, form.x_type == ACL_BF16 ? Operands::kBFloat16 : Operands::kFloats,
+                make_weight, [=](const Tensors& w) {
+                  shared_stream().run(FOOTHILL_OP(aclnnWeightQuantBatchMatmulV2), x, w[0], w[1],
+                                      w[2], nullptr, nullptr, nullptr, form.group_size, y);
+                });
+}
+
+Workload swiglu(int64_t rows, int64_t columns, SwigluForm form) {
+  const bool integers = form.x_type == ACL_INT32;
+  const Shape y_shape = form.axis == 0 ? Shape{rows / 2, columns} : Shape{rows, columns / 2},
+              tables{std::max<int64_t>(form.groups, 1), columns};
+  const Tensor x = activations(form.x_type, {rows, columns}, integers ? 1000 : 1),
+               y(form.y_type, y_shape), scale(ACL_FLOAT, {y_shape[0]});
+  const Tensor weight_scale = integers ? scales(ACL_FLOAT, tables, 0.01F) : Tensor(),
+               row_scale = integers ? scales(ACL_FLOAT, {rows}, 0.05F) : Tensor();
+  const Tensor bias = form.bias ? heavy_tailed(ACL_BF16, tables, 1) : Tensor(),
+               quant_scale = form.dynamic ? Tensor() : scales(ACL_FLOAT, {1}, 0.1F);
+  const Tensor counts =
+      form.groups > 0 ? Tensor(ACL_INT64, {form.groups}, Shape(form.groups, rows / form.groups))
+                      : Tensor();
+  const Job run = [=] {
+    shared_stream().run(FOOTHILL_OP(aclnnDequantSwigluQuantV2), x, weight_scale, row_scale, bias,
+                        quant_scale, nullptr, counts, true, form.dynamic ? "dynamic" : "static",
+                        form.y_type, form.round_mode, form.axis, form.mode, 7.0, 1.702, 1.0, y,
+                        scale);
+  };
+  return streaming(run, {x, weight_scale, bias}, {y});
+}
+
+Workload pack(aclDataType type, int64_t tile_width) {
+  const Shape shape{kSide, kSide};
+  const Tensor weight = heavy_tailed(type == ACL_INT4 ? ACL_INT32 : ACL_FLOAT, shape, 2),
+               packed = tile_width == 0 ? Tensor(type, shape) : Tensor::nz(type, shape, tile_width);
+  return streaming(
+      [=] { shared_stream().run(FOOTHILL_OP(aclnnConvertWeightToINT4Pack), weight, packed); },
+      {weight}, {packed});
+}
+
+Workload format_cast(aclDataType type) {
+  const Tensor plain = heavy_tailed(type, {2 * kSide, kSide}, 20),
+               tiled = Tensor::nz(type, plain.shape(),
+                                  32 / static_cast<int64_t>(aclDataTypeSize(type)));
+  return streaming([=] { shared_stream().run(FOOTHILL_OP(aclnnNpuFormatCast), plain, tiled); },
+                   {plain}, {tiled});
+}
+
+Workload cast(aclDataType from, aclDataType to) {
+  const Tensor source = heavy_tailed(from, {kSide, kSide}, 2), target(to, source.shape());
+  return streaming([=] { shared_stream().run(FOOTHILL_OP(aclnnCast), source, to, target); },
+                   {source}, {target});
+}
+
+}  // namespace bench

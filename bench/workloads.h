@@ -1,0 +1,47 @@
+// Calls through the public API, both phases, on data like a model's.
+#pragma once
+
+#include <string>
+
+#include "foothill/foothill.hpp"
+#include "timing.h"
+
+namespace bench {
+
+struct Workload {
+  Job run;
+  Job limit;  // The same bytes, or the same number of multiply-adds, with nothing else to do.
+  std::string limit_name;
+  double work;  // In bytes or operations.
+};
+
+foothill::Stream& shared_stream();
+
+struct Size {
+  int64_t m, n = 4096, k = 4096;
+};
+
+struct WeightForm {
+  aclDataType type = ACL_INT4;
+  int64_t tile_width = 64;  // 0: ND.
+  bool transposed = false;
+  int group_size = 128;
+  aclDataType x_type = ACL_BF16;
+  bool offsets = false;
+};
+
+struct SwigluForm {
+  aclDataType x_type = ACL_INT32, y_type = ACL_INT8;
+  int64_t mode = 0, groups = 0, axis = -1;
+  bool dynamic = true, bias = false;
+  const char* round_mode = "rint";
+};
+
+Workload dual_level_matmul(Size size);
+Workload weight_quant_matmul(Size size, WeightForm form);
+Workload swiglu(int64_t rows, int64_t columns, SwigluForm form);
+Workload pack(aclDataType type, int64_t tile_width);
+Workload format_cast(aclDataType type);
+Workload cast(aclDataType from, aclDataType to);
+
+}  // namespace bench

@@ -1,0 +1,21 @@
+# An install is laid out like the vendor's toolkit, and may be moved as a whole.
+include(CMakePackageConfigHelpers)
+
+install(TARGETS foothill EXPORT Foothill LIBRARY DESTINATION lib64)
+install(DIRECTORY include/ DESTINATION include)
+install(FILES cmake/set_env.sh DESTINATION .)
+install(FILES LICENSE DESTINATION share/foothill)
+
+# Links, not copies: whichever names a program loads, it gets one library with one state.
+foreach(name ascendcl nnopbase opapi opapi_math opapi_nn opapi_cv opapi_transformer acl_op_compiler)
+  install(CODE "file(CREATE_LINK libfoothill.so
+    \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/lib64/lib${name}.so\" SYMBOLIC)")
+endforeach()
+
+# Debian's CMake does not look in lib64, but every one looks in share.
+install(EXPORT Foothill NAMESPACE Foothill:: FILE FoothillConfig.cmake DESTINATION share/cmake/Foothill)
+write_basic_package_version_file(FoothillConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/FoothillConfigVersion.cmake DESTINATION share/cmake/Foothill)
+
+configure_file(cmake/foothill.pc.in foothill.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/foothill.pc DESTINATION lib64/pkgconfig)

@@ -1,0 +1,8 @@
+/* The conversion operators. */
+#ifndef FOOTHILL_ACLNNOP_ACLNN_OPS_MATH_H
+#define FOOTHILL_ACLNNOP_ACLNN_OPS_MATH_H
+
+#include "aclnnop/aclnn_cast.h"
+#include "aclnnop/aclnn_npu_format_cast.h"
+
+#endif

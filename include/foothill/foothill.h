@@ -1,0 +1,50 @@
+/* Foothill's own calls, which the chip's library lacks: see docs/settings.md. */
+#ifndef FOOTHILL_FOOTHILL_H
+#define FOOTHILL_FOOTHILL_H
+
+#include "aclnn/aclnn_base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+ACL_FUNC_VISIBILITY const char* foothillGetVersion(void);
+
+/* Settings are process-wide, override the environment, and apply from the next first phase. */
+
+/* The best instruction set that may be used; NULL lifts the limit. The getter names the one used.
+ */
+ACL_FUNC_VISIBILITY aclnnStatus foothillSetIsa(const char* isa);
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetIsa(const char** isa);
+
+/* 1 to 1024 threads; 0 restores the default. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillSetNumThreads(int threads);
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetNumThreads(int* threads);
+
+/* Print each call and each failure to standard error. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillSetLog(bool enabled);
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetLog(bool* enabled);
+
+/* The kernel that an executor will run, such as "avx2/int8-digits". The text is valid until this
+ * thread asks again. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetKernelName(const aclOpExecutor* executor,
+                                                      const char** name);
+
+/* aclnnDequantSwigluQuantV2 plus swigluMode 2: the halves of mode 0 with the formula of mode 1. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuantGetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weightScaleOptional,
+    const aclTensor* activationScaleOptional, const aclTensor* biasOptional,
+    const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+    const aclTensor* groupIndexOptional, bool activateLeft, char* quantModeOptional,
+    int64_t dstType, char* roundModeOptional, int64_t activateDim, int64_t swigluMode,
+    double clampLimit, double gluAlpha, double gluBias, const aclTensor* yOut,
+    const aclTensor* scaleOut, uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuant(void* workspace, uint64_t workspaceSize,
+                                                           aclOpExecutor* executor,
+                                                           aclrtStream stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

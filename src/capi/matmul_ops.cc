@@ -1,0 +1,97 @@
+// The entry points of the matmuls.
+#include "aclnnop/aclnn_ops_nn.h"
+#include "capi/call.h"
+#include "ops/dual_level_matmul/plan.h"
+#include "ops/weight_quant_matmul/plan.h"
+
+using namespace fh;
+
+namespace {
+
+PlanPointer weight_quant(Call& call, const aclTensor* x, const aclTensor* weight,
+                         const aclTensor* antiquantScale, const aclTensor* antiquantOffsetOptional,
+                         const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+                         const aclTensor* biasOptional, int antiquantGroupSize, int innerPrecise,
+                         const aclTensor* y) {
+  return plan_weight_quant_matmul(
+      {call.input("x", x), call.input("weight", weight),
+       call.input("antiquantScale", antiquantScale),
+       call.optional_input("antiquantOffsetOptional", antiquantOffsetOptional),
+       call.optional_input("quantScaleOptional", quantScaleOptional),
+       call.optional_input("quantOffsetOptional", quantOffsetOptional),
+       call.optional_input("biasOptional", biasOptional), antiquantGroupSize, innerPrecise,
+       call.output("y", y)});
+}
+
+}  // namespace
+
+aclnnStatus aclnnDualLevelQuantMatmulWeightNzGetWorkspaceSize(
+    const aclTensor* x1, const aclTensor* x2, const aclTensor* x1Level0Scale,
+    const aclTensor* x2Level0Scale, const aclTensor* x1Level1Scale, const aclTensor* x2Level1Scale,
+    const aclTensor* optionalBias, bool transposeX1, bool transposeX2, int64_t level0GroupSize,
+    int64_t level1GroupSize, aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnDualLevelQuantMatmulWeightNz", workspaceSize, executor, [&](Call& call) {
+    return plan_dual_level_matmul(
+        {call.input("x1", x1), call.input("x2", x2), call.input("x1Level0Scale", x1Level0Scale),
+         call.input("x2Level0Scale", x2Level0Scale), call.input("x1Level1Scale", x1Level1Scale),
+         call.input("x2Level1Scale", x2Level1Scale),
+         call.optional_input("optionalBias", optionalBias), transposeX1, transposeX2,
+         level0GroupSize, level1GroupSize, call.output("out", out)});
+  });
+}
+
+aclnnStatus aclnnDualLevelQuantMatmulWeightNz(void* workspace, uint64_t workspaceSize,
+                                              aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnWeightQuantBatchMatmulV2GetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weight, const aclTensor* antiquantScale,
+    const aclTensor* antiquantOffsetOptional, const aclTensor* quantScaleOptional,
+    const aclTensor* quantOffsetOptional, const aclTensor* biasOptional, int antiquantGroupSize,
+    const aclTensor* y, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnWeightQuantBatchMatmulV2", workspaceSize, executor, [&](Call& call) {
+    return weight_quant(call, x, weight, antiquantScale, antiquantOffsetOptional,
+                        quantScaleOptional, quantOffsetOptional, biasOptional, antiquantGroupSize,
+                        0, y);
+  });
+}
+
+aclnnStatus aclnnWeightQuantBatchMatmulV2(void* workspace, uint64_t workspaceSize,
+                                          aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnWeightQuantBatchMatmulV3GetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weight, const aclTensor* antiquantScale,
+    const aclTensor* antiquantOffsetOptional, const aclTensor* quantScaleOptional,
+    const aclTensor* quantOffsetOptional, const aclTensor* biasOptional, int antiquantGroupSize,
+    int innerPrecise, const aclTensor* y, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnWeightQuantBatchMatmulV3", workspaceSize, executor, [&](Call& call) {
+    return weight_quant(call, x, weight, antiquantScale, antiquantOffsetOptional,
+                        quantScaleOptional, quantOffsetOptional, biasOptional, antiquantGroupSize,
+                        innerPrecise, y);
+  });
+}
+
+aclnnStatus aclnnWeightQuantBatchMatmulV3(void* workspace, uint64_t workspaceSize,
+                                          aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnWeightQuantBatchMatmulNzGetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weight, const aclTensor* antiquantScale,
+    const aclTensor* antiquantOffsetOptional, const aclTensor* quantScaleOptional,
+    const aclTensor* quantOffsetOptional, const aclTensor* biasOptional, int antiquantGroupSize,
+    const aclTensor* y, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnWeightQuantBatchMatmulNz", workspaceSize, executor, [&](Call& call) {
+    return weight_quant(call, x, weight, antiquantScale, antiquantOffsetOptional,
+                        quantScaleOptional, quantOffsetOptional, biasOptional, antiquantGroupSize,
+                        0, y);
+  });
+}
+
+aclnnStatus aclnnWeightQuantBatchMatmulNz(void* workspace, uint64_t workspaceSize,
+                                          aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}

@@ -1,0 +1,131 @@
+// Allocation, copies and fills.
+#include "runtime/memory.h"
+
+#include <cstring>
+
+#include "acl/acl.h"
+#include "capi/guard.h"
+#include "runtime/device.h"
+
+using namespace fh;
+
+namespace {
+
+void allocate_device(void** address, size_t size, size_t slack, aclrtMemMallocPolicy policy) {
+  given(address, "devPtr");
+  current_context();
+  *address = allocate(MemoryKind::kDevice, size, slack, policy);
+}
+
+void check_kind(aclrtMemcpyKind kind) {
+  require(kind >= ACL_MEMCPY_HOST_TO_HOST && kind <= ACL_MEMCPY_INTER_DEVICE_TO_DEVICE,
+          "kind is {}; it must be an aclrtMemcpyKind, 0 to 7", static_cast<int>(kind));
+}
+
+void copy(void* dst, size_t dest_max, const void* src, size_t count, aclrtMemcpyKind kind) {
+  check_kind(kind);
+  require(count <= dest_max, "count is {}; it must be at most destMax, {}", count, dest_max);
+  if (count > 0) std::memmove(given(dst, "dst"), given(src, "src"), count);
+}
+
+void copy_2d(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width, size_t height,
+             aclrtMemcpyKind kind) {
+  check_kind(kind);
+  require(width <= dpitch && width <= spitch,
+          "width is {}; it must be at most dpitch, {}, and spitch, {}", width, dpitch, spitch);
+  if (width == 0 || height == 0) return;
+  const size_t most_rows = PTRDIFF_MAX / std::max(dpitch, spitch) + 1;
+  require(height <= most_rows,
+          "height is {}, which overflows with these pitches; it must be at most {}", height,
+          most_rows);
+  auto* to = static_cast<char*>(given(dst, "dst"));
+  const auto* from = static_cast<const char*>(given(src, "src"));
+  for (size_t row = 0; row < height; ++row)
+    std::memmove(to + row * dpitch, from + row * spitch, width);
+}
+
+void fill(void* address, size_t max_count, int32_t value, size_t count) {
+  require(count <= max_count, "count is {}; it must be at most maxCount, {}", count, max_count);
+  if (count > 0) std::memset(given(address, "devPtr"), value, count);
+}
+
+}  // namespace
+
+aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
+  return guard_runtime(__func__, [&] { allocate_device(devPtr, size, 32, policy); });
+}
+
+aclError aclrtMallocAlign32(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
+  return guard_runtime(__func__, [&] { allocate_device(devPtr, size, 0, policy); });
+}
+
+aclError aclrtFree(void* devPtr) {
+  return guard_runtime(__func__, [&] { release(MemoryKind::kDevice, devPtr, "devPtr"); });
+}
+
+aclError aclrtMallocHost(void** hostPtr, size_t size) {
+  return guard_runtime(__func__, [&] {
+    given(hostPtr, "hostPtr");
+    *hostPtr = allocate(MemoryKind::kHost, size, 0, ACL_MEM_MALLOC_HUGE_FIRST);
+  });
+}
+
+aclError aclrtFreeHost(void* hostPtr) {
+  return guard_runtime(__func__, [&] { release(MemoryKind::kHost, hostPtr, "hostPtr"); });
+}
+
+aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t* free, size_t* total) {
+  return guard_runtime(__func__, [&] {
+    require(attr >= ACL_DDR_MEM && attr <= ACL_HBM_MEM_P2P_HUGE1G,
+            "attr is {}; it must be an aclrtMemAttr, 0 to 11", static_cast<int>(attr));
+    given(free, "free");
+    const MemoryInfo info = memory_info();
+    *given(total, "total") = info.total;
+    *free = info.free;
+  });
+}
+
+aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
+                     aclrtMemcpyKind kind) {
+  return guard_runtime(__func__, [&] { copy(dst, destMax, src, count, kind); });
+}
+
+aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t count,
+                          aclrtMemcpyKind kind, aclrtStream stream) {
+  return guard_runtime(__func__, [&] {
+    if (kind == ACL_MEMCPY_HOST_TO_HOST) {
+      fail(ACL_ERROR_RT_FEATURE_NOT_SUPPORT,
+           "kind is ACL_MEMCPY_HOST_TO_HOST; an asynchronous copy must involve the device. Use "
+           "aclrtMemcpy");
+    }
+    check_stream(stream);
+    copy(dst, destMax, src, count, kind);
+  });
+}
+
+aclError aclrtMemcpy2d(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width,
+                       size_t height, aclrtMemcpyKind kind) {
+  return guard_runtime(__func__, [&] { copy_2d(dst, dpitch, src, spitch, width, height, kind); });
+}
+
+aclError aclrtMemcpy2dAsync(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width,
+                            size_t height, aclrtMemcpyKind kind, aclrtStream stream) {
+  return guard_runtime(__func__, [&] {
+    constexpr size_t kMostRows = 5242880;
+    require(height <= kMostRows, "height is {}; it must be at most {}", height, kMostRows);
+    check_stream(stream);
+    copy_2d(dst, dpitch, src, spitch, width, height, kind);
+  });
+}
+
+aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count) {
+  return guard_runtime(__func__, [&] { fill(devPtr, maxCount, value, count); });
+}
+
+aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value, size_t count,
+                          aclrtStream stream) {
+  return guard_runtime(__func__, [&] {
+    check_stream(stream);
+    fill(devPtr, maxCount, value, count);
+  });
+}

@@ -1,0 +1,45 @@
+// Foothill's own settings and queries.
+#include "runtime/settings.h"
+
+#include <array>
+
+#include "capi/guard.h"
+#include "foothill/foothill.h"
+#include "runtime/executor.h"
+
+using namespace fh;
+
+const char* foothillGetVersion() { return FOOTHILL_VERSION; }
+
+aclnnStatus foothillSetIsa(const char* isa) {
+  return guard(__func__, [&] { set_isa(isa); });
+}
+
+aclnnStatus foothillGetIsa(const char** isa) {
+  return guard(__func__, [&] { *non_null(isa, "isa") = active_kernels().isa; });
+}
+
+aclnnStatus foothillSetNumThreads(int threads) {
+  return guard(__func__, [&] { set_thread_limit(threads); });
+}
+
+aclnnStatus foothillGetNumThreads(int* threads) {
+  return guard(__func__, [&] { *non_null(threads, "threads") = thread_limit(); });
+}
+
+aclnnStatus foothillSetLog(bool enabled) {
+  return guard(__func__, [&] { set_logging(enabled); });
+}
+
+aclnnStatus foothillGetLog(bool* enabled) {
+  return guard(__func__, [&] { *non_null(enabled, "enabled") = logs_calls(); });
+}
+
+aclnnStatus foothillGetKernelName(const aclOpExecutor* executor, const char** name) {
+  return guard(__func__, [&] {
+    thread_local std::array<char, 64> text;
+    non_null(name, "name");
+    text[kernel_name_of(non_null(executor, "executor")).copy(text.data(), text.size() - 1)] = '\0';
+    *name = text.data();
+  });
+}

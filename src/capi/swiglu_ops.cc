@@ -1,0 +1,91 @@
+// The entry points of the fused SwiGLU.
+#include "aclnnop/aclnn_ops_nn.h"
+#include "capi/call.h"
+#include "foothill/foothill.h"
+#include "ops/dequant_swiglu_quant/plan.h"
+
+using namespace fh;
+
+namespace {
+
+SwigluTensors tensors_of(Call& call, const aclTensor* x, const aclTensor* weightScaleOptional,
+                         const aclTensor* activationScaleOptional, const aclTensor* biasOptional,
+                         const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+                         const aclTensor* groupIndexOptional, const aclTensor* yOut,
+                         const aclTensor* scaleOut) {
+  return {call.input("x", x),
+          call.optional_input("weightScaleOptional", weightScaleOptional),
+          call.optional_input("activationScaleOptional", activationScaleOptional),
+          call.optional_input("biasOptional", biasOptional),
+          call.optional_input("quantScaleOptional", quantScaleOptional),
+          call.optional_input("quantOffsetOptional", quantOffsetOptional),
+          call.optional_input("groupIndexOptional", groupIndexOptional),
+          call.output("yOut", yOut),
+          call.output("scaleOut", scaleOut)};
+}
+
+}  // namespace
+
+aclnnStatus aclnnDequantSwigluQuantGetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weightScaleOptional,
+    const aclTensor* activationScaleOptional, const aclTensor* biasOptional,
+    const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+    const aclTensor* groupIndexOptional, bool activateLeft, char* quantModeOptional,
+    const aclTensor* yOut, const aclTensor* scaleOut, uint64_t* workspaceSize,
+    aclOpExecutor** executor) {
+  return first_phase("aclnnDequantSwigluQuant", workspaceSize, executor, [&](Call& call) {
+    return plan_dequant_swiglu_quant(
+        tensors_of(call, x, weightScaleOptional, activationScaleOptional, biasOptional,
+                   quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
+        {activateLeft, quantModeOptional});
+  });
+}
+
+aclnnStatus aclnnDequantSwigluQuant(void* workspace, uint64_t workspaceSize,
+                                    aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnDequantSwigluQuantV2GetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weightScaleOptional,
+    const aclTensor* activationScaleOptional, const aclTensor* biasOptional,
+    const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+    const aclTensor* groupIndexOptional, bool activateLeft, char* quantModeOptional,
+    int64_t dstType, char* roundModeOptional, int64_t activateDim, int64_t swigluMode,
+    double clampLimit, double gluAlpha, double gluBias, const aclTensor* yOut,
+    const aclTensor* scaleOut, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnDequantSwigluQuantV2", workspaceSize, executor, [&](Call& call) {
+    return plan_dequant_swiglu_quant(
+        tensors_of(call, x, weightScaleOptional, activationScaleOptional, biasOptional,
+                   quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
+        {activateLeft, quantModeOptional, dstType, roundModeOptional, activateDim, swigluMode,
+         clampLimit, gluAlpha, gluBias});
+  });
+}
+
+aclnnStatus aclnnDequantSwigluQuantV2(void* workspace, uint64_t workspaceSize,
+                                      aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus foothillDequantSwigluQuantGetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weightScaleOptional,
+    const aclTensor* activationScaleOptional, const aclTensor* biasOptional,
+    const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+    const aclTensor* groupIndexOptional, bool activateLeft, char* quantModeOptional,
+    int64_t dstType, char* roundModeOptional, int64_t activateDim, int64_t swigluMode,
+    double clampLimit, double gluAlpha, double gluBias, const aclTensor* yOut,
+    const aclTensor* scaleOut, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("foothillDequantSwigluQuant", workspaceSize, executor, [&](Call& call) {
+    return plan_dequant_swiglu_quant(
+        tensors_of(call, x, weightScaleOptional, activationScaleOptional, biasOptional,
+                   quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
+        {activateLeft, quantModeOptional, dstType, roundModeOptional, activateDim, swigluMode,
+         clampLimit, gluAlpha, gluBias, true});
+  });
+}
+
+aclnnStatus foothillDequantSwigluQuant(void* workspace, uint64_t workspaceSize,
+                                       aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}

@@ -1,0 +1,41 @@
+// AVX-512 with VNNI and BF16. portable.h describes each item.
+#pragma once
+
+#include "kernels/isa/generic.h"
+
+namespace fh::FOOTHILL_ISA {
+
+inline constexpr int kFloatTileRows = 6, kFloatTileVectors = 4;
+inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
+
+struct ByteDot {
+  static int32_t start(int32_t low, int32_t high) { return low + high; }
+  static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
+    return Ints{_mm512_dpbusd_epi32(sum.raw, codes.raw, bytes.raw)};
+  }
+  static HWY_INLINE Ints finish(Ints sum) { return sum; }
+};
+
+struct Float16 {
+  static HWY_INLINE Floats widen(Halves halves) { return Floats{_mm512_cvtph_ps(halves.raw)}; }
+  static HWY_INLINE Halves narrow(Floats v) {
+    return Halves{_mm512_cvtps_ph(v.raw, _MM_FROUND_TO_NEAREST_INT)};
+  }
+};
+
+// Adds two products of BFLOAT16 values to each lane.
+struct BFloat16Dot {
+  static HWY_INLINE Floats add(Floats sum, Ints a, Ints b) {
+    return Floats{_mm512_dpbf16_ps(sum.raw, reinterpret_cast<__m512bh>(a.raw),
+                                   reinterpret_cast<__m512bh>(b.raw))};
+  }
+};
+
+HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
+  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+  return {Ints{_mm512_permutex2var_epi32(a.raw, low, b.raw)},
+          Ints{_mm512_permutex2var_epi32(a.raw, high, b.raw)}};
+}
+
+}  // namespace fh::FOOTHILL_ISA

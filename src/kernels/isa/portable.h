@@ -1,0 +1,42 @@
+// What each instruction set supplies to kernels/simd, here in Highway's plain C++.
+#pragma once
+
+#include "kernels/isa/generic.h"
+
+namespace fh::FOOTHILL_ISA {
+
+// Tiles of rows by vectors, sized to the registers.
+inline constexpr int kFloatTileRows = 4, kFloatTileVectors = 2;
+inline constexpr int kByteTileRows = 2, kByteTileVectors = 2;
+
+// Sums four products of a code (0..24) and a signed byte in each lane. Between start() and
+// finish() at most eight add() calls come, and the sum is in the instruction set's own form.
+struct ByteDot {
+  // The word to broadcast so that the sum begins at low + high, which offset the products of
+  // bytes 0 and 1 and of bytes 2 and 3.
+  static int32_t start(int32_t low, int32_t high) { return low + high; }
+
+  static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
+    const auto low = [](Ints v) {
+      return hn::ShiftRight<8>(hn::ShiftLeft<8>(hn::BitCast(kShorts, v)));
+    };
+    const auto high = [](Ints v) { return hn::ShiftRight<8>(hn::BitCast(kShorts, v)); };
+    const Shorts pairs =
+        hn::Add(hn::Mul(low(codes), low(bytes)), hn::Mul(high(codes), high(bytes)));
+    const Ints both = hn::BitCast(kInts, pairs);
+    return hn::Add(sum,
+                   hn::Add(hn::ShiftRight<16>(both), hn::ShiftRight<16>(hn::ShiftLeft<16>(both))));
+  }
+
+  static HWY_INLINE Ints finish(Ints sum) { return sum; }
+};
+
+using Float16 = GenericFloat16;
+using BFloat16Dot = void;
+
+// a0 b0 a1 b1 ... across two vectors.
+HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
+  return {hn::InterleaveLower(kInts, a, b), hn::InterleaveUpper(kInts, a, b)};
+}
+
+}  // namespace fh::FOOTHILL_ISA

@@ -1,0 +1,73 @@
+// The table of kernels for one instruction set. Kernels compute on raw spans, which may have any
+// alignment unless typed; they never allocate, throw, keep state or touch a byte beyond a span.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "acl/acl_base.h"
+#include "kernels/matmul.h"
+#include "numeric/formats.h"
+
+namespace fh {
+
+// One value, or one for each column.
+struct PerColumn {
+  float value;
+  const float* values = nullptr;
+};
+
+// code = saturate(value / divisor * multiplier + offset), with NaN as code 0.
+struct Quantization {
+  aclDataType type;
+  RoundMode mode = RoundMode::kRint;
+  PerColumn divisor{1};
+  float multiplier = 1;
+  PerColumn offset{-0.0F};  // Unlike +0, adding -0 changes no value.
+};
+
+// One operand of the SwiGLU: ((x + integer_bias) * column_scales) * row_scale + bias.
+// Only INT32 input has the terms after x; null ones are skipped.
+struct GluInput {
+  const uint8_t* x = nullptr;
+  const uint8_t* integer_bias = nullptr;
+  const float* column_scales = nullptr;
+  const float* bias = nullptr;
+  float row_scale = 1;
+};
+
+struct GluRow {
+  aclDataType type;
+  GluInput gate, linear;
+  bool interleaved;  // `gate` holds both operands, in turn.
+  bool clamped;      // The variant that uses the next three.
+  float limit, alpha, linear_bias;
+  const float* smoothing;  // Multiplies the result; may be null.
+  int64_t next_row;        // Bytes from this row of x to the next, for prefetching.
+};
+
+struct Kernels {
+  const char* isa;
+
+  // aclnnCast's rules between any two real types. An odd count of nibbles ends in a zero one.
+  void (*convert)(aclDataType from_type, const void* from, aclDataType to_type, void* to,
+                  int64_t count);
+  void (*quantize)(const Quantization& how, const float* values, int64_t count, uint8_t* codes);
+  // Returns the largest magnitude in `out`, NaN if there is one.
+  float (*swiglu)(const GluRow& row, int64_t count, float* out);
+  // The packer's rule: INT32 to INT4, or FLOAT to E2M1.
+  void (*pack_nibbles)(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
+
+  MatmulKernels matmul;
+};
+
+struct InstructionSet {
+  const char* name;
+  bool (*is_supported)();
+  const Kernels* kernels;
+};
+
+// Those of this architecture, worst first. The first is always supported.
+std::span<const InstructionSet> instruction_sets();
+
+}  // namespace fh

@@ -1,0 +1,132 @@
+// The contract between the matmul driver and its kernels.
+//
+// The driver walks the weight in cells of 64 columns by a few blocks of 32 along K. A Product
+// multiplies a cell with activation rows that it prepared itself, and adds to their running sums.
+#pragma once
+
+#include <cstdint>
+
+#include "acl/acl_base.h"
+#include "base/integer.h"
+
+namespace fh {
+
+inline constexpr int64_t kBlock = 32;
+inline constexpr int64_t kCellWidth = 64;
+inline constexpr int64_t kMaxCellBlocks = 16;
+inline constexpr int64_t kRunBytes = 32;
+inline constexpr int64_t kProductScratchBytes = 80 << 10;
+
+// Walks a rectangle of memory in address order, asking the cache for it a line at a time.
+// Kernels advance it as they compute, so that the next cells arrive without a burst.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  Prefetcher(const uint8_t* start, int64_t row_bytes, int64_t pitch, int64_t rows)
+      : row_(start), pitch_(pitch), row_bytes_(row_bytes), rows_(rows) {}
+
+  [[gnu::always_inline]] void advance(int64_t lines) {
+    for (; lines > 0 && rows_ > 0; --lines) {
+      __builtin_prefetch(row_ + position_, 0, 2);
+      position_ += kCacheLine;
+      if (position_ < row_bytes_) continue;
+      position_ = 0;
+      if (--rows_ > 0) row_ += pitch_;
+    }
+  }
+  int64_t lines() const { return rows_ * ceil_div(row_bytes_, kCacheLine); }
+
+ private:
+  const uint8_t* row_ = nullptr;
+  int64_t pitch_ = 0, row_bytes_ = 0, rows_ = 0, position_ = 0;
+};
+
+// Byte b of stored row r lies at codes + r * row_pitch + b / 32 * run_pitch + b % 32.
+// Cells are always whole: the driver pads ragged ones with code 0, which is 0 in every format.
+struct Cell {
+  aclDataType type;
+  bool k_contiguous;  // A stored row is one column of the weight, not one k.
+  const uint8_t* codes;
+  int64_t row_pitch, run_pitch;
+  int64_t blocks;
+
+  // Rows of 64 floats, one for each group of K that the cell touches.
+  const float* scales;
+  const float* offsets;  // Added to the codes' values; may be null.
+  const uint8_t* group_of_block;
+  const float* outer_scales;  // The level-0 scales of the 64 columns; may be null.
+
+  // Where a block's row starts in `scales` and `offsets`.
+  int64_t table_row(int64_t block) const { return group_of_block[block] * kCellWidth; }
+  const uint8_t* address(int64_t row, int64_t byte) const {
+    return codes + row * row_pitch + (byte >> 5) * run_pitch + (byte & (kRunBytes - 1));
+  }
+};
+
+// The part of one row of activations that meets one cell.
+struct ActivationRun {
+  aclDataType type;
+  const uint8_t* values;  // Padded with code 0 to whole blocks.
+  int64_t blocks;
+  const uint8_t* exponents;  // One E8M0 byte for each block, in the MX products.
+  float outer_scale;
+  aclDataType weight_type;
+};
+
+struct Multiplication {
+  const Cell& cell;
+  const uint8_t* prepared;
+  int64_t prepared_pitch, rows;
+  float* sums;       // rows x 64.
+  uint8_t* scratch;  // kProductScratchBytes. It, `sums` and the cell's tables are cache-aligned.
+  Prefetcher& prefetcher;
+};
+
+struct Product {
+  const char* name;
+  int64_t max_blocks;
+  // A prepared row takes header_bytes + blocks * block_bytes.
+  int64_t header_bytes, block_bytes;
+  void (*prepare)(const ActivationRun& run, uint8_t* prepared);
+  void (*multiply)(const Multiplication& job);
+};
+
+// A cell's share of a table of scales or offsets. Strides count elements.
+struct ScaleWindow {
+  aclDataType type;                                  // FLOAT, FLOAT16, BFLOAT16 or FLOAT8_E8M0.
+  const uint8_t* data;                               // Group 0 of the cell's first column.
+  int64_t group_stride, pair_stride, column_stride;  // MX tables keep their groups in pairs.
+  int64_t first_group, groups, total_groups, columns;
+
+  int64_t offset_of(int64_t group) const {
+    return (group >> 1) * pair_stride + (group & 1) * group_stride;
+  }
+  bool has_adjacent_groups() const { return group_stride == 1 && pair_stride == 2; }
+};
+
+// out = (sum + bias) for float types; for INT8, that times quant_scale plus quant_offset.
+struct Epilogue {
+  aclDataType type;
+  const float* bias;  // Each table has 64 floats, or is null.
+  const float* quant_scale;
+  const float* quant_offset;
+};
+
+struct MatmulKernels {
+  // 16-bit activations.
+  const Product* floats;
+  const Product* bfloat16_pairs;  // BFLOAT16 and no offsets; null without such an instruction.
+  const Product* few_floats;      // A few rows and 8-bit weights.
+  const Product* few_digits;      // A few rows and 4-bit weights.
+  // E2M1 on both sides.
+  const Product* mxfp4;
+  const Product* few_mxfp4;  // A few rows and a K-contiguous weight.
+
+  // Fills groups x 64 floats, repeating the last column where there are fewer.
+  void (*load_scales)(const ScaleWindow& window, float* out);
+  // Writes 64 values of each row.
+  void (*finish)(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out,
+                 int64_t pitch);
+};
+
+}  // namespace fh

@@ -1,0 +1,20 @@
+// The functions and products that table.cc lists. kernels.h and matmul.h give their contracts.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace fh::FOOTHILL_ISA {
+
+void convert(aclDataType from_type, const void* from, aclDataType to_type, void* to, int64_t count);
+void quantize(const Quantization& how, const float* values, int64_t count, uint8_t* codes);
+float swiglu(const GluRow& row, int64_t count, float* out);
+void pack_nibbles(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
+
+extern const Product kFloatProduct, kBFloat16Product, kFewFloatsProduct, kFewDigitsProduct;
+extern const Product kMxfp4Product, kFewMxfp4Product;
+void load_scales(const ScaleWindow& window, float* out);
+void finish(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out, int64_t pitch);
+
+extern const Kernels kKernels;
+
+}  // namespace fh::FOOTHILL_ISA

@@ -1,0 +1,81 @@
+// Widens a cell's scales or offsets, whichever way their table is stored.
+#include "kernels/simd/entries.h"
+#include "kernels/simd/reader.h"
+
+namespace fh::FOOTHILL_ISA {
+namespace {
+
+// Value kIndex of each lane's word.
+template <aclDataType kType, int kIndex>
+HWY_INLINE Floats value_in_word(Ints words) {
+  constexpr int kBits = bits_of(kType);
+  if constexpr (kType == ACL_FLOAT) {
+    return as_floats(words);
+  } else if constexpr (kType == ACL_BF16) {
+    return as_floats(kIndex == 0 ? hn::ShiftLeft<16>(words) : hn::And(words, splat(0xFFFF0000)));
+  } else {
+    const Ints codes = hn::And(shift_in_zeros<kIndex * kBits>(words), splat((1 << kBits) - 1));
+    if constexpr (kType == ACL_FLOAT16) return Float16::widen(hn::DemoteTo(kHalves, codes));
+    return widen_e8m0(codes);
+  }
+}
+
+// A column's groups lie side by side, so 16 bytes of each of kLanes columns are transposed at once.
+template <aclDataType kType>
+HWY_INLINE void load_transposed(const ScaleWindow& window, float* out) {
+  constexpr int kSize = bits_of(kType) / 8, kPerWord = 4 / kSize, kPerLoad = 4 * kPerWord;
+  const int64_t pitch = window.column_stride * kSize;
+  for (int64_t done = 0; done < window.groups; done += kPerLoad) {
+    // Near the table's end the load starts early rather than running over.
+    const int64_t first = std::min(window.first_group + done, window.total_groups - kPerLoad);
+    const int64_t first_row = first - window.first_group;
+    const bool all_wanted = first_row >= 0 && first_row + kPerLoad <= window.groups;
+    for (int64_t column = 0; column < kCellWidth; column += kLanes) {
+      const auto words = transpose_words(window.data + column * pitch + first * kSize, pitch);
+      const auto put = [&](auto i) {
+        store(value_in_word<kType, i % kPerWord>(words[i / kPerWord]),
+              out + (first_row + i) * kCellWidth + column);
+      };
+      if (all_wanted) {
+        unrolled<kPerLoad>(put);
+      } else {
+        unrolled<kPerLoad>([&](auto i) {
+          if (first_row + i >= 0 && first_row + i < window.groups) put(i);
+        });
+      }
+    }
+  }
+}
+
+template <aclDataType kType>
+FOOTHILL_KERNEL void load_typed(const ScaleWindow window, float* out) {
+  constexpr int64_t kSize = bits_of(kType) / 8;
+  const bool whole = window.columns == kCellWidth;
+  if (whole && window.column_stride != 1 && window.has_adjacent_groups() &&
+      window.total_groups * kSize >= 16) {
+    return load_transposed<kType>(window, out);
+  }
+  for (int64_t group = 0; group < window.groups; ++group, out += kCellWidth) {
+    const uint8_t* row = window.data + window.offset_of(window.first_group + group) * kSize;
+    uint8_t gathered[kCellWidth * kSize];
+    if (!whole || window.column_stride != 1) {
+      for (int64_t column = 0; column < kCellWidth; ++column) {
+        std::memcpy(gathered + column * kSize,
+                    row + std::min(column, window.columns - 1) * window.column_stride * kSize,
+                    kSize);
+      }
+      row = gathered;
+    }
+    unrolled<kCellWidth / kLanes>(
+        [&](auto v) { store(load_floats<kType>(row, v * kLanes), out + v * kLanes); });
+  }
+}
+
+}  // namespace
+
+void load_scales(const ScaleWindow& window, float* out) {
+  with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT8_E8M0, ACL_FLOAT>(
+      window.type, [&](auto tag) { load_typed<tag()>(window, out); });
+}
+
+}  // namespace fh::FOOTHILL_ISA

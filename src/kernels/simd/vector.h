@@ -1,0 +1,135 @@
+// Loads, stores and loops that every kernel shares. The files in this folder are compiled once for
+// each instruction set, into the namespace that FOOTHILL_ISA names.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+
+#include FOOTHILL_ISA_HEADER
+#include "kernels/kernels.h"
+#include "numeric/dtype.h"
+
+namespace fh::FOOTHILL_ISA {
+
+// A count of lanes that is known to be all of them.
+using Whole = std::integral_constant<int64_t, kLanes>;
+
+// Calls body(first, lanes) for each vector, so that the tail runs the same code as the rest.
+template <typename Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) body(first, Whole());
+  if (first < count) body(first, count - first);
+}
+
+// Calls body(index) with each of 0..kCount-1 as a constant, so that arrays stay in registers.
+template <int kCount, typename Body>
+HWY_INLINE void unrolled(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, kIndex>()), ...);
+  }
+  (std::make_integer_sequence<int, kCount>());
+}
+
+// Puts a kernel's whole call tree, lambdas included, into one function. Emulated vectors would make
+// that function too large to compile in reasonable time.
+#if HWY_TARGET == HWY_EMU128
+#define FOOTHILL_KERNEL
+#else
+#define FOOTHILL_KERNEL [[gnu::flatten, gnu::noinline]]
+#endif
+
+template <typename D>
+HWY_INLINE hn::Vec<D> load(D tag, const void* from, Whole /*lanes*/ = {}) {
+  return hn::BitCast(tag,
+                     hn::LoadU(hn::Repartition<uint8_t, D>(), static_cast<const uint8_t*>(from)));
+}
+
+// The other lanes are zero.
+template <typename D>
+HWY_INLINE hn::Vec<D> load(D tag, const void* from, int64_t lanes) {
+  uint8_t padded[sizeof(Floats)] = {};
+  std::memcpy(padded, from, lanes * sizeof(hn::TFromD<D>));
+  return load(tag, padded);
+}
+
+template <typename V>
+HWY_INLINE void store(V v, void* to, Whole /*lanes*/ = {}) {
+  const hn::Repartition<uint8_t, hn::DFromV<V>> bytes;
+  hn::StoreU(hn::BitCast(bytes, v), bytes, static_cast<uint8_t*>(to));
+}
+
+template <typename V>
+HWY_INLINE void store(V v, void* to, int64_t lanes) {
+  uint8_t padded[sizeof(Floats)];
+  store(v, padded);
+  std::memcpy(to, padded, lanes * sizeof(hn::TFromV<V>));
+}
+
+HWY_INLINE Ints splat_word(const void* from) { return splat(load_unaligned<int32_t>(from)); }
+
+// Zeroes the lanes that a tail lacks.
+HWY_INLINE Ints keep(Ints v, Whole /*lanes*/) { return v; }
+HWY_INLINE Ints keep(Ints v, int64_t lanes) {
+  return hn::IfThenElseZero(hn::FirstN(kInts, lanes), v);
+}
+
+HWY_INLINE int32_t largest_lane(Ints v) { return hn::GetLane(hn::MaxOfLanes(kInts, v)); }
+
+using ByteTable = std::array<uint8_t, 16>;
+HWY_INLINE Bytes load_table(const ByteTable& table) { return hn::LoadDup128(kBytes, table.data()); }
+
+// Replaces each byte, which is below 16, by its entry.
+HWY_INLINE Ints look_up(Bytes table, Ints indices) {
+  return as_ints(hn::TableLookupBytes(table, hn::BitCast(kBytes, indices)));
+}
+
+HWY_INLINE Ints low_nibbles(Ints v) { return hn::And(v, splat(0x0F0F0F0F)); }
+HWY_INLINE Ints high_nibbles(Ints v) {
+  return low_nibbles(as_ints(hn::ShiftRight<4>(hn::BitCast(hn::ScalableTag<uint16_t>(), v))));
+}
+
+// A 4-bit type's values times `factor`, plus `bias`, as bytes.
+template <aclDataType kType>
+constexpr ByteTable nibble_table(float factor, int bias) {
+  ByteTable table{};
+  for (size_t code = 0; code < table.size(); ++code) {
+    table[code] = static_cast<uint8_t>(static_cast<int>(kValues<kType>[code] * factor) + bias);
+  }
+  return table;
+}
+
+// Codes of kBits bits, one in each lane. `first` counts codes, and is even for nibbles.
+template <int kBits, typename Lanes>
+HWY_INLINE Ints load_codes(const uint8_t* codes, int64_t first, Lanes lanes) {
+  if constexpr (kBits == 8) {
+    return hn::PromoteTo(kInts, load(kLaneBytes, codes + first, lanes));
+  } else {
+    uint8_t packed[kLanes] = {};
+    std::memcpy(packed, codes + (first >> 1), (lanes + 1) / 2);
+    const auto pairs = load(kLaneBytes, packed);
+    return hn::PromoteTo(kInts,
+                         hn::InterleaveLower(kLaneBytes, hn::And(pairs, hn::Set(kLaneBytes, 15)),
+                                             hn::ShiftRight<4>(pairs)));
+  }
+}
+
+// Keeps the low kBits bits of each lane.
+template <int kBits, typename Lanes>
+HWY_INLINE void store_codes(Ints v, uint8_t* codes, int64_t first, Lanes lanes) {
+  if constexpr (kBits == 8) {
+    store(hn::TruncateTo(kLaneBytes, hn::BitCast(kWords, v)), codes + first, lanes);
+  } else {
+    const auto pairs = hn::BitCast(hn::ScalableTag<uint64_t>(), hn::And(keep(v, lanes), splat(15)));
+    const auto packed = hn::TruncateTo(hn::Half<std::remove_const_t<decltype(kLaneBytes)>>(),
+                                       hn::Or(pairs, hn::ShiftRight<28>(pairs)));
+    if constexpr (std::is_same_v<Lanes, Whole>) {
+      store(packed, codes + (first >> 1));
+    } else {
+      store(packed, codes + (first >> 1), (lanes + 1) / 2);
+    }
+  }
+}
+
+}  // namespace fh::FOOTHILL_ISA

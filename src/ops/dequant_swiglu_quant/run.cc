@@ -1,0 +1,156 @@
+#include "ops/dequant_swiglu_quant/run.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/common/dynamic_quantization.h"
+#include "ops/common/float_rows.h"
+#include "runtime/threads.h"
+
+namespace fh {
+namespace {
+
+// Rows up to `end` use table row `group`.
+struct Segment {
+  int64_t end, group;
+};
+
+class SwigluPlan final : public Plan {
+ public:
+  explicit SwigluPlan(const SwigluJob& job)
+      : formula_(job.formula), dynamic_(job.dynamic), round_mode_(job.round_mode) {
+    const SwigluTensors& tensors = job.tensors;
+    const bool integer_bias = tensors.bias && tensors.bias->dtype == ACL_INT32;
+    gate_ = operand(job.gate);
+    if (!formula_.interleaved) linear_ = operand(job.linear);
+    weight_scale_ = {tensors.weight_scale, scratch_};
+    if (integer_bias) integer_bias_ = {tensors.bias, scratch_};
+    if (!integer_bias) bias_ = {tensors.bias, scratch_};
+    quant_scale_ = {tensors.quant_scale, scratch_};
+    if (!dynamic_) quant_offset_ = {tensors.quant_offset, scratch_};
+    y_ = {tensors.y, scratch_};
+    scale_ = Rows::of_elements(tensors.scale);
+    if (tensors.group_index) {
+      group_index_ = Rows::of_elements(*tensors.group_index);
+      groups_ = tensors.group_index->size(0);
+    }
+    segments_ = scratch_.reserve(groups_ * static_cast<int64_t>(sizeof(Segment)));
+    activations_ = scratch_.reserve(tensors.y.size(-1) * 4);
+    formula_.next_row = bytes_of(tensors.x.dtype, job.gate.x.stride(-2));
+    const bool disjoint = tensors.y.has_disjoint_rows() && tensors.scale.has_disjoint_rows();
+    threads_ = disjoint ? threads_for(static_cast<double>(tensors.y.count()) * 2) : 1;
+  }
+
+  const char* method() const override { return "swiglu"; }
+
+  void run(const Addresses& memory, uint8_t* workspace) const override {
+    const std::span segments(reinterpret_cast<Segment*>(scratch_.share(workspace, 0) + segments_),
+                             groups_);
+    read_segments(memory, segments);
+    parallel_ranges(threads_, segments.back().end, [&](int64_t begin, int64_t end, int thread) {
+      auto segment = std::ranges::upper_bound(segments, begin, {}, &Segment::end);
+      for (; begin < end; ++segment) {
+        const int64_t stop = std::min(end, segment->end);
+        if (stop > begin)
+          run_rows(memory, scratch_.share(workspace, thread), segment->group, begin, stop);
+        begin = stop;
+      }
+    });
+  }
+
+ private:
+  struct Operand {
+    DenseRows x;
+    Rows row_scales;
+    int64_t first_column = 0;
+  };
+
+  Operand operand(const SwigluOperand& view) {
+    return {{view.x, scratch_},
+            view.row_scales ? Rows::of_elements(*view.row_scales) : Rows(),
+            view.first_column};
+  }
+
+  // The counts may not exist until now, so this is where they are checked.
+  void read_segments(const Addresses& memory, std::span<Segment> segments) const {
+    const int64_t rows = y_.rows().count();
+    segments[0] = {rows, 0};
+    if (!group_index_) return;
+    const bool pairs = group_index_.count() > groups_;
+    const auto entry = [&](int64_t index) {
+      return load_unaligned<int64_t>(group_index_.row(memory, index).address());
+    };
+    int64_t total = 0;
+    for (int64_t i = 0; i < groups_; ++i) {
+      const int64_t group = pairs ? entry(2 * i) : i, count = entry(pairs ? 2 * i + 1 : i);
+      require(count >= 0,
+              "groupIndexOptional gives entry {} a count of {}; counts must not be negative", i,
+              count);
+      require(count <= rows - total,
+              "groupIndexOptional gives entry {} a count of {}, after {} rows; the counts are not "
+              "running totals, and must sum to at most x's {} rows",
+              i, count, total, rows);
+      require(count == 0 || (group >= 0 && group < groups_),
+              "groupIndexOptional gives entry {} the group {}; it must be 0 to {}", i, group,
+              groups_ - 1);
+      total += count;
+      segments[i] = {total, group};
+    }
+  }
+
+  void run_rows(const Addresses& memory, uint8_t* share, int64_t group, int64_t begin,
+                int64_t end) const {
+    const aclDataType type = y_.rows().dtype();
+    const int64_t width = y_.rows().length();
+    const GluInput tables{nullptr, integer_bias_.read(memory, group, share),
+                          weight_scale_.read(kernels_, memory, group, share),
+                          bias_.read(kernels_, memory, group, share)};
+    const float* quant_scale = quant_scale_.read(kernels_, memory, group, share);
+    Quantization how{type,
+                     round_mode_,
+                     {1, quant_scale},
+                     1,
+                     {0, quant_offset_.read(kernels_, memory, group, share)}};
+    GluRow formula = formula_;
+    formula.smoothing = dynamic_ ? quant_scale : nullptr;
+    auto* activations = reinterpret_cast<float*>(share + activations_);
+
+    for (int64_t row = begin; row < end; ++row) {
+      formula.gate = input_of(gate_, tables, memory, row, share);
+      formula.linear = input_of(linear_, tables, memory, row, share);
+      const float peak = kernels_.swiglu(formula, width, activations);
+      if (dynamic_) {
+        how = quantization_for_peak(type, round_mode_, peak);
+        store_unaligned(scale_.row(memory, row).address(), peak / largest_of(type));
+      }
+      y_.write(memory, row, share,
+               [&](uint8_t* codes) { kernels_.quantize(how, activations, width, codes); });
+    }
+  }
+
+  static GluInput input_of(const Operand& operand, GluInput input, const Addresses& memory,
+                           int64_t row, uint8_t* share) {
+    input.x = operand.x.read(memory, row, share);
+    if (input.integer_bias != nullptr) input.integer_bias += operand.first_column * 4;
+    if (input.column_scales != nullptr) input.column_scales += operand.first_column;
+    if (input.bias != nullptr) input.bias += operand.first_column;
+    if (operand.row_scales)
+      input.row_scale = load_unaligned<float>(operand.row_scales.row(memory, row).address());
+    return input;
+  }
+
+  GluRow formula_;
+  bool dynamic_;
+  RoundMode round_mode_;
+  Operand gate_, linear_;
+  DenseRows integer_bias_, y_;
+  FloatRows weight_scale_, bias_, quant_scale_, quant_offset_;
+  Rows scale_, group_index_;
+  int64_t groups_ = 1, segments_ = 0, activations_ = 0;
+};
+
+}  // namespace
+
+PlanPointer make_swiglu_plan(const SwigluJob& job) { return std::make_shared<SwigluPlan>(job); }
+
+}  // namespace fh

@@ -1,0 +1,26 @@
+#include "ops/matmul/problem.h"
+
+namespace fh {
+
+ScaleTable ScaleTable::of_groups(const Tensor& tensor, bool transposed) {
+  ScaleTable table{matrix_of(tensor, {tensor.dtype, transposed})};
+  table.pair_stride = 2 * table.row_stride;
+  return table;
+}
+
+ScaleTable ScaleTable::of_columns(const OptionalTensor& tensor, int64_t columns) {
+  return tensor ? ScaleTable{broadcast_row(*tensor, 1, columns)} : ScaleTable{};
+}
+
+ScaleTable ScaleTable::of_pairs(const Tensor& tensor, bool transposed) {
+  Tensor pairs = tensor;
+  pairs.shape.pop_back();
+  pairs.strides.pop_back();
+  ScaleTable table = of_groups(pairs, transposed);
+  table.pair_stride = table.rows == 1 ? 2 : table.row_stride;
+  table.row_stride = tensor.stride(-1);
+  table.rows *= 2;
+  return table;
+}
+
+}  // namespace fh

@@ -1,0 +1,87 @@
+#include "ops/matmul/schedule.h"
+
+#include <algorithm>
+
+#include "runtime/threads.h"
+
+namespace fh {
+namespace {
+
+constexpr int64_t kMostBlockRows = 264;  // A multiple of every tile's height.
+constexpr int64_t kMostPreparedBytes = 4 << 20;
+// Up to here, the time goes into reading the weight rather than multiplying it.
+constexpr int64_t kStreamingRows = 32;
+
+const Product* choose_product(const MatmulProblem& problem, const MatmulKernels& kernels) {
+  const int64_t rows = problem.m();
+  if (problem.x.type == ACL_FLOAT4_E2M1) {
+    return rows <= 3 && problem.weight.transposed ? kernels.few_mxfp4 : kernels.mxfp4;
+  }
+  if (is_nibble(problem.weight.type) && rows <= 4) return kernels.few_digits;
+  if (rows == 1) return kernels.few_floats;
+  const bool pairs =
+      kernels.bfloat16_pairs != nullptr && problem.x.type == ACL_BF16 && !problem.offsets;
+  return pairs ? kernels.bfloat16_pairs : kernels.floats;
+}
+
+// Shapes a slab so that it is a few long runs of memory in the weight's layout.
+void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
+  const Matrix& weight = problem.weight;
+  const int64_t per_byte = 8 / weight.bits();
+  schedule.slab_depth = schedule.cell_depth = schedule.product->max_blocks * kBlock;
+  if (problem.m() > kStreamingRows) {
+    schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
+  } else if (weight.nz) {
+    schedule.span = weight.transposed ? 512 : kCellWidth;
+    schedule.slab_depth = 512;
+  } else if (weight.transposed) {
+    schedule.span = kCellWidth;
+    schedule.slab_depth = 1024 * per_byte;
+  } else {
+    schedule.span = 1024 * per_byte;
+    // An MX cell is a level-0 group, whose depth is part of the arithmetic.
+    if (!problem.x_exponents)
+      schedule.slab_depth = schedule.cell_depth = problem.m() <= 4 ? 64 : 128;
+  }
+}
+
+}  // namespace
+
+Schedule schedule_for(const MatmulProblem& problem, const MatmulKernels& kernels) {
+  Schedule schedule{};
+  schedule.product = choose_product(problem, kernels);
+  shape_slabs(problem, schedule);
+
+  const int64_t m = problem.m(), panels = ceil_div(problem.n(), kCellWidth);
+  const int64_t batches = product(problem.out.batch_shape);
+  const double weights =
+      static_cast<double>(batches * panels * kCellWidth) * static_cast<double>(problem.k());
+  schedule.threads = problem.out_rows_are_disjoint
+                         ? threads_for(weights * (0.06 + static_cast<double>(m) / 40))
+                         : 1;
+
+  // Threads share the columns, and the rows too when the columns are too few.
+  const int64_t threads = schedule.threads;
+  const int64_t for_threads = std::min(ceil_div(threads, panels * batches), ceil_div(m, 8));
+  schedule.block_rows = ceil_div(m, std::max(ceil_div(m, kMostBlockRows), for_threads));
+  schedule.row_blocks = ceil_div(m, schedule.block_rows);
+  const bool enough_blocks = schedule.row_blocks * batches >= 8 * threads;
+  const int64_t spans_each = std::clamp<int64_t>(problem.n() / (threads * schedule.span), 1, 4);
+  schedule.column_ranges =
+      threads == 1 || enough_blocks ? 1 : std::min(panels, threads * spans_each);
+
+  // Spans of equal width, so that none is too narrow to repay its preparation.
+  const int64_t range_panels = ceil_div(panels, schedule.column_ranges);
+  schedule.span =
+      ceil_div(range_panels, ceil_div(range_panels * kCellWidth, schedule.span)) * kCellWidth;
+
+  const Product& chosen = *schedule.product;
+  const int64_t blocks = ceil_div(std::min(schedule.cell_depth, problem.k()), kBlock);
+  schedule.prepared_pitch = chosen.header_bytes + blocks * chosen.block_bytes;
+  const int64_t cells = ceil_div(problem.k(), schedule.cell_depth);
+  schedule.prepared_cells =
+      cells <= kMostPreparedBytes / (schedule.prepared_pitch * schedule.block_rows) ? cells : 1;
+  return schedule;
+}
+
+}  // namespace fh

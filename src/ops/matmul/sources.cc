@@ -1,0 +1,107 @@
+#include "ops/matmul/sources.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace fh {
+
+WeightSource::WeightSource(const BoundMatrix& weight)
+    : weight_(weight),
+      byte_rows_(weight.layout.has_byte_rows() &&
+                 (weight.layout.nz || weight.layout.strip_width == 0)),
+      has_runs_(byte_rows_ && (!weight.layout.nz ||
+                               weight.layout.strip_width * weight.layout.bits() == kRunBytes * 8)) {
+}
+
+Block WeightSource::stored(const Region& region) const {
+  if (weight_.layout.transposed) return {region.n, region.k, region.width, region.depth};
+  return {region.k, region.n, region.depth, region.width};
+}
+
+void WeightSource::locate(const Region& region, uint8_t* spare, Cell& cell) const {
+  const Matrix& layout = weight_.layout;
+  const Block block = stored(region);
+  const bool whole = region.width == kCellWidth && region.depth % kBlock == 0;
+  cell.blocks = ceil_div(region.depth, kBlock);
+  if (whole && has_runs_) {
+    cell.codes = weight_.address(block.row, block.column);
+    cell.row_pitch = layout.row_stride * layout.bits() / 8;
+    cell.run_pitch = layout.nz ? layout.strip_stride * layout.bits() / 8 : kRunBytes;
+    return;
+  }
+  const Block padded = stored({0, cell.blocks * kBlock, 0, kCellWidth});
+  cell.codes = spare;
+  cell.row_pitch = padded.columns * layout.bits() / 8;
+  cell.run_pitch = kRunBytes;
+  if (!whole) std::memset(spare, 0, padded.rows * cell.row_pitch);
+  weight_.read(block, spare, cell.row_pitch);
+}
+
+Prefetcher WeightSource::prefetcher(const Region& region) const {
+  if (!byte_rows_ || region.width <= 0) return {};
+  const Matrix& layout = weight_.layout;
+  const Block block = stored(region);
+  const uint8_t* start = weight_.address(block.row, block.column);
+  const auto bytes = [&](int64_t values) { return values * layout.bits() / 8; };
+  if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows};
+  return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
+          ceil_div(block.columns, layout.strip_width)};
+}
+
+ScaleSource::ScaleSource(const ScaleTable& table, const Addresses& memory, int64_t batch_offset)
+    : table_(table), element_bytes_(table.bits() / 8) {
+  if (table) data_ = memory[table.slot] + (table.offset + batch_offset) * element_bytes_;
+}
+
+const uint8_t* ScaleSource::address(int64_t group, int64_t column) const {
+  const int64_t index = (group >> 1) * table_.pair_stride + (group & 1) * table_.row_stride +
+                        column * table_.column_stride;
+  return data_ + index * element_bytes_;
+}
+
+const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int64_t groups,
+                               int64_t column, float* out) const {
+  if (!table_) return nullptr;
+  const int64_t columns = std::min(kCellWidth, table_.columns - column);
+  if (table_.type != ACL_INT32 && element_bytes_ != 8) {
+    kernels.matmul.load_scales(
+        {table_.type, address(0, column), table_.row_stride, table_.pair_stride,
+         table_.column_stride, first_group, groups, table_.rows, columns},
+        out);
+    return out;
+  }
+  // Integer tables have a single group.
+  for (int64_t i = 0; i < kCellWidth; ++i) {
+    const uint8_t* value = address(0, column + std::min(i, columns - 1));
+    out[i] = element_bytes_ == 8 ? QuantParam::decode(load_unaligned<uint64_t>(value)).scale
+                                 : static_cast<float>(load_unaligned<int32_t>(value));
+  }
+  return out;
+}
+
+void ScaleSource::load_folded_offsets(int64_t column, float* out) const {
+  for (int64_t i = 0; i < kCellWidth; ++i) {
+    out[i] = QuantParam::decode(
+                 load_unaligned<uint64_t>(address(0, std::min(column + i, table_.columns - 1))))
+                 .offset;
+  }
+}
+
+Prefetcher ScaleSource::prefetcher(int64_t loaded, int64_t first_group, int64_t groups,
+                                   int64_t column, int64_t columns) const {
+  const int64_t last_group = first_group + groups - 1;
+  if (!table_ || columns <= 0 || last_group <= loaded) return {};
+  const int64_t column_pitch = table_.column_stride * element_bytes_;
+  if (table_.column_stride <= 2) {
+    const int64_t step = table_.pair_stride == 2 * table_.row_stride ? 1 : 2;
+    return {address(first_group, column), columns * column_pitch,
+            table_.pair_stride * step / 2 * element_bytes_, ceil_div(groups, step)};
+  }
+  const auto line_of = [&](int64_t group) { return group * element_bytes_ / kCacheLine; };
+  if (table_.row_stride != 1 || table_.pair_stride != 2 ||
+      (loaded >= 0 && line_of(loaded) == line_of(last_group)))
+    return {};
+  return {address(first_group, column), groups * element_bytes_, column_pitch, columns};
+}
+
+}  // namespace fh

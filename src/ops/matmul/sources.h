@@ -1,0 +1,55 @@
+// Fetches what a cell needs from the caller's tensors: in place where the layout allows it, and
+// through a padded copy at ragged edges, for narrow tiles and for arbitrary strides.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/kernels.h"
+#include "ops/matmul/problem.h"
+#include "tensor/block.h"
+
+namespace fh {
+
+// A rectangle of the weight, as K and N see it.
+struct Region {
+  int64_t k, depth, n, width;
+};
+
+class WeightSource {
+ public:
+  static constexpr int64_t kSpareBytes = kMaxCellBlocks * kBlock * kCellWidth;
+
+  explicit WeightSource(const BoundMatrix& weight);
+
+  // Sets the cell's codes, pitches and blocks.
+  void locate(const Region& region, uint8_t* spare, Cell& cell) const;
+  Prefetcher prefetcher(const Region& region) const;
+
+ private:
+  Block stored(const Region& region) const;
+
+  BoundMatrix weight_;
+  bool byte_rows_, has_runs_;
+};
+
+class ScaleSource {
+ public:
+  ScaleSource(const ScaleTable& table, const Addresses& memory, int64_t batch_offset = 0);
+
+  // Returns `out`, filled with groups x 64 floats, or null for an absent table.
+  const float* load(const Kernels& kernels, int64_t first_group, int64_t groups, int64_t column,
+                    float* out) const;
+  // The offsets that 64-bit scales carry beside the scale.
+  void load_folded_offsets(int64_t column, float* out) const;
+  const uint8_t* address(int64_t group, int64_t column) const;
+  // Empty when loading group `loaded` of these columns has already brought them in.
+  Prefetcher prefetcher(int64_t loaded, int64_t first_group, int64_t groups, int64_t column,
+                        int64_t columns) const;
+
+ private:
+  const ScaleTable& table_;
+  const uint8_t* data_ = nullptr;
+  int64_t element_bytes_;
+};
+
+}  // namespace fh

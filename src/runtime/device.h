@@ -1,0 +1,35 @@
+// The one device, with its contexts, streams and events. Work never waits in a stream.
+#pragma once
+
+#include <cstdint>
+
+#include "acl/acl_base.h"
+
+namespace fh {
+
+// Returns how many initialisations are now outstanding.
+uint64_t count_init();
+uint64_t count_finalize(bool all);
+
+void set_device(int32_t device);
+void reset_device(int32_t device, bool force);
+
+aclrtContext create_context(int32_t device);
+void destroy_context(aclrtContext context);
+void set_current_context(aclrtContext context);
+// Throws when this thread has none.
+aclrtContext current_context();
+
+aclrtStream create_stream();
+void destroy_stream(aclrtStream stream);
+// Null is the default stream, which always exists.
+void check_stream(aclrtStream stream, int status = ACL_ERROR_RT_PARAM_INVALID);
+
+aclrtEvent create_event();
+void destroy_event(aclrtEvent event);
+void record_event(aclrtEvent event, aclrtStream stream);
+void reset_event(aclrtEvent event, aclrtStream stream);
+bool is_recorded(aclrtEvent event);
+float milliseconds_between(aclrtEvent start, aclrtEvent end);
+
+}  // namespace fh

@@ -1,0 +1,11 @@
+// The failures that aclGetRecentErrMsg reports. Nothing here allocates or throws.
+#pragma once
+
+namespace fh {
+
+void record_failure(const char* call, int status, const char* message) noexcept;
+
+// This thread's unread messages, a line each and newest first, or null.
+const char* take_messages() noexcept;
+
+}  // namespace fh

@@ -1,0 +1,129 @@
+#include "runtime/settings.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+#include "tensor/rules.h"
+
+namespace fh {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// Empty when unset; lower-case, and without the blanks and carriage returns of an edited script.
+std::string normalized(const char* text) {
+  std::string value = text != nullptr ? text : "";
+  value.erase(0, value.find_first_not_of(" \t\r\n"));
+  value.erase(value.find_last_not_of(" \t\r\n") + 1);
+  for (char& letter : value) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return value;
+}
+
+class Setting {
+ public:
+  using Parser = int (*)(const char* name, const char* text);
+  constexpr Setting(const char* variable, Parser parse) : variable_(variable), parse_(parse) {}
+
+  int get() {
+    int value = value_;
+    if (value != kUnread) return value;
+    const int parsed = parse_(variable_, std::getenv(variable_));
+    return value_.compare_exchange_strong(value, parsed) ? parsed : value;
+  }
+  void set(int value) { value_ = value; }
+  void reset() { value_ = kUnread; }
+
+ private:
+  static constexpr int kUnread = -1;
+  const char* variable_;
+  Parser parse_;
+  std::atomic<int> value_{kUnread};
+};
+
+// The position in instruction_sets() of the best usable one at or below the named one.
+int parse_isa(const char* name, const char* text) {
+  const std::span<const InstructionSet> sets = instruction_sets();
+  const std::string wanted = normalized(text);
+  std::vector<const char*> names;
+  int best = 0;
+  for (int index = 0; index < std::ssize(sets); ++index) {
+    if (sets[index].is_supported()) best = index;
+    if (wanted == sets[index].name) return best;
+    names.push_back(sets[index].name);
+  }
+  require(wanted.empty(), "{} is \"{}\"; it must be {}", name, wanted, choices(names));
+  return best;
+}
+
+// 0 unless the text is wholly a thread count.
+int thread_count_in(std::string_view text) {
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  return error == std::errc() && end == text.end() && count >= 1 && count <= kMaxThreads ? count
+                                                                                         : 0;
+}
+
+int parse_threads(const char* name, const char* text) {
+  const std::string own = normalized(text);
+  if (!own.empty()) {
+    const int count = thread_count_in(own);
+    require(count > 0, "{} is \"{}\"; it must be a whole number from 1 to {}", name, own,
+            kMaxThreads);
+    return count;
+  }
+  // OMP_NUM_THREADS may list a count for each level of nesting.
+  const std::string shared = normalized(std::getenv("OMP_NUM_THREADS"));
+  const int count = thread_count_in(std::string_view(shared).substr(0, shared.find(',')));
+  return count > 0 ? count : std::clamp(omp_get_num_procs(), 1, kMaxThreads);
+}
+
+int parse_switch(const char* name, const char* text) {
+  const std::string value = normalized(text);
+  require(value.empty() || value == "0" || value == "1", "{} is \"{}\"; it must be 0 or 1", name,
+          value);
+  return value == "1" ? 1 : 0;
+}
+
+constinit Setting isa("FOOTHILL_ISA", parse_isa);
+constinit Setting threads("FOOTHILL_NUM_THREADS", parse_threads);
+constinit Setting logging("FOOTHILL_LOG", parse_switch);
+
+}  // namespace
+
+const Kernels& active_kernels() { return *instruction_sets()[isa.get()].kernels; }
+void set_isa(const char* name) { isa.set(parse_isa("isa", name)); }
+
+int thread_limit() { return threads.get(); }
+
+void set_thread_limit(int count) {
+  require(count >= 0 && count <= kMaxThreads,
+          "threads is {}; it must be 1 to {}, or 0 for the default", count, kMaxThreads);
+  count == 0 ? threads.reset() : threads.set(count);
+}
+
+bool logs_calls() { return logging.get() != 0; }
+
+bool logs_failures() noexcept {
+  try {
+    return logs_calls();
+  } catch (const std::exception&) {
+    return true;  // Whoever mistyped FOOTHILL_LOG wanted to see failures, this one first.
+  }
+}
+
+void set_logging(bool enabled) { logging.set(enabled ? 1 : 0); }
+
+void validate_settings() {
+  for (Setting* setting : {&isa, &threads, &logging}) setting->get();
+}
+
+}  // namespace fh

@@ -1,0 +1,22 @@
+// Process-wide settings. Each is read from the environment at its first use, unless set before.
+// A getter throws when its variable holds a value that is not understood.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace fh {
+
+const Kernels& active_kernels();
+void set_isa(const char* name);
+
+int thread_limit();
+void set_thread_limit(int threads);
+
+bool logs_calls();
+bool logs_failures() noexcept;
+void set_logging(bool enabled);
+
+// Reads every setting, so that a bad one is reported by whichever call comes first.
+void validate_settings();
+
+}  // namespace fh

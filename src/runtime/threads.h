@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <cfenv>
+#include <cstdint>
+
+#include "base/integer.h"
+
+namespace fh {
+
+// Round to nearest, keep subnormals and mask traps, then put the caller's modes and flags back.
+class DefaultFloatModes {
+ public:
+  DefaultFloatModes() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatModes() { std::fesetenv(&saved_); }
+  DefaultFloatModes(const DefaultFloatModes&) = delete;
+  DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
+
+ private:
+  std::fenv_t saved_{};
+};
+
+// How many threads repay waking them for work that takes about this many cycles on one.
+int threads_for(double cycles);
+
+using TaskFunction = void (*)(const void* context, int64_t task, int thread);
+void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context);
+
+// Calls body(task, thread) once for each task, with thread < threads. The body must not throw.
+template <typename Body>
+void parallel_for(int threads, int64_t tasks, const Body& body) {
+  run_tasks(
+      threads, tasks,
+      [](const void* context, int64_t task, int thread) {
+        (*static_cast<const Body*>(context))(task, thread);
+      },
+      &body);
+}
+
+// Calls body(begin, end, thread) over 0..count, in a few long ranges for each thread.
+template <typename Body>
+void parallel_ranges(int threads, int64_t count, const Body& body) {
+  if (count == 0) return;
+  const int64_t step = ceil_div(count, threads == 1 ? 1 : threads * 8);
+  parallel_for(threads, ceil_div(count, step), [&](int64_t task, int thread) {
+    body(task * step, std::min(count, (task + 1) * step), thread);
+  });
+}
+
+}  // namespace fh

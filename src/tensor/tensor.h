@@ -1,0 +1,74 @@
+// Descriptors, as callers give them and as operators see them.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "acl/acl_base.h"
+#include "numeric/dtype.h"
+
+namespace fh {
+
+using Shape = std::vector<int64_t>;
+
+// Sizes, strides and the offset count elements of dtype: nibbles for the 4-bit types.
+struct Descriptor {
+  aclDataType dtype = ACL_DT_UNDEFINED;
+  aclFormat format = ACL_FORMAT_ND;
+  Shape shape, strides, storage;
+  int64_t offset = 0;
+};
+
+// One argument of a call. It holds no address, so a plan can be run on other data.
+struct Tensor : Descriptor {
+  const char* name = "";  // As the prototype spells it.
+  size_t slot = 0;        // Its position among the call's tensor parameters.
+
+  int64_t rank() const { return std::ssize(shape); }
+  // Negative axes count from the end.
+  int64_t size(int64_t axis) const { return shape[axis < 0 ? axis + rank() : axis]; }
+  int64_t stride(int64_t axis) const { return strides[axis < 0 ? axis + rank() : axis]; }
+  int64_t count() const;
+  int bits() const { return bits_of(dtype); }
+  bool is_nz() const;
+  bool is_dense() const;
+  // False when two rows may share a byte, so that only one thread may write the tensor.
+  bool has_disjoint_rows() const;
+  Tensor with_axes_swapped(int64_t first, int64_t second) const;
+};
+
+using OptionalTensor = std::optional<Tensor>;
+
+// Where each of a call's tensors lies when it runs.
+class Addresses {
+ public:
+  explicit Addresses(std::span<void* const> by_slot) : by_slot_(by_slot) {}
+  uint8_t* operator[](size_t slot) const { return static_cast<uint8_t*>(by_slot_[slot]); }
+
+ private:
+  std::span<void* const> by_slot_;
+};
+
+int64_t product(std::span<const int64_t> sizes);
+// Wraps on overflow; require_addressable refuses such a shape before its strides are used.
+Shape row_major_strides(const Shape& shape);
+Shape without_last(Shape shape, int64_t axes = 1);
+Shape joined(Shape first, const Shape& second);
+
+std::string name_of(aclDataType type);
+std::string name_of(aclFormat format);
+
+}  // namespace fh
+
+template <typename Enum>
+requires std::same_as<Enum, aclDataType> || std::same_as<Enum, aclFormat>
+struct fmt::formatter<Enum> : fmt::formatter<std::string> {
+  auto format(Enum value, fmt::format_context& context) const {
+    return fmt::formatter<std::string>::format(fh::name_of(value), context);
+  }
+};
