@@ -7,6 +7,7 @@
 
 int main(int argc, char** argv) try {
   const std::regex wanted(argc > 1 ? argv[1] : "");
+  const foothill::Stream& stream = bench::shared_stream();
   int threads = 0, shown = 0;
   foothill::check(foothillGetNumThreads(&threads));
   std::printf("%d threads; medians of %d rounds, with the share's quartiles\n", threads,
@@ -18,8 +19,8 @@ int main(int argc, char** argv) try {
     const bench::Workload workload = entry.make();
     const bench::Comparison result = bench::compare(workload.run, workload.limit);
     std::printf("%-28s %-20s %9.3f %9.3f  %-6s %5.0f %-5s %3.0f%% (%.0f-%.0f)\n",
-                entry.name.c_str(), bench::shared_stream().last_kernel().c_str(),
-                result.seconds * 1e3, result.other_seconds * 1e3, workload.limit_name.c_str(),
+                entry.name.c_str(), stream.last_kernel().c_str(), result.seconds * 1e3,
+                result.other_seconds * 1e3, workload.limit_name.c_str(),
                 workload.work / result.other_seconds / 1e9,
                 workload.limit_name == "peak" ? "GOP/s" : "GB/s", result.ratio.median * 100,
                 result.ratio.low * 100, result.ratio.high * 100);

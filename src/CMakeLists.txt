@@ -27,6 +27,9 @@ macro(add_instruction_set name header)
     FOOTHILL_ISA=${name} FOOTHILL_ISA_HEADER="kernels/isa/${header}.h" HWY_DISABLE_PCLMUL_AES)
   # Kernels run with traps masked, and view one scratch buffer as several types.
   target_compile_options(foothill_${name} PRIVATE -fno-trapping-math -fno-strict-aliasing ${ARGN})
+  # Without this g++ copies small arrays of vectors through the stack.
+  target_compile_options(foothill_${name} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=512>)
   list(APPEND objects $<TARGET_OBJECTS:foothill_${name}>)
 endmacro()
 

@@ -25,7 +25,7 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetNumThreads(int* threads);
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetLog(bool enabled);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetLog(bool* enabled);
 
-/* The kernel that an executor will run, such as "avx2/int8-digits". The text is valid until this
+/* The kernel that an executor will run, such as "avx2/int16-direct". The text is valid until this
  * thread asks again. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetKernelName(const aclOpExecutor* executor,
                                                       const char** name);

@@ -15,6 +15,7 @@ inline constexpr int64_t kBlock = 32;
 inline constexpr int64_t kCellWidth = 64;
 inline constexpr int64_t kMaxCellBlocks = 16;
 inline constexpr int64_t kRunBytes = 32;
+
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
 
 // Walks a rectangle of memory in address order, asking the cache for it a line at a time.
@@ -25,18 +26,30 @@ class Prefetcher {
   Prefetcher(const uint8_t* start, int64_t row_bytes, int64_t pitch, int64_t rows)
       : row_(start), pitch_(pitch), row_bytes_(row_bytes), rows_(rows) {}
 
-  [[gnu::always_inline]] void advance(int64_t lines) {
-    for (; lines > 0 && rows_ > 0; --lines) {
+  // Asks for kLines more, or the rest of the row.
+  template <int64_t kLines = 1>
+  [[gnu::always_inline]] void advance() {
+    if (rows_ == 0) return;
+    for (int64_t line = 0; line < kLines; ++line) {
       __builtin_prefetch(row_ + position_, 0, 2);
       position_ += kCacheLine;
-      if (position_ < row_bytes_) continue;
-      position_ = 0;
-      if (--rows_ > 0) row_ += pitch_;
+      if (position_ >= row_bytes_) return next_row();
     }
   }
-  int64_t lines() const { return rows_ * ceil_div(row_bytes_, kCacheLine); }
+  void advance(int64_t lines) {
+    for (; lines > 0 && rows_ > 0; --lines) advance();
+  }
+  int64_t lines() const {
+    return rows_ * ceil_div(row_bytes_, kCacheLine) - position_ / kCacheLine;
+  }
 
  private:
+  [[gnu::always_inline]] void next_row() {
+    position_ = 0;
+    row_ += pitch_;
+    --rows_;
+  }
+
   const uint8_t* row_ = nullptr;
   int64_t pitch_ = 0, row_bytes_ = 0, rows_ = 0, position_ = 0;
 };
@@ -117,7 +130,7 @@ struct MatmulKernels {
   const Product* floats;
   const Product* bfloat16_pairs;  // BFLOAT16 and no offsets; null without such an instruction.
   const Product* few_floats;      // A few rows and 8-bit weights.
-  const Product* few_digits;      // A few rows and 4-bit weights.
+  const Product* few_fixed;       // A few rows and 4-bit weights.
   // E2M1 on both sides.
   const Product* mxfp4;
   const Product* few_mxfp4;  // A few rows and a K-contiguous weight.

@@ -8,20 +8,23 @@ namespace fh::FOOTHILL_ISA {
 inline constexpr int kFloatTileRows = 6, kFloatTileVectors = 2;
 inline constexpr int kByteTileRows = 4, kByteTileVectors = 2;
 
-// The sum stays in two 16-bit halves, which halves the multiplications. A half may wrap on the
-// way, but ends as 16 products of a value within 12 and a byte, which fit.
+// Stops g++ from regrouping a chain of integer additions, which makes it run out of registers.
+HWY_INLINE Ints in_order(__m256i sum) {
+  asm("" : "+x"(sum));
+  return Ints{sum};
+}
+
+struct ShortDot {
+  static HWY_INLINE Ints add(Ints sum, Ints a, Ints b) {
+    return in_order(_mm256_add_epi32(sum.raw, _mm256_madd_epi16(a.raw, b.raw)));
+  }
+};
+
+// The sum stays in two 16-bit halves, which halves the multiplications.
 struct ByteDot {
-  static int32_t start(int32_t low, int32_t high) {
-    return static_cast<int32_t>((static_cast<uint32_t>(low) & 0xFFFF) | static_cast<uint32_t>(high)
-                                                                            << 16);
-  }
-
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
-    __m256i result = _mm256_add_epi16(sum.raw, _mm256_maddubs_epi16(codes.raw, bytes.raw));
-    asm("" : "+x"(result));  // Otherwise g++ regroups the additions and runs out of registers.
-    return Ints{result};
+    return in_order(_mm256_add_epi16(sum.raw, _mm256_maddubs_epi16(codes.raw, bytes.raw)));
   }
-
   static HWY_INLINE Ints finish(Ints sum) {
     return Ints{_mm256_madd_epi16(sum.raw, _mm256_set1_epi16(1))};
   }

@@ -8,8 +8,13 @@ namespace fh::FOOTHILL_ISA {
 inline constexpr int kFloatTileRows = 6, kFloatTileVectors = 4;
 inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
 
+struct ShortDot {
+  static HWY_INLINE Ints add(Ints sum, Ints a, Ints b) {
+    return Ints{_mm512_dpwssd_epi32(sum.raw, a.raw, b.raw)};
+  }
+};
+
 struct ByteDot {
-  static int32_t start(int32_t low, int32_t high) { return low + high; }
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
     return Ints{_mm512_dpbusd_epi32(sum.raw, codes.raw, bytes.raw)};
   }

@@ -9,13 +9,18 @@ namespace fh::FOOTHILL_ISA {
 inline constexpr int kFloatTileRows = 4, kFloatTileVectors = 2;
 inline constexpr int kByteTileRows = 2, kByteTileVectors = 2;
 
-// Sums four products of a code (0..24) and a signed byte in each lane. Between start() and
-// finish() at most eight add() calls come, and the sum is in the instruction set's own form.
-struct ByteDot {
-  // The word to broadcast so that the sum begins at low + high, which offset the products of
-  // bytes 0 and 1 and of bytes 2 and 3.
-  static int32_t start(int32_t low, int32_t high) { return low + high; }
+// Adds two products of signed 16-bit values to each lane, wrapping.
+struct ShortDot {
+  static HWY_INLINE Ints add(Ints sum, Ints a, Ints b) {
+    const auto low = [](Ints v) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(v)); };
+    return hn::Add(sum, hn::Add(hn::Mul(low(a), low(b)),
+                                hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
+  }
+};
 
+// Adds four products of a code, 0..24, and a byte within 12 to each lane. The sum starts as zero,
+// takes at most eight steps, and is in the instruction set's own form until finish().
+struct ByteDot {
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
     const auto low = [](Ints v) {
       return hn::ShiftRight<8>(hn::ShiftLeft<8>(hn::BitCast(kShorts, v)));

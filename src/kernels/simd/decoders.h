@@ -27,68 +27,99 @@ struct SignedByteDecoder {
   }
 };
 
-// Every 8-bit float is a BFLOAT16 value, whose two bytes are looked up 16 codes at a time.
+// Every 8-bit float is a BFLOAT16 value. The decoders below find its two bytes a vector at a time.
+HWY_INLINE std::array<Floats, 4> join_bfloat16_bytes(Bytes high, Bytes low) {
+  const Ints odd_bytes = splat(0xFF00FF00), upper = splat(0xFFFF0000);
+  const Ints even = hn::Or(hn::And(hn::ShiftLeft<8>(as_ints(high)), odd_bytes),
+                           hn::AndNot(odd_bytes, as_ints(low)));
+  const Ints odd = hn::Or(hn::And(as_ints(high), odd_bytes),
+                          hn::AndNot(odd_bytes, hn::ShiftRight<8>(as_ints(low))));
+  return {as_floats(hn::ShiftLeft<16>(even)), as_floats(hn::ShiftLeft<16>(odd)),
+          as_floats(hn::And(even, upper)), as_floats(hn::And(odd, upper))};
+}
+
+struct alignas(16) BytePatch {
+  ByteTable high, low;
+
+  constexpr void set(size_t index, uint32_t float_bits) {
+    high[index] = static_cast<uint8_t>(float_bits >> 24);
+    low[index] = static_cast<uint8_t>(float_bits >> 16);
+  }
+
+  // Flips the entry's bits where the index, read modulo 16, has its top bit clear.
+  HWY_INLINE void apply(Bytes index, Bytes& high_bytes, Bytes& low_bytes) const {
+    // x86's shuffle ignores bits 4 to 6 by itself.
+    if (!HWY_ARCH_X86 || HWY_TARGET == HWY_EMU128) index = hn::And(index, hn::Set(kBytes, 0x8F));
+    high_bytes = hn::Xor(high_bytes, hn::TableLookupBytesOr0(load_table(high), index));
+    low_bytes = hn::Xor(low_bytes, hn::TableLookupBytesOr0(load_table(low), index));
+  }
+};
+
+// Shifts and rebiases each code as if it were normal, then patches the few at either end.
+template <aclDataType kType>
 class Float8Decoder {
  public:
-  explicit Float8Decoder(aclDataType type)
-      : tables_(type == ACL_HIFLOAT8      ? kTables<ACL_HIFLOAT8>
-                : type == ACL_FLOAT8_E5M2 ? kTables<ACL_FLOAT8_E5M2>
-                                          : kTables<ACL_FLOAT8_E4M3FN>),
-        nan_for_minus_zero_(type == ACL_HIFLOAT8) {}
-
   HWY_INLINE std::array<Floats, 4> operator()(Ints quad) const {
     const Bytes codes = hn::BitCast(kBytes, quad), sign = hn::Set(kBytes, 0x80);
-    Bytes low = hn::Zero(kBytes), high = hn::And(codes, sign);
-    Bytes index = hn::AndNot(sign, codes);
-    // A code meets its own table and all earlier ones, so each holds the change from the last.
-    unrolled<8>([&](auto part) {
-      const Bytes position = hn::And(index, hn::Set(kBytes, kPositionBits));
-      low = hn::Xor(low, hn::TableLookupBytesOr0(load_table(tables_.low[part]), position));
-      high = hn::Xor(high, hn::TableLookupBytesOr0(load_table(tables_.high[part]), position));
-      index = hn::Sub(index, hn::Set(kBytes, 16));
-    });
-    if (nan_for_minus_zero_) {
-      const Bytes nan = hn::VecFromMask(kBytes, hn::Eq(codes, sign));
-      low = hn::Or(low, nan);
-      high = hn::Or(high, nan);
-    }
-    const Ints odd_bytes = splat(0xFF00FF00), upper = splat(0xFFFF0000);
-    const Ints even = hn::Or(hn::And(hn::ShiftLeft<8>(as_ints(high)), odd_bytes),
-                             hn::AndNot(odd_bytes, as_ints(low)));
-    const Ints odd = hn::Or(hn::And(as_ints(high), odd_bytes),
-                            hn::AndNot(odd_bytes, hn::ShiftRight<8>(as_ints(low))));
-    return {as_floats(hn::ShiftLeft<16>(even)), as_floats(hn::ShiftLeft<16>(odd)),
-            as_floats(hn::And(even, upper)), as_floats(hn::And(odd, upper))};
+    const Bytes magnitude = hn::AndNot(sign, codes);
+    Bytes high =
+        hn::Or(hn::Add(hn::ShiftRight<kMantissa + 1>(magnitude), hn::Set(kBytes, kRebias / 2)),
+               hn::And(codes, sign));
+    Bytes low = hn::ShiftLeft<7 - kMantissa>(codes);
+    // The eight highest and eight lowest magnitudes become 0x70..0x7F, and all others 0x80 and up.
+    kPatch.apply(
+        hn::Add(hn::AndNot(sign, hn::Add(codes, hn::Set(kBytes, 8))), hn::Set(kBytes, 0x70)), high,
+        low);
+    return join_bfloat16_bytes(high, low);
   }
 
  private:
-  // x86's shuffle ignores bits 4 to 6 by itself.
-  static constexpr uint8_t kPositionBits = HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128 ? 0xFF : 0x8F;
-
-  struct alignas(16) Tables {
-    std::array<ByteTable, 8> low, high;
-  };
-
-  template <aclDataType kType>
-  static constexpr Tables kTables = [] {
-    Tables tables{};
-    for (size_t code = 0; code < 128; ++code) {
-      const uint32_t change = std::bit_cast<uint32_t>(kValues<kType>[code]) ^
-                              (code < 16 ? 0 : std::bit_cast<uint32_t>(kValues<kType>[code - 16]));
-      tables.low[code / 16][code % 16] = static_cast<uint8_t>(change >> 16);
-      tables.high[code / 16][code % 16] = static_cast<uint8_t>(change >> 24);
+  static constexpr int kMantissa = minifloat_of(kType).mantissa_bits,
+                       kRebias = 127 - minifloat_of(kType).bias;
+  static constexpr BytePatch kPatch = [] {
+    BytePatch patch{};
+    for (uint32_t index = 0; index < 16; ++index) {
+      const uint32_t code = (index - 8) & 0x7F;
+      patch.set(index, std::bit_cast<uint32_t>(kValues<kType>[code]) ^
+                           ((code << (23 - kMantissa)) + (kRebias << 23)));
     }
-    return tables;
+    return patch;
   }();
+};
 
-  const Tables& tables_;
-  bool nan_for_minus_zero_;
+// A code meets the table for its own 16 and all earlier ones, so each holds the change from the
+// last.
+class HiFloat8Decoder {
+ public:
+  HWY_INLINE std::array<Floats, 4> operator()(Ints quad) const {
+    const Bytes codes = hn::BitCast(kBytes, quad), sign = hn::Set(kBytes, 0x80);
+    Bytes low = hn::VecFromMask(kBytes, hn::Eq(codes, sign));  // All ones are a NaN.
+    Bytes high = hn::Or(hn::And(codes, sign), low), index = hn::AndNot(sign, codes);
+    for (const BytePatch& patch : kPatches) {
+      patch.apply(index, high, low);
+      index = hn::Sub(index, hn::Set(kBytes, 16));
+    }
+    return join_bfloat16_bytes(high, low);
+  }
+
+ private:
+  static constexpr auto kPatches = [] {
+    const auto bits = [](size_t code) {
+      return std::bit_cast<uint32_t>(kValues<ACL_HIFLOAT8>[code]);
+    };
+    std::array<BytePatch, 8> patches{};
+    for (size_t code = 0; code < 128; ++code)
+      patches[code / 16].set(code % 16, bits(code) ^ (code < 16 ? 0 : bits(code - 16)));
+    return patches;
+  }();
 };
 
 template <typename Use>
 HWY_INLINE void with_decoder(aclDataType type, const Use& use) {
-  if (type == ACL_INT8 || is_nibble(type)) return use(SignedByteDecoder());
-  use(Float8Decoder(type));
+  if (type == ACL_HIFLOAT8) return use(HiFloat8Decoder());
+  if (type == ACL_FLOAT8_E4M3FN) return use(Float8Decoder<ACL_FLOAT8_E4M3FN>());
+  if (type == ACL_FLOAT8_E5M2) return use(Float8Decoder<ACL_FLOAT8_E5M2>());
+  use(SignedByteDecoder());
 }
 
 }  // namespace fh::FOOTHILL_ISA

@@ -10,7 +10,7 @@ void quantize(const Quantization& how, const float* values, int64_t count, uint8
 float swiglu(const GluRow& row, int64_t count, float* out);
 void pack_nibbles(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
 
-extern const Product kFloatProduct, kBFloat16Product, kFewFloatsProduct, kFewDigitsProduct;
+extern const Product kFloatProduct, kBFloat16Product, kFewFloatsProduct, kFewFixedProduct;
 extern const Product kMxfp4Product, kFewMxfp4Product;
 void load_scales(const ScaleWindow& window, float* out);
 void finish(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out, int64_t pitch);

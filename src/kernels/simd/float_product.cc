@@ -78,7 +78,7 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
     Floats tile[kRows][kVectors];
     unrolled<kRows * kVectors>([&](auto i) { tile[i / kVectors][i % kVectors] = splat(0.0F); });
     do {
-      job.prefetcher.advance(2);
+      job.prefetcher.advance<2>();
 #pragma GCC unroll 4
       for (int step = 0; step < kSteps; ++step, x += 4, panel += kWidth) {
         Floats weights[kVectors];
@@ -133,9 +133,9 @@ FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, const Decoder 
     Floats dots[kDirectVectors];
     unrolled<kDirectVectors>([&](auto v) { dots[v] = splat(0.0F); });
     for (int quad = 0; quad < kQuadsPerBlock; ++quad, x += 16, quads += kDirectVectors * kLanes) {
-      job.prefetcher.advance(kLanes / 4);
+      job.prefetcher.advance<kLanes / 4>();
       unrolled<kDirectVectors>([&](auto v) {
-        const auto values = decode(load(kInts, quads + v * kLanes));
+        auto values = decode(load(kInts, quads + v * kLanes));
         unrolled<4>([&](auto k) {
           const Floats weight =
               kOffsets ? hn::Add(values[k], load(kFloats, cell.offsets + entry + v * kLanes))

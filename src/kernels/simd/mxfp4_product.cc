@@ -7,14 +7,14 @@ namespace fh::FOOTHILL_ISA {
 namespace {
 
 // A block's dot product meets the activation's scale first and the weight's second. Holding the
-// first back by 2^10 until the cell ends keeps that step finite and exact for every exponent, so
+// first back by 2^11 until the cell ends keeps that step finite and exact for every exponent, so
 // the result is as if the two exponents had been added.
-constexpr int kHeadroom = 10;
+constexpr int kHeadroom = 11;
 
 struct PreparedBlock {
   uint8_t values[kBlock];
-  int32_t start;  // Cancels the lift that makes the weight's codes unsigned.
   float scale;
+  float correction;  // Scaled; cancels the lift that makes the weight's codes unsigned.
 };
 
 struct PreparedRow {
@@ -24,7 +24,7 @@ struct PreparedRow {
 
 FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
   const hn::Full128<uint8_t> bytes;
-  const hn::Full128<uint32_t> words;
+
   const hn::Full128<uint64_t> sums;
   const auto table = hn::Load(bytes, kLiftedE2M1.data());
   const auto lift = hn::Set(bytes, kE2M1Lift);
@@ -39,13 +39,8 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
     store(hn::Sub(quads[0], lift), out.values);
     store(hn::Sub(quads[1], lift), out.values + 16);
 
-    const auto lifted = hn::Add(quads[0], quads[1]);
-    const auto sum_of = [&](uint32_t mask) {
-      const auto kept = hn::And(lifted, hn::BitCast(bytes, hn::Set(words, mask)));
-      return static_cast<int32_t>(hn::GetLane(hn::SumOfLanes(sums, hn::SumsOf8(kept)))) -
-             kBlock / 2 * kE2M1Lift;
-    };
-    out.start = ByteDot::start(-kE2M1Lift * sum_of(0x0000FFFF), -kE2M1Lift * sum_of(0xFFFF0000));
+    const auto lifted_sum = static_cast<int32_t>(
+        hn::GetLane(hn::SumOfLanes(sums, hn::SumsOf8(hn::Add(quads[0], quads[1])))));
 
     const int exponent = run.exponents[block];
     // Quantizers give a block of zeros exponent 0, whose subnormal scale is slow on some CPUs.
@@ -53,13 +48,15 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
         exponent == 0 &&
         hn::AllTrue(bytes, hn::Eq(hn::And(codes, hn::Set(bytes, 0x77)), hn::Zero(bytes)));
     out.scale = exponent == 0xFF ? kNan : zeros ? 1 : power_of_two(exponent - 127 - 2 - kHeadroom);
+    out.correction = static_cast<float>(-kE2M1Lift * (lifted_sum - kBlock * kE2M1Lift)) * out.scale;
   }
 }
 
 HWY_INLINE Floats add_block(Floats part, Ints dot, const PreparedBlock& x,
                             const float* weight_scales) {
-  return hn::MulAdd(hn::Mul(to_floats(ByteDot::finish(dot)), splat(x.scale)),
-                    load(kFloats, weight_scales), part);
+  return hn::MulAdd(
+      hn::MulAdd(to_floats(ByteDot::finish(dot)), splat(x.scale), splat(x.correction)),
+      load(kFloats, weight_scales), part);
 }
 
 HWY_INLINE void add_part(Floats part, const PreparedRow& x, const Cell& cell, int64_t column,
@@ -90,19 +87,17 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   });
   const float* scales = cell.scales + column;
   for (int64_t block = 0; block < cell.blocks; ++block, scales += kCellWidth) {
-    job.prefetcher.advance(1);
+    job.prefetcher.advance();
     Ints dots[kRows][kVectors];
-    unrolled<kRows * kVectors>([&](auto i) {
-      dots[i / kVectors][i % kVectors] = splat(x[i / kVectors]->blocks[block].start);
-    });
     unrolled<kQuadsPerBlock>([&](auto quad) {
       Ints codes[kVectors];
       unrolled<kVectors>([&](auto v) { codes[v] = load(kInts, quads + v * kLanes); });
       quads += kWidth;
       unrolled<kRows>([&](auto r) {
         const Ints values = splat_word(x[r]->blocks[block].values + quad * 4);
-        unrolled<kVectors>(
-            [&](auto v) { dots[r][v] = ByteDot::add(dots[r][v], codes[v], values); });
+        unrolled<kVectors>([&](auto v) {
+          dots[r][v] = ByteDot::add(quad == 0 ? splat(0) : dots[r][v], codes[v], values);
+        });
       });
     });
     unrolled<kRows>([&](auto r) {
@@ -126,7 +121,8 @@ void multiply(const Multiplication& job) {
 }
 
 // Straight from the caller's bytes, with the same arithmetic and so the same bits.
-template <int kRows>
+
+template <int kRows, int64_t kPitch>
 FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, int64_t row) {
   const Cell cell = job.cell;
   const Bytes table = load_table(kLiftedE2M1);
@@ -136,23 +132,23 @@ FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, int64_t row) {
   for (int64_t column = 0; column < kCellWidth; column += kLanes) {
     Floats parts[kRows];
     unrolled<kRows>([&](auto r) { parts[r] = splat(0.0F); });
-    for (int64_t block = 0; block < cell.blocks; ++block) {
-      prefetcher.advance(kLanes / 4);
-      const auto words = transpose_words(cell.address(column, block * 16), cell.row_pitch);
-      Ints dots[kRows];
-      unrolled<kRows>([&](auto r) { dots[r] = splat(x[r]->blocks[block].start); });
-      unrolled<kQuadsPerBlock>([&](auto quad) {
-        const Ints codes = look_up(
-            table, quad % 2 == 0 ? low_nibbles(words[quad / 2]) : high_nibbles(words[quad / 2]));
-        unrolled<kRows>([&](auto r) {
-          dots[r] = ByteDot::add(dots[r], codes, splat_word(x[r]->blocks[block].values + quad * 4));
+    for_each_piece<kPitch>(
+        cell, column, cell.blocks, [&](int64_t block, std::array<Ints, 4>& words) {
+          prefetcher.advance<kLanes / 4>();
+          Ints dots[kRows];
+          unrolled<kQuadsPerBlock>([&](auto quad) {
+            const Ints codes = look_up(table, quad % 2 == 0 ? low_nibbles(words[quad / 2])
+                                                            : high_nibbles(words[quad / 2]));
+            unrolled<kRows>([&](auto r) {
+              dots[r] = ByteDot::add(quad == 0 ? splat(0) : dots[r], codes,
+                                     splat_word(x[r]->blocks[block].values + quad * 4));
+            });
+          });
+          unrolled<kRows>([&](auto r) {
+            parts[r] = add_block(parts[r], dots[r], x[r]->blocks[block],
+                                 cell.scales + block * kCellWidth + column);
+          });
         });
-      });
-      unrolled<kRows>([&](auto r) {
-        parts[r] = add_block(parts[r], dots[r], x[r]->blocks[block],
-                             cell.scales + block * kCellWidth + column);
-      });
-    }
     unrolled<kRows>([&](auto r) {
       add_part(parts[r], *x[r], cell, column, job.sums + (row + r) * kCellWidth);
     });
@@ -161,7 +157,10 @@ FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, int64_t row) {
 }
 
 void multiply_few(const Multiplication& job) {
-  for_each_tile<3>(job.rows, [&](int64_t row, auto rows) { multiply_directly<rows()>(job, row); });
+  if (job.rows == 1 && job.cell.row_pitch == kRunBytes)
+    return multiply_directly<1, kRunBytes>(job, 0);
+  for_each_tile<3>(job.rows,
+                   [&](int64_t row, auto rows) { multiply_directly<rows(), 0>(job, row); });
 }
 
 constexpr int64_t kHeaderBytes = offsetof(PreparedRow, blocks);

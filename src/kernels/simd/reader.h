@@ -3,6 +3,8 @@
 //
 // 8-bit codes keep their order along K. Nibbles come in quad order, k = 0 2 4 6, 1 3 5 7, 8 10 ...,
 // which is how masking splits a word; products put the activations in the same order.
+//
+// Local arrays of vectors are not const in these kernels: g++ 12 would keep them on the stack.
 #pragma once
 
 #include "kernels/simd/codecs.h"
@@ -25,6 +27,18 @@ HWY_INLINE hn::Vec<D> load_pieces(D tag, const uint8_t* from, int64_t step) {
   }
 }
 
+template <typename V>
+HWY_INLINE void store_pieces(V v, uint8_t* to, int64_t step) {
+  constexpr int64_t kPieces = sizeof(V) / 16;
+  if constexpr (kPieces == 1) {
+    store(v, to);
+  } else {
+    const hn::Half<hn::DFromV<V>> half;
+    store_pieces(hn::LowerHalf(half, v), to, step);
+    store_pieces(hn::UpperHalf(half, v), to + kPieces / 2 * step, step);
+  }
+}
+
 // Interleaves lanes of type T within each 16-byte piece.
 template <typename T, typename V>
 HWY_INLINE std::array<V, 2> interleave(V a, V b) {
@@ -37,8 +51,8 @@ HWY_INLINE std::array<V, 2> interleave(V a, V b) {
 
 template <typename Narrow, typename Wide, typename V>
 HWY_INLINE std::array<V, 4> interleave_four(V a, V b, V c, V d) {
-  const auto ab = interleave<Narrow>(a, b), cd = interleave<Narrow>(c, d);
-  const auto low = interleave<Wide>(ab[0], cd[0]), high = interleave<Wide>(ab[1], cd[1]);
+  auto ab = interleave<Narrow>(a, b), cd = interleave<Narrow>(c, d);
+  auto low = interleave<Wide>(ab[0], cd[0]), high = interleave<Wide>(ab[1], cd[1]);
   return {low[0], low[1], high[0], high[1]};
 }
 
@@ -48,36 +62,49 @@ HWY_INLINE std::array<Ints, 4> transpose_words(const uint8_t* from, int64_t pitc
   return interleave_four<uint32_t, uint64_t>(rows(0), rows(1), rows(2), rows(3));
 }
 
+// Walks kLanes columns of a K-contiguous cell, 16 bytes at a time and one step ahead: a core's
+// window is too short to overlap the loads and shuffles with the arithmetic by itself.
+// kPitch is the row pitch where that is known, as in NZ, which frees the address registers.
+template <int64_t kPitch = 0, typename Use>
+HWY_INLINE void for_each_piece(const Cell& cell, int64_t column, int64_t pieces, const Use& use) {
+  const int64_t pitch = kPitch != 0 ? kPitch : cell.row_pitch;
+  const uint8_t* from = cell.codes + column * pitch;
+  int64_t step = 16;
+  auto words = transpose_words(from, pitch);
+  for (int64_t piece = 0; piece < pieces - 1; ++piece) {
+    from += step;
+    step = cell.run_pitch - step;
+    auto next = transpose_words(from, pitch);
+    use(piece, words);
+    words = next;
+  }
+  use(pieces - 1, words);
+}
+
+using RunWords = std::array<Ints, kRunVectors>;
+
 // One 32-byte run of each of four rows. Word b, counted through the vectors, has their bytes b.
 template <int64_t kVectorLanes = kLanes>
-HWY_INLINE std::array<Ints, kRunVectors> interleave_runs(const uint8_t* from, int64_t pitch) {
+HWY_INLINE RunWords interleave_runs(const uint8_t* from, int64_t pitch) {
   const hn::CappedTag<int32_t, std::min<int64_t>(kVectorLanes, 8)> tag;
-  const hn::CappedTag<int32_t, kVectorLanes> full;
   const auto words = [&](const uint8_t* start) {
     return interleave_four<uint8_t, uint16_t>(load(tag, start), load(tag, start + pitch),
                                               load(tag, start + 2 * pitch),
                                               load(tag, start + 3 * pitch));
   };
-  const auto w = words(from);
+  auto w = words(from);
   if constexpr (kVectorLanes == 4) {
-    const auto rest = words(from + 16);
+    auto rest = words(from + 16);
     return {w[0], w[1], w[2], w[3], rest[0], rest[1], rest[2], rest[3]};
+  } else if constexpr (kVectorLanes == 8) {
+    return {hn::ConcatLowerLower(tag, w[1], w[0]), hn::ConcatLowerLower(tag, w[3], w[2]),
+            hn::ConcatUpperUpper(tag, w[1], w[0]), hn::ConcatUpperUpper(tag, w[3], w[2])};
   } else {
-    const std::array ordered = {
-        hn::ConcatLowerLower(tag, w[1], w[0]), hn::ConcatLowerLower(tag, w[3], w[2]),
-        hn::ConcatUpperUpper(tag, w[1], w[0]), hn::ConcatUpperUpper(tag, w[3], w[2])};
-    if constexpr (kVectorLanes == 8) {
-      return ordered;
-    } else {
-      return {hn::Combine(full, ordered[1], ordered[0]), hn::Combine(full, ordered[3], ordered[2])};
-    }
+    return {hn::Combine(kInts, hn::ConcatLowerLower(tag, w[3], w[2]),
+                        hn::ConcatLowerLower(tag, w[1], w[0])),
+            hn::Combine(kInts, hn::ConcatUpperUpper(tag, w[3], w[2]),
+                        hn::ConcatUpperUpper(tag, w[1], w[0]))};
   }
-}
-
-// Quad `quad` of an N-contiguous cell of nibbles. Each byte still holds two columns.
-HWY_INLINE std::array<Ints, kRunVectors> interleave_nibble_rows(const Cell& cell, int64_t quad) {
-  return interleave_runs(cell.codes + ((quad >> 1) * 8 + (quad & 1)) * cell.row_pitch,
-                         2 * cell.row_pitch);
 }
 
 // Writes quads[quad][kWidth] for the columns from `first` of a K-contiguous cell.
@@ -86,9 +113,9 @@ FOOTHILL_KERNEL void unpack_columns(const Cell cell, int64_t first, const ByteTa
                                     int32_t* quads) {
   const Bytes table = load_table(nibble_bytes);
   const bool nibbles = is_nibble(cell.type);
-  for (int64_t piece = 0; piece < cell.blocks * (nibbles ? 1 : 2); ++piece) {
-    for (int column = 0; column < kWidth; column += kLanes) {
-      const auto words = transpose_words(cell.address(first + column, piece * 16), cell.row_pitch);
+  for (int column = 0; column < kWidth; column += kLanes) {
+    for (int64_t piece = 0; piece < cell.blocks * (nibbles ? 1 : 2); ++piece) {
+      auto words = transpose_words(cell.address(first + column, piece * 16), cell.row_pitch);
       int32_t* to = quads + piece * (nibbles ? 8 : 4) * kWidth + column;
       if (nibbles) {
         unrolled<4>([&](auto w) {
@@ -113,7 +140,9 @@ FOOTHILL_KERNEL void unpack_rows(const Cell cell, const ByteTable& nibble_bytes,
       store(v, quads + (column / kWidth * depth + quad) * kWidth + column % kWidth);
     };
     if (nibbles) {
-      const auto words = interleave_nibble_rows(cell, quad);
+      // Each byte still holds two columns.
+      auto words = interleave_runs(cell.codes + ((quad >> 1) * 8 + (quad & 1)) * cell.row_pitch,
+                                   2 * cell.row_pitch);
       unrolled<kRunVectors>([&](auto v) {
         const auto columns =
             zip(look_up(table, low_nibbles(words[v])), look_up(table, high_nibbles(words[v])));
@@ -122,7 +151,7 @@ FOOTHILL_KERNEL void unpack_rows(const Cell cell, const ByteTable& nibble_bytes,
       });
     } else {
       unrolled<2>([&](auto run) {
-        const auto words = interleave_runs(cell.address(quad * 4, run * kRunBytes), cell.row_pitch);
+        auto words = interleave_runs(cell.address(quad * 4, run * kRunBytes), cell.row_pitch);
         unrolled<kRunVectors>([&](auto v) { put(run * kRunBytes + v * kLanes, words[v]); });
       });
     }

@@ -31,7 +31,7 @@ HWY_INLINE void load_transposed(const ScaleWindow& window, float* out) {
     const int64_t first_row = first - window.first_group;
     const bool all_wanted = first_row >= 0 && first_row + kPerLoad <= window.groups;
     for (int64_t column = 0; column < kCellWidth; column += kLanes) {
-      const auto words = transpose_words(window.data + column * pitch + first * kSize, pitch);
+      auto words = transpose_words(window.data + column * pitch + first * kSize, pitch);
       const auto put = [&](auto i) {
         store(value_in_word<kType, i % kPerWord>(words[i / kPerWord]),
               out + (first_row + i) * kCellWidth + column);

@@ -25,8 +25,7 @@ HWY_INLINE Floats sigmoid_denominator(Floats z) {
 }
 
 template <aclDataType kType, bool kBiased, typename Lanes>
-HWY_INLINE Floats dequantize(const GluInput& input, int64_t next_row, int64_t i, Lanes lanes) {
-  __builtin_prefetch(input.x + i * (bits_of(kType) / 8) + next_row, 0, 2);
+HWY_INLINE Floats dequantize(const GluInput& input, int64_t i, Lanes lanes) {
   if constexpr (kType != ACL_INT32) {
     return load_floats<kType>(input.x, i, lanes);
   } else {
@@ -54,52 +53,86 @@ HWY_INLINE std::pair<int64_t, int64_t> split_pairs(int64_t pairs) {
   return {std::min(2 * pairs, kLanes), std::max<int64_t>(2 * pairs - kLanes, 0)};
 }
 
-// kPlain compiles the most common case without any of the options' branches.
-template <aclDataType kType, bool kPlain>
-FOOTHILL_KERNEL float activate(const GluRow row, int64_t count, float* out) {
+// Short passes over a chunk that stays in the first-level cache. In one loop the chain from load to
+// store would be too long for the processor to overlap with the next.
+constexpr int64_t kChunk = 32 * kLanes;
+
+struct Chunk {
+  alignas(kCacheLine) float gate[kChunk], linear[kChunk], denominator[kChunk];
+};
+
+template <aclDataType kType, bool kBiased>
+FOOTHILL_KERNEL void dequantize_chunk(const GluRow& from, int64_t first, int64_t count,
+                                      Chunk& chunk) {
+  const GluRow row = from;
+  if (!row.interleaved) {
+    return for_each_vector(count, [&](int64_t i, auto lanes) {
+      store(dequantize<kType, kBiased>(row.gate, first + i, lanes), chunk.gate + i);
+      store(dequantize<kType, kBiased>(row.linear, first + i, lanes), chunk.linear + i);
+    });
+  }
+  for_each_vector(count, [&](int64_t i, auto lanes) {
+    const auto [low_lanes, high_lanes] = split_pairs(lanes);
+    const Floats low = dequantize<kType, kBiased>(row.gate, 2 * (first + i), low_lanes);
+    const Floats high =
+        dequantize<kType, kBiased>(row.gate, 2 * (first + i) + low_lanes, high_lanes);
+    store(hn::ConcatEven(kFloats, high, low), chunk.gate + i);
+    store(hn::ConcatOdd(kFloats, high, low), chunk.linear + i);
+  });
+}
+
+template <bool kClamped>
+FOOTHILL_KERNEL Ints activate_chunk(const GluRow& row, int64_t first, int64_t count, Chunk& chunk,
+                                    float* out) {
+  const Floats limit = splat(row.limit), alpha = splat(row.alpha),
+               linear_bias = splat(row.linear_bias);
+  const int64_t pair_bytes = bits_of(row.type) / (row.interleaved ? 4 : 8);
+  const uint8_t* next_gate = row.gate.x + row.next_row + first * pair_bytes;
+  const uint8_t* next_linear = row.interleaved ? next_gate + kLanes * pair_bytes / 2
+                                               : row.linear.x + row.next_row + first * pair_bytes;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    __builtin_prefetch(next_gate + i * pair_bytes, 0, 2);
+    __builtin_prefetch(next_linear + i * pair_bytes, 0, 2);
+    const Floats gate = load(kFloats, chunk.gate + i);
+    const Floats z = kClamped ? hn::Mul(at_most(gate, limit), alpha) : gate;
+    store(
+        kClamped ? hn::IfThenElse(hn::Eq(z, z), sigmoid_denominator(z), z) : sigmoid_denominator(z),
+        chunk.denominator + i);
+  }
+  const float* smoothing = row.smoothing;
   Ints peak = splat(0);
   for_each_vector(count, [&](int64_t i, auto lanes) {
-    Floats gate, linear;
-    if (!kPlain && row.interleaved) {
-      const auto [first, second] = split_pairs(lanes);
-      const Floats low = dequantize<kType, true>(row.gate, row.next_row, 2 * i, first);
-      const Floats high = dequantize<kType, true>(row.gate, row.next_row, 2 * i + first, second);
-      gate = hn::ConcatEven(kFloats, high, low);
-      linear = hn::ConcatOdd(kFloats, high, low);
-    } else {
-      gate = dequantize<kType, !kPlain>(row.gate, row.next_row, i, lanes);
-      linear = dequantize<kType, !kPlain>(row.linear, row.next_row, i, lanes);
+    Floats gate = load(kFloats, chunk.gate + i), linear = load(kFloats, chunk.linear + i);
+    if constexpr (kClamped) {
+      gate = at_most(gate, limit);
+      linear = hn::Add(at_least(at_most(linear, limit), hn::Neg(limit)), linear_bias);
     }
-    Floats denominator;
-    if (!kPlain && row.clamped) {
-      gate = at_most(gate, splat(row.limit));
-      linear = hn::Add(at_least(at_most(linear, splat(row.limit)), splat(-row.limit)),
-                       splat(row.linear_bias));
-      const Floats z = hn::Mul(gate, splat(row.alpha));
-      denominator = hn::IfThenElse(hn::Eq(z, z), sigmoid_denominator(z), z);
-    } else {
-      denominator = sigmoid_denominator(gate);
-    }
-    Floats v = hn::Mul(hn::Div(gate, denominator), linear);
-    if (!kPlain && row.smoothing != nullptr)
-      v = hn::Mul(v, load(kFloats, row.smoothing + i, lanes));
-    store(v, out + i, lanes);
+    Floats v = hn::Mul(hn::Div(gate, load(kFloats, chunk.denominator + i)), linear);
+    if (smoothing != nullptr) v = hn::Mul(v, load(kFloats, smoothing + first + i, lanes));
+    store(v, out + first + i, lanes);
     // As integers, magnitudes are ordered with NaN above Inf.
     peak = hn::Max(peak, keep(magnitude_bits(v), lanes));
   });
-  return std::bit_cast<float>(largest_lane(peak));
+  return peak;
 }
 
 }  // namespace
 
 float swiglu(const GluRow& row, int64_t count, float* out) {
-  const bool plain = !row.interleaved && !row.clamped && row.smoothing == nullptr &&
-                     row.gate.integer_bias == nullptr && row.gate.bias == nullptr;
-  float peak = 0;
-  with_type<ACL_INT32, ACL_FLOAT16, ACL_BF16>(row.type, [&](auto tag) {
-    peak = plain ? activate<tag(), true>(row, count, out) : activate<tag(), false>(row, count, out);
-  });
-  return peak;
+  const bool biased = row.gate.integer_bias != nullptr || row.gate.bias != nullptr;
+  const auto dequantizer = row.type == ACL_BF16      ? dequantize_chunk<ACL_BF16, false>
+                           : row.type == ACL_FLOAT16 ? dequantize_chunk<ACL_FLOAT16, false>
+                           : biased                  ? dequantize_chunk<ACL_INT32, true>
+                                                     : dequantize_chunk<ACL_INT32, false>;
+  const auto activator = row.clamped ? activate_chunk<true> : activate_chunk<false>;
+  Chunk chunk;
+  Ints peak = splat(0);
+  for (int64_t first = 0; first < count; first += kChunk) {
+    const int64_t length = std::min(kChunk, count - first);
+    dequantizer(row, first, length, chunk);
+    peak = hn::Max(peak, activator(row, first, length, chunk, out));
+  }
+  return std::bit_cast<float>(largest_lane(peak));
 }
 
 }  // namespace fh::FOOTHILL_ISA

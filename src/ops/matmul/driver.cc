@@ -127,8 +127,8 @@ class Task {
         cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
         cell.offsets = offsets_.load(kernels_, first_group, groups, n, buffers_.offsets);
         if (problem_.outer_scales)
-          cell.outer_scales =
-              outer_scales_.load(kernels_, k / schedule_.cell_depth, 1, n, buffers_.outer_scales);
+          cell.outer_scales = outer_scales_.load(kernels_, k / (kMaxCellBlocks * kBlock), 1, n,
+                                                 buffers_.outer_scales);
         scales.advance(table_lines);
         offsets.advance(table_lines);
         schedule_.product->multiply({cell, prepared, schedule_.prepared_pitch, rows_,

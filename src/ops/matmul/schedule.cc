@@ -17,7 +17,7 @@ const Product* choose_product(const MatmulProblem& problem, const MatmulKernels&
   if (problem.x.type == ACL_FLOAT4_E2M1) {
     return rows <= 3 && problem.weight.transposed ? kernels.few_mxfp4 : kernels.mxfp4;
   }
-  if (is_nibble(problem.weight.type) && rows <= 4) return kernels.few_digits;
+  if (is_nibble(problem.weight.type) && rows <= 6) return kernels.few_fixed;
   if (rows == 1) return kernels.few_floats;
   const bool pairs =
       kernels.bfloat16_pairs != nullptr && problem.x.type == ACL_BF16 && !problem.offsets;
@@ -32,16 +32,15 @@ void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
   if (problem.m() > kStreamingRows) {
     schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
   } else if (weight.nz) {
-    schedule.span = weight.transposed ? 512 : kCellWidth;
+    schedule.span = weight.transposed ? 256 : kCellWidth;
     schedule.slab_depth = 512;
   } else if (weight.transposed) {
     schedule.span = kCellWidth;
-    schedule.slab_depth = 1024 * per_byte;
+    schedule.slab_depth = 2048 * per_byte;
   } else {
     schedule.span = 1024 * per_byte;
     // An MX cell is a level-0 group, whose depth is part of the arithmetic.
-    if (!problem.x_exponents)
-      schedule.slab_depth = schedule.cell_depth = problem.m() <= 4 ? 64 : 128;
+    if (!problem.x_exponents) schedule.slab_depth = schedule.cell_depth = 128;
   }
 }
 

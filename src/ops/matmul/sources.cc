@@ -7,6 +7,7 @@ namespace fh {
 
 WeightSource::WeightSource(const BoundMatrix& weight)
     : weight_(weight),
+      bits_(weight.layout.bits()),
       byte_rows_(weight.layout.has_byte_rows() &&
                  (weight.layout.nz || weight.layout.strip_width == 0)),
       has_runs_(byte_rows_ && (!weight.layout.nz ||
@@ -24,14 +25,16 @@ void WeightSource::locate(const Region& region, uint8_t* spare, Cell& cell) cons
   const bool whole = region.width == kCellWidth && region.depth % kBlock == 0;
   cell.blocks = ceil_div(region.depth, kBlock);
   if (whole && has_runs_) {
-    cell.codes = weight_.address(block.row, block.column);
-    cell.row_pitch = layout.row_stride * layout.bits() / 8;
-    cell.run_pitch = layout.nz ? layout.strip_stride * layout.bits() / 8 : kRunBytes;
+    // No division, unlike address(): this runs for every cell.
+    const int64_t row_start = (weight_.start + block.row * layout.row_stride) * bits_ >> 3;
+    cell.row_pitch = layout.row_stride * bits_ >> 3;
+    cell.run_pitch = layout.nz ? layout.strip_stride * bits_ >> 3 : kRunBytes;
+    cell.codes = weight_.base + row_start + block.column * bits_ / (8 * kRunBytes) * cell.run_pitch;
     return;
   }
   const Block padded = stored({0, cell.blocks * kBlock, 0, kCellWidth});
   cell.codes = spare;
-  cell.row_pitch = padded.columns * layout.bits() / 8;
+  cell.row_pitch = padded.columns * bits_ >> 3;
   cell.run_pitch = kRunBytes;
   if (!whole) std::memset(spare, 0, padded.rows * cell.row_pitch);
   weight_.read(block, spare, cell.row_pitch);
@@ -42,7 +45,7 @@ Prefetcher WeightSource::prefetcher(const Region& region) const {
   const Matrix& layout = weight_.layout;
   const Block block = stored(region);
   const uint8_t* start = weight_.address(block.row, block.column);
-  const auto bytes = [&](int64_t values) { return values * layout.bits() / 8; };
+  const auto bytes = [&](int64_t values) { return values * bits_ >> 3; };
   if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows};
   return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
           ceil_div(block.columns, layout.strip_width)};

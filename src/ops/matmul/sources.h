@@ -29,6 +29,7 @@ class WeightSource {
   Block stored(const Region& region) const;
 
   BoundMatrix weight_;
+  int bits_;
   bool byte_rows_, has_runs_;
 };
 
