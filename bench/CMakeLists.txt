@@ -5,5 +5,10 @@ set_target_properties(foothill_workloads PROPERTIES POSITION_INDEPENDENT_CODE ON
 target_link_libraries(foothill_workloads PUBLIC foothill OpenMP::OpenMP_CXX)
 target_compile_options(foothill_workloads PUBLIC -O1)
 
-add_executable(foothill_bench main.cc)
+add_executable(foothill_bench main.cc sweep.cc)
 target_link_libraries(foothill_bench PRIVATE foothill_workloads)
+
+# `make bench-peers` installs the peers and then names their folder.
+if(FOOTHILL_PEERS)
+  add_subdirectory(peers)
+endif()

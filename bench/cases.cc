@@ -46,6 +46,39 @@ void add_matmuls(std::vector<Case>& cases) {
   }
 }
 
+void add_quant_matmuls(std::vector<Case>& cases) {
+  for (const int64_t m : {1, 16, 512}) {
+    cases.push_back({at("w8a8 NZ", m), [=] { return int8_matmul({m}, 32, false); }});
+    cases.push_back(
+        {at("w8a8 ND", m), [=] { return int8_matmul({m}, 0, false); }, at("w8a8 NZ", m)});
+    cases.push_back(
+        {at("w8a8 ND-T", m), [=] { return int8_matmul({m}, 0, true); }, at("w8a8 NZ", m)});
+    cases.push_back(
+        {at("mxfp4 NZ-T", m), [=] { return mx_matmul({m}, ACL_FLOAT4_E2M1, 64, true); }});
+    cases.push_back({at("mxfp4 ND-T", m), [=] { return mx_matmul({m}, ACL_FLOAT4_E2M1, 0, true); },
+                     at("dual-level", m)});
+    cases.push_back({at("mxfp4 ND", m), [=] { return mx_matmul({m}, ACL_FLOAT4_E2M1, 0, false); },
+                     at("dual-level", m)});
+    cases.push_back({at("mxfp8 ND-T", m),
+                     [=] { return mx_matmul({m}, ACL_FLOAT8_E4M3FN, 0, true); },
+                     at("dual-level", m)});
+  }
+}
+
+void add_quantizers(std::vector<Case>& cases) {
+  cases.push_back({"dynamic int8", [] { return dynamic_quant(ACL_INT8, false); }});
+  cases.push_back(
+      {"dynamic int4 asymmetric", [] { return dynamic_quant(ACL_INT4, true); }, "dynamic int8"});
+  cases.push_back(
+      {"dynamic e4m3", [] { return dynamic_quant(ACL_FLOAT8_E4M3FN, false); }, "dynamic int8"});
+  cases.push_back({"mx e2m1", [] { return mx_quant(ACL_FLOAT4_E2M1, -1); }});
+  cases.push_back({"mx e4m3", [] { return mx_quant(ACL_FLOAT8_E4M3FN, -1); }, "mx e2m1"});
+  cases.push_back({"mx e2m1 axis 0", [] { return mx_quant(ACL_FLOAT4_E2M1, 0); }, "mx e2m1"});
+  cases.push_back({"dual-level quant", [] { return dual_level_quant(false); }});
+  cases.push_back(
+      {"dual-level quant smoothed", [] { return dual_level_quant(true); }, "dual-level quant"});
+}
+
 void add_swiglus(std::vector<Case>& cases) {
   const std::pair<const char*, SwigluForm> forms[] = {
       {"int8", {}},
@@ -61,10 +94,12 @@ void add_swiglus(std::vector<Case>& cases) {
       {"from fp16", {.x_type = ACL_FLOAT16}},
   };
   for (const auto& entry : forms) {
-    cases.push_back({std::string("swiglu ") + entry.first,
-                     [=] { return swiglu(4096, 4096, entry.second); },
-                     &entry == forms ? "" : "swiglu int8"});
+    cases.push_back(
+        {std::string("swiglu ") + entry.first,
+         [=] { return swiglu(entry.second.x_type == ACL_INT32 ? 4096 : 8192, 4096, entry.second); },
+         &entry == forms ? "" : "swiglu int8"});
   }
+  cases.push_back({"swiglu one row", [] { return swiglu(1, 4096, {}); }});
 }
 
 void add_conversions(std::vector<Case>& cases) {
@@ -94,6 +129,8 @@ void add_conversions(std::vector<Case>& cases) {
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
   add_matmuls(cases);
+  add_quant_matmuls(cases);
+  add_quantizers(cases);
   add_swiglus(cases);
   add_conversions(cases);
   return cases;

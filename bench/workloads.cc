@@ -13,9 +13,8 @@ using foothill::Tensor;
 using Tensors = std::vector<Tensor>;
 
 constexpr int64_t kSide = 4096;
-// Up to this many rows a model's weights come from DRAM, so here they rotate through 400 MB.
-constexpr int64_t kDecodeRows = 16;
-constexpr size_t kRotationBytes = 400 << 20;
+// 16-bit inputs get twice the rows, so that like the 32-bit ones they outgrow the last cache.
+constexpr int64_t kTokens = 2 * kSide;
 
 int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 
@@ -43,9 +42,7 @@ Workload matmul(Size size, Operands operands, const std::function<Tensors()>& ma
                 const std::function<void(const Tensors&)>& multiply) {
   auto copies = std::make_shared<std::vector<Tensors>>(1, make_weight());
   const double bytes = size_of(copies->front());
-  while (size.m <= kDecodeRows && bytes * static_cast<double>(copies->size()) < kRotationBytes &&
-         copies->size() < 200)
-    copies->push_back(make_weight());
+  while (std::ssize(*copies) < copies_for(size.m, bytes)) copies->push_back(make_weight());
   const auto next = [copies, turn = std::make_shared<size_t>()]() -> const Tensors& {
     return (*copies)[++*turn % copies->size()];
   };
@@ -105,6 +102,78 @@ Workload weight_quant_matmul(Size size, WeightForm form) {
                   shared_stream().run(FOOTHILL_OP(aclnnWeightQuantBatchMatmulV2), x, w[0], w[1],
                                       w[2], nullptr, nullptr, nullptr, form.group_size, y);
                 });
+}
+
+Workload int8_matmul(Size size, int64_t tile_width, bool transposed) {
+  const Tensor x = heavy_tailed(ACL_INT8, {size.m, size.k}, 20),
+               x_scale = scales(ACL_FLOAT, {size.m}, 0.01F),
+               scale = scales(ACL_FLOAT, {size.n}, 0.001F);
+  const Tensor codes = heavy_tailed(ACL_INT8,
+                                    transposed ? Shape{size.n, size.k} : Shape{size.k, size.n}, 20),
+               out(ACL_BF16, {size.m, size.n});
+  return matmul(
+      size, Operands::kBytes,
+      [&] {
+        return Tensors{copy_of(codes, tile_width), copy_of(scale)};
+      },
+      [=](const Tensors& w) {
+        shared_stream().run(FOOTHILL_OP(aclnnQuantMatmulV4), x, w[0], w[1], nullptr, x_scale,
+                            nullptr, false, transposed, out);
+      });
+}
+
+Workload mx_matmul(Size size, aclDataType type, int64_t tile_width, bool transposed) {
+  const int64_t pairs = ceil_div(size.k, 64);
+  const Tensor x = heavy_tailed(type, {size.m, size.k}, 1.5),
+               x_scale = exponents({size.m, pairs, 2}), out(ACL_BF16, {size.m, size.n});
+  const Tensor codes =
+      heavy_tailed(type, transposed ? Shape{size.n, size.k} : Shape{size.k, size.n}, 1.5);
+  const Tensor scale = exponents(transposed ? Shape{size.n, pairs, 2} : Shape{pairs, size.n, 2});
+  return matmul(
+      size, type == ACL_FLOAT4_E2M1 ? Operands::kNibbles : Operands::kFloats,
+      [&] {
+        return Tensors{copy_of(codes, tile_width), copy_of(scale)};
+      },
+      [=](const Tensors& w) {
+        shared_stream().run(FOOTHILL_OP(aclnnQuantMatmulV5), x, w[0], x_scale, w[1], nullptr,
+                            nullptr, nullptr, nullptr, nullptr, false, transposed, 0, out);
+      });
+}
+
+Workload dynamic_quant(aclDataType type, bool asymmetric) {
+  const Tensor x = activations(ACL_BF16, {kTokens, kSide}), y(type, x.shape()),
+               scale(ACL_FLOAT, {kTokens}), offset = asymmetric ? copy_of(scale) : Tensor();
+  return streaming(
+      [=] {
+        shared_stream().run(FOOTHILL_OP(aclnnDynamicQuantV2), x, nullptr, nullptr, type, y, scale,
+                            offset);
+      },
+      {x}, {y});
+}
+
+Workload mx_quant(aclDataType type, int64_t axis) {
+  const Tensor x = activations(ACL_BF16, {kTokens, kSide}), y(type, x.shape());
+  const Tensor scale(ACL_FLOAT8_E8M0,
+                     axis == 0 ? Shape{kTokens / 64, kSide, 2} : Shape{kTokens, kSide / 64, 2});
+  return streaming(
+      [=] {
+        shared_stream().run(FOOTHILL_OP(aclnnDynamicMxQuant), x, axis, "rint", type, 32, 0, y,
+                            scale);
+      },
+      {x}, {y, scale});
+}
+
+Workload dual_level_quant(bool smoothed) {
+  const Tensor x = activations(ACL_BF16, {kTokens, kSide}),
+               smoothing = smoothed ? scales(ACL_BF16, {kSide}, 0.7F) : Tensor();
+  const Tensor y(ACL_FLOAT4_E2M1, x.shape()), level0(ACL_FLOAT, {kTokens, kSide / 512}),
+      level1(ACL_FLOAT8_E8M0, {kTokens, kSide / 64, 2});
+  return streaming(
+      [=] {
+        shared_stream().run(FOOTHILL_OP(aclnnDynamicDualLevelMxQuant), x, smoothing, "rint", 512,
+                            32, y, level0, level1);
+      },
+      {x}, {y, level1});
 }
 
 Workload swiglu(int64_t rows, int64_t columns, SwigluForm form) {

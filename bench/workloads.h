@@ -21,6 +21,12 @@ struct Size {
   int64_t m, n = 4096, k = 4096;
 };
 
+// With up to 16 rows a model's weights come from DRAM, so here they rotate through 400 MB.
+inline int64_t copies_for(int64_t rows, double weight_bytes) {
+  return rows > 16 ? 1
+                   : std::min<int64_t>(static_cast<int64_t>((400 << 20) / weight_bytes) + 1, 200);
+}
+
 struct WeightForm {
   aclDataType type = ACL_INT4;
   int64_t tile_width = 64;  // 0: ND.
@@ -39,6 +45,11 @@ struct SwigluForm {
 
 Workload dual_level_matmul(Size size);
 Workload weight_quant_matmul(Size size, WeightForm form);
+Workload int8_matmul(Size size, int64_t tile_width, bool transposed);
+Workload mx_matmul(Size size, aclDataType type, int64_t tile_width, bool transposed);
+Workload dynamic_quant(aclDataType type, bool asymmetric);
+Workload mx_quant(aclDataType type, int64_t axis);
+Workload dual_level_quant(bool smoothed);
 Workload swiglu(int64_t rows, int64_t columns, SwigluForm form);
 Workload pack(aclDataType type, int64_t tile_width);
 Workload format_cast(aclDataType type);

@@ -1,7 +1,10 @@
-foreach(source pack_int4.c swiglu.cc dual_level_matmul.cc)
-  cmake_path(GET source STEM name)
-  add_executable(${name} ${source})
+add_executable(pack_int4 pack_int4.c)
+add_executable(swiglu swiglu.cc)
+add_executable(dual_level_matmul dual_level_matmul.cc)
+add_executable(foothill_demo demo/blocks.cc demo/host.cc demo/layers.cc demo/main.cc)
+
+# Each checks its own result.
+foreach(name pack_int4 swiglu dual_level_matmul foothill_demo)
   target_link_libraries(${name} PRIVATE foothill)
-  # Each checks its own result.
   add_test(NAME example_${name} COMMAND ${name})
 endforeach()

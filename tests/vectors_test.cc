@@ -106,4 +106,20 @@ TEST_P(KnownAnswers, DualLevelMatmul) {
   }
 }
 
+TEST_P(KnownAnswers, DualLevelQuantizer) {
+  for (const Json& entry : cases_in("dual-level.json", "quant")) {
+    SCOPED_TRACE(entry.at("name").get<std::string>());
+    const Json& expected = entry.at("expected");
+    std::string round_mode = entry.at("round_mode");
+    DualLevelQuantCall quantizer = DualLevelQuantCall::of(data_of(entry.at("inputs").at("x")));
+    quantizer.smoothing = data_of(entry.at("inputs").at("smooth"));
+    quantizer.round_mode = round_mode.data();
+    ASSERT_TRUE(succeeded(quantizer.run()));
+    EXPECT_TRUE(same_codes(quantizer.y.read(), data_of(expected.at("y"), ACL_FLOAT4_E2M1)));
+    EXPECT_TRUE(same_codes(quantizer.level0.read(), data_of(expected.at("level0"))));
+    EXPECT_TRUE(
+        same_codes(quantizer.level1.read(), data_of(expected.at("level1"), ACL_FLOAT8_E8M0)));
+  }
+}
+
 }  // namespace

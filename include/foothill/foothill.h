@@ -43,6 +43,32 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuant(void* workspace, uint
                                                            aclOpExecutor* executor,
                                                            aclrtStream stream);
 
+/* The way back to plain values: see docs/operators/unpack-and-dequantize.md. */
+
+/* One element of out for each value of valueType that a packed or tiled tensor holds. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillUnpackWeightGetWorkspaceSize(const aclTensor* packed,
+                                                                     aclDataType valueType,
+                                                                     aclTensor* out,
+                                                                     uint64_t* workspaceSize,
+                                                                     aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillUnpackWeight(void* workspace, uint64_t workspaceSize,
+                                                     aclOpExecutor* executor, aclrtStream stream);
+
+/* The inverse of aclnnDynamicMxQuant. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillDequantizeMxGetWorkspaceSize(
+    const aclTensor* codes, const aclTensor* mxscale, int64_t axis, int64_t blockSize,
+    aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillDequantizeMx(void* workspace, uint64_t workspaceSize,
+                                                     aclOpExecutor* executor, aclrtStream stream);
+
+/* The inverse of aclnnDynamicDualLevelMxQuant. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillDequantizeDualLevelGetWorkspaceSize(
+    const aclTensor* codes, const aclTensor* level0Scale, const aclTensor* level1Scale,
+    aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillDequantizeDualLevel(void* workspace, uint64_t workspaceSize,
+                                                            aclOpExecutor* executor,
+                                                            aclrtStream stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,9 +2,12 @@
 #include "aclnnop/aclnn_ops_math.h"
 #include "aclnnop/aclnn_ops_nn.h"
 #include "capi/call.h"
+#include "foothill/foothill.h"
 #include "ops/cast/plan.h"
+#include "ops/decode/plan.h"
 #include "ops/format_cast/plan.h"
 #include "ops/int4_pack/plan.h"
+#include "ops/trans_matmul_weight/plan.h"
 
 using namespace fh;
 
@@ -58,5 +61,54 @@ aclnnStatus aclnnNpuFormatCastGetWorkspaceSize(const aclTensor* srcTensor, aclTe
 
 aclnnStatus aclnnNpuFormatCast(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
                                aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnCalculateMatmulWeightSize(const aclIntArray* tensorShape,
+                                           uint64_t* weightTensorSize) {
+  return guard(__func__, [&] {
+    *non_null(weightTensorSize, "weightTensorSize") =
+        tiled_weight_size(non_null(tensorShape, "tensorShape")->values, ACL_FLOAT16, 3);
+  });
+}
+
+aclnnStatus aclnnCalculateMatmulWeightSizeV2(const aclIntArray* tensorShape, aclDataType dataType,
+                                             uint64_t* weightTensorSize) {
+  return guard(__func__, [&] {
+    *non_null(weightTensorSize, "weightTensorSize") =
+        tiled_weight_size(non_null(tensorShape, "tensorShape")->values, dataType, 6);
+  });
+}
+
+aclnnStatus aclnnTransMatmulWeightGetWorkspaceSize(aclTensor* mmWeightRef, uint64_t* workspaceSize,
+                                                   aclOpExecutor** executor) {
+  Descriptor tiled;
+  const aclnnStatus status =
+      first_phase("aclnnTransMatmulWeight", workspaceSize, executor, [&](Call& call) {
+        const Tensor weight = call.input("mmWeightRef", mmWeightRef);
+        PlanPointer plan = plan_trans_matmul_weight(weight);
+        tiled = tiled_weight(weight);
+        return plan;
+      });
+  if (status == ACLNN_SUCCESS) static_cast<Descriptor&>(*mmWeightRef) = std::move(tiled);
+  return status;
+}
+
+aclnnStatus aclnnTransMatmulWeight(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                                   aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus foothillUnpackWeightGetWorkspaceSize(const aclTensor* packed, aclDataType valueType,
+                                                 aclTensor* out, uint64_t* workspaceSize,
+                                                 aclOpExecutor** executor) {
+  return first_phase("foothillUnpackWeight", workspaceSize, executor, [&](Call& call) {
+    const Tensor source = call.input("packed", packed);
+    return plan_unpack(source, valueType, call.output("out", out));
+  });
+}
+
+aclnnStatus foothillUnpackWeight(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                                 aclrtStream stream) {
   return second_phase(__func__, workspace, workspaceSize, executor, stream);
 }

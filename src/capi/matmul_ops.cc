@@ -2,6 +2,7 @@
 #include "aclnnop/aclnn_ops_nn.h"
 #include "capi/call.h"
 #include "ops/dual_level_matmul/plan.h"
+#include "ops/quant_matmul/plan.h"
 #include "ops/weight_quant_matmul/plan.h"
 
 using namespace fh;
@@ -21,6 +22,20 @@ PlanPointer weight_quant(Call& call, const aclTensor* x, const aclTensor* weight
        call.optional_input("quantOffsetOptional", quantOffsetOptional),
        call.optional_input("biasOptional", biasOptional), antiquantGroupSize, innerPrecise,
        call.output("y", y)});
+}
+
+PlanPointer quant_matmul(Call& call, const aclTensor* x1, const aclTensor* x2,
+                         const aclTensor* x1Scale, const aclTensor* x2Scale,
+                         const aclTensor* yScale, const aclTensor* x1Offset,
+                         const aclTensor* x2Offset, const aclTensor* yOffset, const aclTensor* bias,
+                         bool transposeX1, bool transposeX2, int64_t groupSize,
+                         const aclTensor* out) {
+  return plan_quant_matmul(
+      {call.input("x1", x1), call.input("x2", x2), call.optional_input("x1Scale", x1Scale),
+       call.input("x2Scale", x2Scale), call.optional_input("yScale", yScale),
+       call.optional_input("x1Offset", x1Offset), call.optional_input("x2Offset", x2Offset),
+       call.optional_input("yOffset", yOffset), call.optional_input("bias", bias), transposeX1,
+       transposeX2, groupSize, call.output("out", out), "x1Scale", true});
 }
 
 }  // namespace
@@ -93,5 +108,88 @@ aclnnStatus aclnnWeightQuantBatchMatmulNzGetWorkspaceSize(
 
 aclnnStatus aclnnWeightQuantBatchMatmulNz(void* workspace, uint64_t workspaceSize,
                                           aclOpExecutor* executor, aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnQuantMatmulV3GetWorkspaceSize(const aclTensor* x1, const aclTensor* x2,
+                                               const aclTensor* scale, const aclTensor* offset,
+                                               const aclTensor* bias, bool transposeX1,
+                                               bool transposeX2, const aclTensor* out,
+                                               uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnQuantMatmulV3", workspaceSize, executor, [&](Call& call) {
+    QuantMatmulArguments arguments{.x1 = call.input("x1", x1),
+                                   .x2 = call.input("x2", x2),
+                                   .x2_scale = call.input("scale", scale),
+                                   .x2_offset = call.optional_input("offset", offset),
+                                   .transpose_x1 = transposeX1,
+                                   .transpose_x2 = transposeX2};
+    arguments.bias = call.optional_input("bias", bias);
+    arguments.out = call.output("out", out);
+    return plan_quant_matmul(std::move(arguments));
+  });
+}
+
+aclnnStatus aclnnQuantMatmulV3(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                               aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnQuantMatmulV4GetWorkspaceSize(const aclTensor* x1, const aclTensor* x2,
+                                               const aclTensor* scale, const aclTensor* offset,
+                                               const aclTensor* pertokenScaleOptional,
+                                               const aclTensor* bias, bool transposeX1,
+                                               bool transposeX2, const aclTensor* out,
+                                               uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnQuantMatmulV4", workspaceSize, executor, [&](Call& call) {
+    QuantMatmulArguments arguments{.x1 = call.input("x1", x1),
+                                   .x2 = call.input("x2", x2),
+                                   .x2_scale = call.input("scale", scale),
+                                   .x2_offset = call.optional_input("offset", offset),
+                                   .transpose_x1 = transposeX1,
+                                   .transpose_x2 = transposeX2};
+    arguments.x1_scale_name = "pertokenScaleOptional";
+    arguments.x1_scale = call.optional_input(arguments.x1_scale_name, pertokenScaleOptional);
+    arguments.bias = call.optional_input("bias", bias);
+    arguments.out = call.output("out", out);
+    return plan_quant_matmul(std::move(arguments));
+  });
+}
+
+aclnnStatus aclnnQuantMatmulV4(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                               aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnQuantMatmulV5GetWorkspaceSize(const aclTensor* x1, const aclTensor* x2,
+                                               const aclTensor* x1Scale, const aclTensor* x2Scale,
+                                               const aclTensor* yScale, const aclTensor* x1Offset,
+                                               const aclTensor* x2Offset, const aclTensor* yOffset,
+                                               const aclTensor* bias, bool transposeX1,
+                                               bool transposeX2, int64_t groupSize, aclTensor* out,
+                                               uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnQuantMatmulV5", workspaceSize, executor, [&](Call& call) {
+    return quant_matmul(call, x1, x2, x1Scale, x2Scale, yScale, x1Offset, x2Offset, yOffset, bias,
+                        transposeX1, transposeX2, groupSize, out);
+  });
+}
+
+aclnnStatus aclnnQuantMatmulV5(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                               aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnQuantMatmulWeightNzGetWorkspaceSize(
+    const aclTensor* x1, const aclTensor* x2, const aclTensor* x1Scale, const aclTensor* x2Scale,
+    const aclTensor* yScale, const aclTensor* x1Offset, const aclTensor* x2Offset,
+    const aclTensor* yOffset, const aclTensor* bias, bool transposeX1, bool transposeX2,
+    int64_t groupSize, aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase("aclnnQuantMatmulWeightNz", workspaceSize, executor, [&](Call& call) {
+    return quant_matmul(call, x1, x2, x1Scale, x2Scale, yScale, x1Offset, x2Offset, yOffset, bias,
+                        transposeX1, transposeX2, groupSize, out);
+  });
+}
+
+aclnnStatus aclnnQuantMatmulWeightNz(void* workspace, uint64_t workspaceSize,
+                                     aclOpExecutor* executor, aclrtStream stream) {
   return second_phase(__func__, workspace, workspaceSize, executor, stream);
 }

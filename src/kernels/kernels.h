@@ -46,6 +46,32 @@ struct GluRow {
   int64_t next_row;        // Bytes from this row of x to the next, for prefetching.
 };
 
+// Widens FLOAT, FLOAT16 or BFLOAT16 values, and multiplies them by their factors if given.
+struct RowLoad {
+  aclDataType type;
+  const uint8_t* x;
+  const float* factors;
+  bool wants_range = false;
+  int64_t next_row = 0;  // Bytes from this row to the next, for prefetching.
+};
+
+// All three are NaN if a value is.
+struct RowExtent {
+  float peak, lowest, highest;
+};
+
+// How a block's peak magnitude becomes its E8M0 scale, and its values codes.
+struct MxRule {
+  aclDataType type;
+  RoundMode mode;
+  int64_t block_size;
+  // 0 puts the peak in the type's highest binade. Otherwise the scale is
+  // max(peak, least_peak) / divisor, rounded up to a power of two.
+  float divisor = 0;
+  float least_peak = 0;
+  bool raises_subnormals = false;
+};
+
 struct Kernels {
   const char* isa;
 
@@ -57,6 +83,19 @@ struct Kernels {
   float (*swiglu)(const GluRow& row, int64_t count, float* out);
   // The packer's rule: INT32 to INT4, or FLOAT to E2M1.
   void (*pack_nibbles)(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
+
+  RowExtent (*load_row)(const RowLoad& row, int64_t count, float* out);
+
+  // Blocks that lie along a row.
+  void (*mx_quantize)(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,
+                      uint8_t* codes, uint8_t* exponents);
+  void (*dual_level_quantize)(const MxRule& rule, aclDataType x_type, const uint8_t* x,
+                              const uint8_t* smoothing, int64_t count, uint8_t* codes,
+                              float* level0, uint8_t* exponents);
+  // Blocks that lie across rows: each row raises its columns' peaks, which then become scales.
+  // mx_exponents leaves the scales' inverses in place of the peaks.
+  void (*raise_peaks)(aclDataType x_type, const uint8_t* x, int64_t count, float* peaks);
+  void (*mx_exponents)(const MxRule& rule, float* peaks, int64_t count, uint8_t* exponents);
 
   MatmulKernels matmul;
 };

@@ -14,6 +14,8 @@ namespace fh {
 inline constexpr int64_t kBlock = 32;
 inline constexpr int64_t kCellWidth = 64;
 inline constexpr int64_t kMaxCellBlocks = 16;
+// The dual-level matmul takes each cell as one level-0 group.
+inline constexpr int64_t kLevel0Size = kMaxCellBlocks * kBlock;
 inline constexpr int64_t kRunBytes = 32;
 
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
@@ -117,12 +119,13 @@ struct ScaleWindow {
   bool has_adjacent_groups() const { return group_stride == 1 && pair_stride == 2; }
 };
 
-// out = (sum + bias) for float types; for INT8, that times quant_scale plus quant_offset.
+// out = (sum + integer_bias) * column_scale * row_scale + bias, skipping null tables. For INT8 that
+// is then times quant_scale plus quant_offset, and INT32 stops after the integer bias.
 struct Epilogue {
   aclDataType type;
-  const float* bias;  // Each table has 64 floats, or is null.
-  const float* quant_scale;
-  const float* quant_offset;
+  bool integer_sums;
+  const int32_t* integer_bias;
+  const float *column_scales, *row_scales, *bias, *quant_scale, *quant_offset;
 };
 
 struct MatmulKernels {
@@ -134,6 +137,13 @@ struct MatmulKernels {
   // E2M1 on both sides.
   const Product* mxfp4;
   const Product* few_mxfp4;  // A few rows and a K-contiguous weight.
+
+  // FP8 activations with block scales, and any FP8 or FP4 weight.
+  const Product* mxfp8;
+  const Product* few_mxfp8;
+  // INT8 on both sides. The sums are 32-bit integers.
+  const Product* int8;
+  const Product* few_int8;
 
   // Fills groups x 64 floats, repeating the last column where there are fewer.
   void (*load_scales)(const ScaleWindow& window, float* out);

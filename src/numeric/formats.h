@@ -146,6 +146,14 @@ struct QuantParam {
             static_cast<float>(offset)};
   }
 
+  // The scale keeps ten fraction bits: cut, or rounded to nearest even.
+  uint64_t encode(bool round) const {
+    auto bits = std::bit_cast<uint32_t>(scale);
+    if (round) bits += 0xFFF + (bits >> 13 & 1);
+    const auto field = static_cast<uint64_t>(static_cast<int>(fit_offset(offset)) & 0x1FF);
+    return (bits & kScaleBits) | field << kOffsetShift | uint64_t{1} << 46;
+  }
+
   // The integer that the word's nine bits can hold; NaN gives 0.
   static float fit_offset(float offset) {
     if (offset != offset) return 0;

@@ -74,6 +74,9 @@ class Rows {
   explicit Rows(const OptionalTensor& tensor) : Rows(tensor ? Rows(*tensor) : Rows()) {}
   // Each element as a row of its own.
   static Rows of_elements(const Tensor& tensor);
+  static Rows of_elements(const OptionalTensor& tensor) {
+    return tensor ? of_elements(*tensor) : Rows();
+  }
 
   explicit operator bool() const { return dtype_ != ACL_DT_UNDEFINED; }
   aclDataType dtype() const { return dtype_; }

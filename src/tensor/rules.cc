@@ -109,6 +109,11 @@ void require_writable(const Tensor& tensor) {
   }
 }
 
+void require_mx_block_size(int64_t block_size) {
+  require(block_size >= 32 && block_size <= 1024 && block_size % 32 == 0,
+          "blockSize is {}; it must be a multiple of 32, up to 1024", block_size);
+}
+
 int64_t checked_axis(const char* name, int64_t axis, const Tensor& tensor) {
   const int64_t rank = tensor.rank();
   require(axis >= -rank && axis < rank, "{} is {}; it must be {} to {}, since {} has rank {}", name,

@@ -47,6 +47,8 @@ void require_addressable(const Tensor& tensor);
 // No axis of an output repeats one element.
 void require_writable(const Tensor& tensor);
 
+void require_mx_block_size(int64_t block_size);
+
 // The axis in 0..rank-1.
 int64_t checked_axis(const char* name, int64_t axis, const Tensor& tensor);
 aclDataType checked_dtype(const char* name, int64_t number,

@@ -49,6 +49,20 @@ Tensor Tensor::with_axes_swapped(int64_t first, int64_t second) const {
   return result;
 }
 
+Tensor Tensor::with_leading_axis() const {
+  Tensor result = *this;
+  result.shape.insert(result.shape.begin(), 1);
+  result.strides.insert(result.strides.begin(), 0);
+  return result;
+}
+
+Tensor Tensor::without_last_axis() const {
+  Tensor result = *this;
+  result.shape.pop_back();
+  result.strides.pop_back();
+  return result;
+}
+
 int64_t product(std::span<const int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
 }

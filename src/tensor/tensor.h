@@ -40,6 +40,9 @@ struct Tensor : Descriptor {
   // False when two rows may share a byte, so that only one thread may write the tensor.
   bool has_disjoint_rows() const;
   Tensor with_axes_swapped(int64_t first, int64_t second) const;
+  Tensor with_leading_axis() const;
+  // The view of position 0 of the last axis.
+  Tensor without_last_axis() const;
 };
 
 using OptionalTensor = std::optional<Tensor>;

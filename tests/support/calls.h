@@ -96,6 +96,91 @@ struct WeightQuantCall {
   bool wrote_nothing() const { return y.is_untouched(); }
 };
 
+struct MxQuantCall {
+  Placed x = Data(ACL_BF16, {2, 96}, {1});
+  int64_t axis = -1;
+  char* round_mode = nullptr;
+  int64_t dst_type = ACL_FLOAT4_E2M1, block_size = 32, algorithm = 0;
+  double type_max = 0, low_bound = 0;
+  Placed y{ACL_FLOAT4_E2M1, {2, 96}}, scale{ACL_FLOAT8_E8M0, {2, 2, 2}};
+
+  // Uses the oldest version that has the options.
+  Outcome run() const {
+    if (low_bound != 0)
+      return call(FOOTHILL_OP(aclnnDynamicMxQuantV3), x, axis, round_mode, dst_type, block_size,
+                  algorithm, type_max, low_bound, y, scale);
+    if (type_max != 0)
+      return call(FOOTHILL_OP(aclnnDynamicMxQuantV2), x, axis, round_mode, dst_type, block_size,
+                  algorithm, type_max, y, scale);
+    return call(FOOTHILL_OP(aclnnDynamicMxQuant), x, axis, round_mode, dst_type, block_size,
+                algorithm, y, scale);
+  }
+  bool wrote_nothing() const { return y.is_untouched() && scale.is_untouched(); }
+};
+
+struct DualLevelQuantCall {
+  Placed x = Data(ACL_BF16, {2, 96}, {1}), smoothing;
+  Placed y{ACL_FLOAT4_E2M1, {2, 96}}, level0{ACL_FLOAT, {2, 1}}, level1{ACL_FLOAT8_E8M0, {2, 2, 2}};
+  char* round_mode = nullptr;
+  int64_t level0_size = 512, level1_size = 32;
+
+  static DualLevelQuantCall of(const Data& x) {
+    const int64_t m = x.size(0), k = x.size(1);
+    return {x,
+            {},
+            {ACL_FLOAT4_E2M1, x.shape},
+            {ACL_FLOAT, {m, (k + 511) / 512}},
+            {ACL_FLOAT8_E8M0, {m, (k + 63) / 64, 2}}};
+  }
+  Outcome run() const {
+    return call(FOOTHILL_OP(aclnnDynamicDualLevelMxQuant), x, smoothing, round_mode, level0_size,
+                level1_size, y, level0, level1);
+  }
+  bool wrote_nothing() const {
+    return y.is_untouched() && level0.is_untouched() && level1.is_untouched();
+  }
+};
+
+struct DynamicQuantCall {
+  Placed x = Data(ACL_FLOAT16, {3, 8}, {1}), smoothing = Data(ACL_FLOAT16, {2, 8}, {1}),
+         group_index = Data(ACL_INT32, {2}, {1, 3});
+  int64_t dst_type = ACL_INT8;
+  Placed y{ACL_INT8, {3, 8}}, scale{ACL_FLOAT, {3}}, offset;
+
+  Outcome run() const {
+    return call(FOOTHILL_OP(aclnnDynamicQuantV2), x, smoothing, group_index, dst_type, y, scale,
+                offset);
+  }
+  bool wrote_nothing() const {
+    return y.is_untouched() && scale.is_untouched() && offset.is_untouched();
+  }
+};
+
+struct QuantMatmulCall {
+  Placed x1 = Data(ACL_INT8, {2, 40}, {1}), x2 = Data(ACL_INT8, {40, 6}, {1});
+  Placed x1_scale = Data(ACL_FLOAT, {2}, {1}), x2_scale = Data(ACL_FLOAT, {6}, {1}), bias,
+         out{ACL_BF16, {2, 6}};
+  Placed y_scale, x1_offset, x2_offset, y_offset;
+  bool transpose_x1 = false, transpose_x2 = false;
+  int64_t group_size = 0;
+  enum Entry { kV3, kV4, kV5, kNz } entry = kV5;
+
+  Outcome run() const {
+    if (entry == kV3)
+      return call(FOOTHILL_OP(aclnnQuantMatmulV3), x1, x2, x2_scale, x2_offset, bias, transpose_x1,
+                  transpose_x2, out);
+    if (entry == kV4)
+      return call(FOOTHILL_OP(aclnnQuantMatmulV4), x1, x2, x2_scale, x2_offset, x1_scale, bias,
+                  transpose_x1, transpose_x2, out);
+    return call(entry == kV5 ? aclnnQuantMatmulV5GetWorkspaceSize
+                             : aclnnQuantMatmulWeightNzGetWorkspaceSize,
+                entry == kV5 ? aclnnQuantMatmulV5 : aclnnQuantMatmulWeightNz, x1, x2, x1_scale,
+                x2_scale, y_scale, x1_offset, x2_offset, y_offset, bias, transpose_x1, transpose_x2,
+                group_size, out);
+  }
+  bool wrote_nothing() const { return out.is_untouched(); }
+};
+
 inline Data cast_to(aclDataType type, const Data& data) {
   const Placed out(type, data.shape);
   EXPECT_TRUE(succeeded(call(FOOTHILL_OP(aclnnCast), Placed(data), type, out)));

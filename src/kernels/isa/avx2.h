@@ -5,7 +5,8 @@
 
 namespace fh::FOOTHILL_ISA {
 
-inline constexpr int kFloatTileRows = 6, kFloatTileVectors = 2;
+inline constexpr int kTileRows = 6, kTileVectors = 2;
+inline constexpr int kInt8TileRows = 6;
 inline constexpr int kByteTileRows = 4, kByteTileVectors = 2;
 
 // Stops g++ from regrouping a chain of integer additions, which makes it run out of registers.
@@ -30,6 +31,10 @@ struct ByteDot {
   }
 };
 
+// vpmaddubsw saturates on full bytes.
+using Int8Dot = ShortDot;
+inline constexpr bool kInt8WeightsAreUnsigned = false;
+
 struct Float16 {
   static HWY_INLINE Floats widen(Halves halves) { return Floats{_mm256_cvtph_ps(halves.raw)}; }
   static HWY_INLINE Halves narrow(Floats v) {
@@ -38,6 +43,13 @@ struct Float16 {
 };
 
 using BFloat16Dot = void;
+
+template <bool kSigned>
+HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
+  const __m256i low = _mm256_packs_epi32(a.raw, b.raw), high = _mm256_packs_epi32(c.raw, d.raw);
+  const __m256i bytes = kSigned ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+  return Bytes{_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+}
 
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
   const Ints low = hn::InterleaveLower(kInts, a, b), high = hn::InterleaveUpper(kInts, a, b);

@@ -5,7 +5,8 @@
 
 namespace fh::FOOTHILL_ISA {
 
-inline constexpr int kFloatTileRows = 6, kFloatTileVectors = 4;
+inline constexpr int kTileRows = 6, kTileVectors = 4;
+inline constexpr int kInt8TileRows = 6;
 inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
 
 struct ShortDot {
@@ -21,6 +22,9 @@ struct ByteDot {
   static HWY_INLINE Ints finish(Ints sum) { return sum; }
 };
 
+using Int8Dot = ByteDot;
+inline constexpr bool kInt8WeightsAreUnsigned = true;
+
 struct Float16 {
   static HWY_INLINE Floats widen(Halves halves) { return Floats{_mm512_cvtph_ps(halves.raw)}; }
   static HWY_INLINE Halves narrow(Floats v) {
@@ -35,6 +39,14 @@ struct BFloat16Dot {
                                    reinterpret_cast<__m512bh>(b.raw))};
   }
 };
+
+template <bool kSigned>
+HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
+  const __m512i low = _mm512_packs_epi32(a.raw, b.raw), high = _mm512_packs_epi32(c.raw, d.raw);
+  const __m512i bytes = kSigned ? _mm512_packs_epi16(low, high) : _mm512_packus_epi16(low, high);
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  return Bytes{_mm512_permutexvar_epi32(order, bytes)};
+}
 
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
   const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);

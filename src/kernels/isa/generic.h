@@ -45,6 +45,15 @@ HWY_INLINE Ints shift_in_zeros(Ints v) {
 
 HWY_INLINE Ints magnitude_bits(Floats v) { return hn::And(as_ints(v), splat(0x7FFFFFFF)); }
 
+// The low byte of each lane of four vectors, in order.
+HWY_INLINE Bytes generic_to_bytes(Ints a, Ints b, Ints c, Ints d) {
+  const auto halves = [](Ints low, Ints high) {
+    return hn::BitCast(
+        kBytes, hn::ConcatEven(kShorts, hn::BitCast(kShorts, high), hn::BitCast(kShorts, low)));
+  };
+  return hn::ConcatEven(kBytes, halves(c, d), halves(a, b));
+}
+
 // IEEE half precision with the bits that the hardware conversions give, NaN payloads included.
 struct GenericFloat16 {
   static HWY_INLINE Floats widen(Halves halves) {

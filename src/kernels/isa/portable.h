@@ -6,7 +6,8 @@
 namespace fh::FOOTHILL_ISA {
 
 // Tiles of rows by vectors, sized to the registers.
-inline constexpr int kFloatTileRows = 4, kFloatTileVectors = 2;
+inline constexpr int kTileRows = 4, kTileVectors = 2;
+inline constexpr int kInt8TileRows = 4;
 inline constexpr int kByteTileRows = 2, kByteTileVectors = 2;
 
 // Adds two products of signed 16-bit values to each lane, wrapping.
@@ -36,8 +37,18 @@ struct ByteDot {
   static HWY_INLINE Ints finish(Ints sum) { return sum; }
 };
 
+// Adds products of full bytes: four to a lane, or two 16-bit ones where it is ShortDot.
+using Int8Dot = ShortDot;
+inline constexpr bool kInt8WeightsAreUnsigned = false;
+
 using Float16 = GenericFloat16;
 using BFloat16Dot = void;
+
+// Four vectors of values that fit a signed or an unsigned byte, in order.
+template <bool kSigned>
+HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
+  return generic_to_bytes(a, b, c, d);
+}
 
 // a0 b0 a1 b1 ... across two vectors.
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {

@@ -76,6 +76,7 @@ enum class Overflow { kPlainCast, kSaturate };
 
 template <int kCodeBits>
 struct IntegerEncoder {
+  static constexpr bool kSigned = true;
   static constexpr int kBits = kCodeBits;
 
   HWY_INLINE Ints operator()(Floats v) const {
@@ -83,13 +84,15 @@ struct IntegerEncoder {
     const Floats clamped =
         hn::Min(hn::Max(hn::IfThenElseZero(hn::Eq(v, v), v), splat(-kLimit)), splat(kLimit - 1));
     // The sum's last place is 1, so the addition rounds and leaves the integer in the low bits.
-    return as_ints(hn::Add(clamped, splat(0x1.8p23F)));
+    const Floats anchor = splat(0x1.8p23F);
+    return hn::Sub(as_ints(hn::Add(clamped, anchor)), as_ints(anchor));
   }
 };
 
 template <int kCodeBits, bool kNearestEven>
 class MinifloatEncoder {
  public:
+  static constexpr bool kSigned = false;
   static constexpr int kBits = kCodeBits;
 
   MinifloatEncoder(const Minifloat& format, RoundMode mode, Overflow overflow)
@@ -146,6 +149,7 @@ class MinifloatEncoder {
 // Nearest, ties away from zero.
 class HiFloat8Encoder {
  public:
+  static constexpr bool kSigned = false;
   static constexpr int kBits = 8;
 
   explicit HiFloat8Encoder(Overflow overflow)
@@ -191,6 +195,14 @@ class HiFloat8Encoder {
 
   Ints ceiling_, nan_code_;
 };
+
+// Encodes value_at(first, lanes) for each vector of a run.
+template <typename Encoder, typename ValueAt>
+HWY_INLINE void encode_run(const Encoder& encode, int64_t count, uint8_t* codes,
+                           const ValueAt& value_at) {
+  write_codes<Encoder::kBits, Encoder::kSigned>(
+      count, codes, [&](int64_t i, auto lanes) { return encode(value_at(i, lanes)); });
+}
 
 // Calls use(encoder) for an FP8 or FP4 type. Only FP4 has a choice of mode.
 template <typename Use>

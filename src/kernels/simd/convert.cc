@@ -103,12 +103,10 @@ FOOTHILL_KERNEL void narrow(const uint8_t* from, aclDataType type, uint8_t* to, 
     });
   });
   if (halves) return;
-  with_encoder(
-      type, RoundMode::kRint, Overflow::kPlainCast, [&]<typename Encoder>(const Encoder& encode) {
-        for_each_vector(count, [&](int64_t i, auto lanes) {
-          store_codes<Encoder::kBits>(encode(load_floats<ACL_FLOAT>(from, i, lanes)), to, i, lanes);
-        });
-      });
+  with_encoder(type, RoundMode::kRint, Overflow::kPlainCast, [&](const auto& encode) {
+    encode_run(encode, count, to,
+               [&](int64_t i, auto lanes) { return load_floats<ACL_FLOAT>(from, i, lanes); });
+  });
 }
 
 FOOTHILL_KERNEL void int4_to_int8(const uint8_t* from, uint8_t* to, int64_t count) {

@@ -9,9 +9,18 @@ void convert(aclDataType from_type, const void* from, aclDataType to_type, void*
 void quantize(const Quantization& how, const float* values, int64_t count, uint8_t* codes);
 float swiglu(const GluRow& row, int64_t count, float* out);
 void pack_nibbles(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
+RowExtent load_row(const RowLoad& row, int64_t count, float* out);
+void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,
+                 uint8_t* codes, uint8_t* exponents);
+void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x,
+                         const uint8_t* smoothing, int64_t count, uint8_t* codes, float* level0,
+                         uint8_t* exponents);
+void raise_peaks(aclDataType x_type, const uint8_t* x, int64_t count, float* peaks);
+void mx_exponents(const MxRule& rule, float* peaks, int64_t count, uint8_t* exponents);
 
 extern const Product kFloatProduct, kBFloat16Product, kFewFloatsProduct, kFewFixedProduct;
-extern const Product kMxfp4Product, kFewMxfp4Product;
+extern const Product kMxfp4Product, kFewMxfp4Product, kMxfp8Product, kFewMxfp8Product;
+extern const Product kInt8Product, kFewInt8Product;
 void load_scales(const ScaleWindow& window, float* out);
 void finish(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out, int64_t pitch);
 

@@ -1,38 +1,56 @@
-// 16-bit activations times any weight, in floating point.
+// 16-bit or MXFP8 activations times any weight, in floating point.
 #include "kernels/simd/decoders.h"
 #include "kernels/simd/entries.h"
+#include "kernels/simd/tile.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
 
-constexpr int kVectors = kFloatTileVectors;
-constexpr int kWidth = kVectors * kLanes;
 // Keeps a panel in the first-level cache, and a chain of additions short enough to stay accurate.
 constexpr int64_t kPanelBlocks = 4;
-static_assert(kQuadsBytes + kPanelBlocks * kBlock * kWidth * 4 <= kProductScratchBytes);
+static_assert(kQuadsBytes + kPanelBlocks * kBlock * kTileWidth * 4 <= kProductScratchBytes);
 
 // Panels of dequantized weights, and fused multiply-adds.
 struct Singles {
   static constexpr int kStepsPerQuad = 4;
-  static constexpr bool kScaled = true;
+  static constexpr bool kScaled = true, kMx = false;
 
-  static HWY_INLINE void put(const std::array<Floats, 4>& values, float* to) {
-    unrolled<4>([&](auto k) { store(values[k], to + k * kWidth); });
+  static HWY_INLINE void put(const std::array<Floats, 4>& values, int32_t* to) {
+    unrolled<4>([&](auto k) { store(values[k], to + k * kTileWidth); });
   }
   static HWY_INLINE Floats add(Floats sum, Floats a, Floats b) { return hn::MulAdd(a, b, sum); }
 };
+
+// Unscaled panels for MX activations. Each prepared block ends in its scale as two factors, one
+// applied before the weight's scale and one after, so that no step overflows unless the result
+// does.
+struct MxSingles : Singles {
+  static constexpr bool kScaled = false, kMx = true;
+  static constexpr int kInnerRange = 90;
+  static constexpr int64_t kBlockBytes = (kBlock + 2) * 4;
+};
+
+// `factors` follows the prepared block.
+template <typename Form>
+HWY_INLINE void add_to_sum(Floats dot, Floats scale, const uint8_t* factors, float* sum) {
+  if constexpr (Form::kMx) {
+    dot = hn::Mul(hn::Mul(dot, splat(load_unaligned<float>(factors))), scale);
+    scale = splat(load_unaligned<float>(factors + 4));
+  }
+  store(hn::MulAdd(dot, scale, load(kFloats, sum)), sum);
+}
 
 // Panels of BFLOAT16 pairs. Codes are exact in them but scaled codes are not, so the scale waits
 // for the end of its group.
 template <typename Dot>
 struct Pairs {
   static constexpr int kStepsPerQuad = 2;
-  static constexpr bool kScaled = false;
+  static constexpr bool kScaled = false, kMx = false;
 
-  static HWY_INLINE void put(const std::array<Floats, 4>& values, float* to) {
+  static HWY_INLINE void put(const std::array<Floats, 4>& values, int32_t* to) {
     unrolled<2>([&](auto pair) {
       store(hn::Or(shift_in_zeros<16>(as_ints(values[2 * pair])), as_ints(values[2 * pair + 1])),
-            to + pair * kWidth);
+            to + pair * kTileWidth);
     });
   }
   static HWY_INLINE Floats add(Floats sum, Floats a, Floats b) {
@@ -42,22 +60,22 @@ struct Pairs {
 
 template <typename Form, bool kOffsets, typename Decoder>
 FOOTHILL_KERNEL void fill_panel(const Cell cell, const Decoder decode, int64_t column,
-                                const int32_t* quads, float* panel) {
+                                const int32_t* quads, int32_t* panel) {
   const Floats unit = splat(unit_of(cell.type)), per_unit = splat(1 / unit_of(cell.type));
   for (int64_t block = 0; block < cell.blocks; ++block) {
-    for (int lane = 0; lane < kWidth; lane += kLanes) {
+    for (int lane = 0; lane < kTileWidth; lane += kLanes) {
       const int64_t entry = cell.table_row(block) + column + lane;
       const Floats scale = hn::Mul(load(kFloats, cell.scales + entry), unit);
       const Floats offset =
           kOffsets ? hn::Mul(load(kFloats, cell.offsets + entry), per_unit) : splat(0.0F);
       for (int64_t quad = block * kQuadsPerBlock; quad < (block + 1) * kQuadsPerBlock; ++quad) {
-        auto values = decode(load(kInts, quads + quad * kWidth + lane));
+        auto values = decode(load(kInts, quads + quad * kTileWidth + lane));
         if constexpr (Form::kScaled) {
           unrolled<4>([&](auto k) {
             values[k] = hn::Mul(kOffsets ? hn::Add(values[k], offset) : values[k], scale);
           });
         }
-        Form::put(values, panel + quad * Form::kStepsPerQuad * kWidth + lane);
+        Form::put(values, panel + quad * Form::kStepsPerQuad * kTileWidth + lane);
       }
     }
   }
@@ -65,7 +83,7 @@ FOOTHILL_KERNEL void fill_panel(const Cell cell, const Decoder decode, int64_t c
 
 template <typename Form, int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
-                                   const float* panel) {
+                                   const int32_t* panel) {
   constexpr int kSteps = kQuadsPerBlock * Form::kStepsPerQuad;
   const Cell& cell = job.cell;
   const int64_t pitch = job.prepared_pitch;
@@ -75,46 +93,34 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
 
   for (int64_t block = 0; block < cell.blocks;) {
     const int64_t group = cell.table_row(block);
-    Floats tile[kRows][kVectors];
-    unrolled<kRows * kVectors>([&](auto i) { tile[i / kVectors][i % kVectors] = splat(0.0F); });
+    Tile<Floats, kRows> tile;
     do {
       job.prefetcher.advance<2>();
-#pragma GCC unroll 4
-      for (int step = 0; step < kSteps; ++step, x += 4, panel += kWidth) {
-        Floats weights[kVectors];
-        unrolled<kVectors>([&](auto v) { weights[v] = load(kFloats, panel + v * kLanes); });
-        unrolled<kRows>([&](auto r) {
-          const Floats value = splat(load_unaligned<float>(x + r * pitch));
-          unrolled<kVectors>(
-              [&](auto v) { tile[r][v] = Form::add(tile[r][v], value, weights[v]); });
-        });
-      }
+      tile.template accumulate<Form, kSteps>(x, pitch, panel);
     } while (++block < cell.blocks && (Form::kScaled || cell.table_row(block) == group));
 
-    unrolled<kVectors>([&](auto v) {
-      const Floats scale = hn::Mul(load(kFloats, cell.scales + group + column + v * kLanes),
-                                   splat(unit_of(cell.type)));
-      unrolled<kRows>([&](auto r) {
-        float* sum = sums + r * kCellWidth + v * kLanes;
-        store(Form::kScaled ? hn::Add(tile[r][v], load(kFloats, sum))
-                            : hn::MulAdd(tile[r][v], scale, load(kFloats, sum)),
-              sum);
-      });
+    const Floats unit = splat(unit_of(cell.type));
+    tile.each([&](Floats dot, int r, int64_t lane) {
+      float* sum = sums + r * kCellWidth + lane;
+      if constexpr (Form::kScaled) return store(hn::Add(dot, load(kFloats, sum)), sum);
+      const Floats scale = load(kFloats, cell.scales + group + column + lane);
+      add_to_sum<Form>(dot, Form::kMx ? scale : hn::Mul(scale, unit), x + r * pitch, sum);
     });
+    if constexpr (Form::kMx) x += 8;
   }
 }
 
 template <typename Form>
 void multiply(const Multiplication& job) {
-  auto* panel = reinterpret_cast<float*>(job.scratch + kQuadsBytes);
-  for_each_panel<kWidth>(
+  auto* panel = reinterpret_cast<int32_t*>(job.scratch + kQuadsBytes);
+  for_each_panel<kTileWidth>(
       job, signed_bytes_of(job.cell.type), [&](int64_t column, const int32_t* quads) {
         with_decoder(job.cell.type, [&](const auto& decode) {
           if (job.cell.offsets != nullptr)
-            return fill_panel<Form, true>(job.cell, decode, column, quads, panel);
+            return fill_panel<Form, Form::kScaled>(job.cell, decode, column, quads, panel);
           fill_panel<Form, false>(job.cell, decode, column, quads, panel);
         });
-        for_each_tile<kFloatTileRows>(job.rows, [&](int64_t row, auto rows) {
+        for_each_tile<kTileRows>(job.rows, [&](int64_t row, auto rows) {
           multiply_tile<Form, rows()>(job, row, column, panel);
         });
       });
@@ -123,7 +129,7 @@ void multiply(const Multiplication& job) {
 // With a row or two there is nothing to share a panel with, so codes are used as they are decoded.
 constexpr int kDirectVectors = 4;
 
-template <bool kOffsets, typename Decoder>
+template <typename Form, bool kOffsets, typename Decoder>
 FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, const Decoder decode, int64_t row,
                                        int64_t column, const int32_t* quads) {
   const Cell cell = job.cell;
@@ -145,24 +151,41 @@ FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, const Decoder 
       });
     }
     unrolled<kDirectVectors>([&](auto v) {
-      float* sum = job.sums + row * kCellWidth + column + v * kLanes;
-      store(
-          hn::MulAdd(dots[v], load(kFloats, cell.scales + entry + v * kLanes), load(kFloats, sum)),
-          sum);
+      add_to_sum<Form>(dots[v], load(kFloats, cell.scales + entry + v * kLanes), x,
+                       job.sums + row * kCellWidth + column + v * kLanes);
     });
+    if constexpr (Form::kMx) x += 8;
   }
 }
 
+template <typename Form>
 void multiply_few(const Multiplication& job) {
   for_each_panel<kDirectVectors * kLanes>(
-      job, kSignedInt4, [&](int64_t column, const int32_t* quads) {
+      job, signed_bytes_of(job.cell.type), [&](int64_t column, const int32_t* quads) {
         with_decoder(job.cell.type, [&](const auto& decode) {
           for (int64_t row = 0; row < job.rows; ++row) {
-            job.cell.offsets != nullptr ? multiply_directly<true>(job, decode, row, column, quads)
-                                        : multiply_directly<false>(job, decode, row, column, quads);
+            job.cell.offsets != nullptr
+                ? multiply_directly<Form, !Form::kMx>(job, decode, row, column, quads)
+                : multiply_directly<Form, false>(job, decode, row, column, quads);
           }
         });
       });
+}
+
+FOOTHILL_KERNEL void prepare_mx(const ActivationRun& run, uint8_t* prepared) {
+  uint16_t halves[kMaxCellBlocks * kBlock];
+  convert(run.type, run.values, ACL_BF16, halves, run.blocks * kBlock);
+  const ActivationRun widened{.type = ACL_BF16,
+                              .values = reinterpret_cast<const uint8_t*>(halves),
+                              .weight_type = run.weight_type};
+  for (int64_t block = 0; block < run.blocks; ++block, prepared += MxSingles::kBlockBytes) {
+    widen_like_weight(widened, block, prepared);
+    const int exponent = run.exponents[block] - 127,
+              inner = std::clamp(exponent, -MxSingles::kInnerRange, MxSingles::kInnerRange);
+    store_unaligned(prepared + kBlock * 4, power_of_two(inner) * unit_of(run.weight_type));
+    store_unaligned(prepared + kBlock * 4 + 4,
+                    exponent == 128 ? kNan : power_of_two(exponent - inner));
+  }
 }
 
 FOOTHILL_KERNEL void prepare_singles(const ActivationRun& run, uint8_t* prepared) {
@@ -188,6 +211,11 @@ constinit const Product kFloatProduct{"f32-panels", kPanelBlocks,    0,
                                       kBlock * 4,   prepare_singles, multiply<Singles>};
 constinit const Product kBFloat16Product = pairs_product<BFloat16Dot>();
 constinit const Product kFewFloatsProduct{"f32-direct", kPanelBlocks * 2, 0,
-                                          kBlock * 4,   prepare_singles,  multiply_few};
+                                          kBlock * 4,   prepare_singles,  multiply_few<Singles>};
+constinit const Product kMxfp8Product{"f32-mx-panels",        kPanelBlocks, 0,
+                                      MxSingles::kBlockBytes, prepare_mx,   multiply<MxSingles>};
+constinit const Product kFewMxfp8Product{
+    "f32-mx-direct",        kPanelBlocks * 2, 0,
+    MxSingles::kBlockBytes, prepare_mx,       multiply_few<MxSingles>};
 
 }  // namespace fh::FOOTHILL_ISA

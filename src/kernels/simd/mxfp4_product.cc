@@ -2,6 +2,7 @@
 // so a block's dot product is exact in byte arithmetic.
 #include "kernels/simd/decoders.h"
 #include "kernels/simd/entries.h"
+#include "kernels/simd/tile.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

@@ -1,33 +1,68 @@
+// The two passes of a row-wise quantizer.
+#include <bit>
+#include <cmath>
+
 #include "kernels/simd/codecs.h"
 #include "kernels/simd/entries.h"
 
 namespace fh::FOOTHILL_ISA {
+namespace {
+
+template <aclDataType kType, bool kRange>
+FOOTHILL_KERNEL RowExtent load_typed_row(const RowLoad row, int64_t count, float* out) {
+  Ints peak = splat(0);
+  Floats lowest = splat(kInfinity), highest = splat(-kInfinity);
+  for_each_vector(count, [&](int64_t i, auto lanes) {
+    __builtin_prefetch(row.x + i * (bits_of(kType) / 8) + row.next_row, 0, 2);
+    Floats v = load_floats<kType>(row.x, i, lanes);
+    if (row.factors != nullptr) v = hn::Mul(v, load(kFloats, row.factors + i, lanes));
+    store(v, out + i, lanes);
+    peak = hn::Max(peak, magnitude_bits(v));
+    if constexpr (kRange) {
+      if (lanes < kLanes) v = hn::IfThenElse(hn::FirstN(kFloats, lanes), v, splat(hn::GetLane(v)));
+      lowest = hn::Min(lowest, v);
+      highest = hn::Max(highest, v);
+    }
+  });
+  const auto largest = std::bit_cast<float>(largest_lane(peak));
+  if (!kRange || largest != largest) return {largest, kNan, kNan};
+  return {largest, hn::GetLane(hn::MinOfLanes(kFloats, lowest)),
+          hn::GetLane(hn::MaxOfLanes(kFloats, highest))};
+}
+
+}  // namespace
+
+RowExtent load_row(const RowLoad& row, int64_t count, float* out) {
+  RowExtent extent{};
+  with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT>(row.type, [&](auto tag) {
+    extent = row.wants_range ? load_typed_row<tag(), true>(row, count, out)
+                             : load_typed_row<tag(), false>(row, count, out);
+  });
+  return extent;
+}
 
 FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int64_t count,
                               uint8_t* codes) {
   const PerColumn divisor = how.divisor, offset = how.offset;
   const Floats multiplier = splat(how.multiplier);
-  const bool divides = divisor.values != nullptr || divisor.value != 1;
-  with_encoder(
-      how.type, how.mode, Overflow::kSaturate, [&]<typename Encoder>(const Encoder& encode) {
-        if (!divides && offset.values == nullptr &&
-            std::bit_cast<uint32_t>(offset.value) == 0x80000000) {
-          return for_each_vector(count, [&](int64_t i, auto lanes) {
-            store_codes<Encoder::kBits>(
-                encode(hn::Mul(load(kFloats, values + i, lanes), multiplier)), codes, i, lanes);
-          });
-        }
-        for_each_vector(count, [&](int64_t i, auto lanes) {
-          const auto column = [&](const PerColumn& table) {
-            return table.values != nullptr ? load(kFloats, table.values + i, lanes)
-                                           : splat(table.value);
-          };
-          Floats v = load(kFloats, values + i, lanes);
-          if (divides) v = hn::Div(v, column(divisor));
-          store_codes<Encoder::kBits>(encode(hn::Add(hn::Mul(v, multiplier), column(offset))),
-                                      codes, i, lanes);
-        });
+  const bool only_multiplies = divisor.values == nullptr && divisor.value == 1 &&
+                               offset.values == nullptr && offset.value == 0 &&
+                               std::signbit(offset.value);
+  with_encoder(how.type, how.mode, Overflow::kSaturate, [&](const auto& encode) {
+    if (only_multiplies)
+      return encode_run(encode, count, codes, [&](int64_t i, auto lanes) {
+        return hn::Mul(load(kFloats, values + i, lanes), multiplier);
       });
+    encode_run(encode, count, codes, [&](int64_t i, auto lanes) {
+      const auto column = [&](const PerColumn& table) {
+        return table.values != nullptr ? load(kFloats, table.values + i, lanes)
+                                       : splat(table.value);
+      };
+      return hn::Add(
+          hn::Mul(hn::Div(load(kFloats, values + i, lanes), column(divisor)), multiplier),
+          column(offset));
+    });
+  });
 }
 
 }  // namespace fh::FOOTHILL_ISA

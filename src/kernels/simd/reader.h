@@ -174,22 +174,6 @@ HWY_INLINE void for_each_panel(const Multiplication& job, const ByteTable& nibbl
   }
 }
 
-// Calls tile(first row, rows as a constant) over all rows, in tiles of nearly equal height: a
-// last tile of one row would leave the multipliers waiting on each other.
-template <int kMostRows, typename Tile>
-HWY_INLINE void for_each_tile(int64_t rows, const Tile& tile) {
-  for (int64_t row = 0; row < rows;) {
-    const int64_t left = rows - row;
-    const int64_t height = left >= 2 * kMostRows ? kMostRows
-                           : left > kMostRows    ? (left + 1) / 2
-                                                 : left;
-    unrolled<kMostRows>([&](auto less_one) {
-      if (height == less_one + 1) tile(row, std::integral_constant<int, less_one + 1>());
-    });
-    row += height;
-  }
-}
-
 // One block of 16-bit activations, in the order of the weight's quads.
 HWY_INLINE void order_like_weight(const ActivationRun& run, int64_t block, uint8_t* to) {
   alignas(16) static constexpr ByteTable kQuadOrder = {0, 1, 4, 5, 8,  9,  12, 13,

@@ -57,6 +57,18 @@ FOOTHILL_KERNEL void load_typed(const ScaleWindow window, float* out) {
   }
   for (int64_t group = 0; group < window.groups; ++group, out += kCellWidth) {
     const uint8_t* row = window.data + window.offset_of(window.first_group + group) * kSize;
+    if (kSize == 1 && whole && window.column_stride == 2 && window.group_stride == 1) {
+      // A column's pair of bytes lies side by side.
+      const int second = static_cast<int>((window.first_group + group) & 1);
+      for (int64_t i = 0; i < kCellWidth; i += kLanes) {
+        store(widen_e8m0(hn::And(
+                  hn::ShiftRightSame(hn::PromoteTo(kInts, load(kHalves, row - second + 2 * i)),
+                                     8 * second),
+                  splat(0xFF))),
+              out + i);
+      }
+      continue;
+    }
     uint8_t gathered[kCellWidth * kSize];
     if (!whole || window.column_stride != 1) {
       for (int64_t column = 0; column < kCellWidth; ++column) {

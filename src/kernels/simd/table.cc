@@ -9,6 +9,11 @@ constinit const Kernels kKernels = {
     .quantize = quantize,
     .swiglu = swiglu,
     .pack_nibbles = pack_nibbles,
+    .load_row = load_row,
+    .mx_quantize = mx_quantize,
+    .dual_level_quantize = dual_level_quantize,
+    .raise_peaks = raise_peaks,
+    .mx_exponents = mx_exponents,
     .matmul =
         {
             .floats = &kFloatProduct,
@@ -17,6 +22,10 @@ constinit const Kernels kKernels = {
             .few_fixed = &kFewFixedProduct,
             .mxfp4 = &kMxfp4Product,
             .few_mxfp4 = &kFewMxfp4Product,
+            .mxfp8 = &kMxfp8Product,
+            .few_mxfp8 = &kFewMxfp8Product,
+            .int8 = &kInt8Product,
+            .few_int8 = &kFewInt8Product,
             .load_scales = load_scales,
             .finish = finish,
         },

@@ -132,4 +132,28 @@ HWY_INLINE void store_codes(Ints v, uint8_t* codes, int64_t first, Lanes lanes) 
   }
 }
 
+// Stores codes_at(first, lanes) for each vector of a run, four vectors at a time. The codes must
+// fit a signed or an unsigned byte.
+template <int kBits, bool kSigned, typename CodesAt>
+HWY_INLINE void write_codes(int64_t count, uint8_t* codes, const CodesAt& codes_at) {
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto at = [&](int v) { return codes_at(i + v * kLanes, Whole()); };
+    const Bytes bytes = to_bytes<kSigned>(at(0), at(1), at(2), at(3));
+    if constexpr (kBits == 8) {
+      store(bytes, codes + i);
+    } else {
+      const auto pairs =
+          hn::BitCast(hn::ScalableTag<uint16_t>(), hn::And(bytes, hn::Set(kBytes, 15)));
+      store(hn::TruncateTo(hn::Half<hn::ScalableTag<uint8_t>>(),
+                           hn::Or(pairs, hn::ShiftRight<4>(pairs))),
+            codes + (i >> 1));
+    }
+  }
+  for (; i < count; i += kLanes) {
+    const int64_t lanes = std::min(kLanes, count - i);
+    store_codes<kBits>(codes_at(i, lanes), codes, i, lanes);
+  }
+}
+
 }  // namespace fh::FOOTHILL_ISA

@@ -5,15 +5,10 @@
 #include "base/error.h"
 #include "ops/common/dynamic_quantization.h"
 #include "ops/common/float_rows.h"
-#include "runtime/threads.h"
+#include "ops/common/segments.h"
 
 namespace fh {
 namespace {
-
-// Rows up to `end` use table row `group`.
-struct Segment {
-  int64_t end, group;
-};
 
 class SwigluPlan final : public Plan {
  public:
@@ -47,15 +42,10 @@ class SwigluPlan final : public Plan {
     const std::span segments(reinterpret_cast<Segment*>(scratch_.share(workspace, 0) + segments_),
                              groups_);
     read_segments(memory, segments);
-    parallel_ranges(threads_, segments.back().end, [&](int64_t begin, int64_t end, int thread) {
-      auto segment = std::ranges::upper_bound(segments, begin, {}, &Segment::end);
-      for (; begin < end; ++segment) {
-        const int64_t stop = std::min(end, segment->end);
-        if (stop > begin)
-          run_rows(memory, scratch_.share(workspace, thread), segment->group, begin, stop);
-        begin = stop;
-      }
-    });
+    parallel_segments(threads_, segments,
+                      [&](int64_t group, int64_t begin, int64_t end, int thread) {
+                        run_rows(memory, scratch_.share(workspace, thread), group, begin, end);
+                      });
   }
 
  private:
@@ -66,9 +56,7 @@ class SwigluPlan final : public Plan {
   };
 
   Operand operand(const SwigluOperand& view) {
-    return {{view.x, scratch_},
-            view.row_scales ? Rows::of_elements(*view.row_scales) : Rows(),
-            view.first_column};
+    return {{view.x, scratch_}, Rows::of_elements(view.row_scales), view.first_column};
   }
 
   // The counts may not exist until now, so this is where they are checked.

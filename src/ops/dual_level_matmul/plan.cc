@@ -6,9 +6,7 @@
 namespace fh {
 namespace {
 
-constexpr int64_t kLevel0Size = 512, kTileWidth = 64;
-static_assert(kLevel0Size == kMaxCellBlocks * kBlock,
-              "the MX products take a cell as a level-0 group");
+constexpr int64_t kTileWidth = 64;
 
 // x2 as [N, K] codes, from any of the ways that callers describe it.
 Matrix checked_weight(Tensor x2, int64_t k, const Tensor& out) {

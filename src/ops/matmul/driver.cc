@@ -22,6 +22,8 @@ struct alignas(kCacheLine) Buffers {
   float scales[kMaxCellBlocks * kCellWidth], offsets[kMaxCellBlocks * kCellWidth];
   float outer_scales[kCellWidth], bias[kCellWidth], quant_scale[kCellWidth],
       quant_offset[kCellWidth];
+  float column_scales[kCellWidth], row_scales[kMostBlockRows];
+  int32_t integer_bias[kCellWidth];
   int64_t prepared_block;  // The row block whose prepared rows the thread holds, or -1.
 };
 
@@ -40,7 +42,8 @@ class MatmulPlan final : public Plan {
 
   MatmulProblem problem_;
   Schedule schedule_;
-  Indexer x_batches_, weight_batches_, out_batches_, scale_batches_, exponent_batches_;
+  Indexer x_batches_, weight_batches_, out_batches_, scale_batches_, exponent_batches_,
+      bias_batches_;
   int64_t buffers_, prepared_, sums_;
 };
 
@@ -86,7 +89,12 @@ class Task {
         offsets_(problem_.offsets, memory),
         outer_scales_(problem_.outer_scales, memory),
         x_exponents_(problem_.x_exponents, memory, plan.exponent_batches_(batch)),
-        x_outer_scales_(problem_.x_outer_scales, memory) {}
+        x_outer_scales_(problem_.x_outer_scales, memory),
+        bias_(problem_.bias, memory, plan.bias_batches_(batch)) {
+    const ScaleSource row_scales(problem_.row_scales, memory);
+    for (int64_t row = 0; problem_.row_scales && row < rows_; ++row)
+      buffers_.row_scales[row] = load_unaligned<float>(row_scales.address(0, first_row_ + row));
+  }
 
   Region slab_at(int64_t k, int64_t n, int64_t end) const {
     return {k, std::min(schedule_.slab_depth, problem_.k() - k), n,
@@ -127,8 +135,8 @@ class Task {
         cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
         cell.offsets = offsets_.load(kernels_, first_group, groups, n, buffers_.offsets);
         if (problem_.outer_scales)
-          cell.outer_scales = outer_scales_.load(kernels_, k / (kMaxCellBlocks * kBlock), 1, n,
-                                                 buffers_.outer_scales);
+          cell.outer_scales =
+              outer_scales_.load(kernels_, k / kLevel0Size, 1, n, buffers_.outer_scales);
         scales.advance(table_lines);
         offsets.advance(table_lines);
         schedule_.product->multiply({cell, prepared, schedule_.prepared_pitch, rows_,
@@ -195,13 +203,20 @@ class Task {
     } else if (problem_.quant_params) {
       ScaleSource(problem_.quant_params, memory_).load_folded_offsets(n, buffers_.quant_offset);
     }
-    return {problem_.out.type, load(problem_.bias, buffers_.bias),
-            load(problem_.quant_params, buffers_.quant_scale), buffers_.quant_offset};
+    const bool integer_bias = problem_.bias.type == ACL_INT32;
+    return {.type = problem_.out.type,
+            .integer_sums = problem_.x.type == ACL_INT8,
+            .integer_bias = integer_bias ? bias_.load_integers(n, buffers_.integer_bias) : nullptr,
+            .column_scales = load(problem_.column_scales, buffers_.column_scales),
+            .row_scales = problem_.row_scales ? buffers_.row_scales : nullptr,
+            .bias = integer_bias ? nullptr : bias_.load(kernels_, 0, 1, n, buffers_.bias),
+            .quant_scale = load(problem_.quant_params, buffers_.quant_scale),
+            .quant_offset = buffers_.quant_offset};
   }
 
   void finish(int64_t n, const float* sums) {
     const Matrix& out = problem_.out;
-    const Epilogue epilogue = epilogue_at(n);
+    Epilogue epilogue = epilogue_at(n);
     const int64_t columns = std::min(kCellWidth, problem_.n() - n);
     if (columns == kCellWidth && out.column_stride == 1) {
       kernels_.matmul.finish(epilogue, sums, rows_, out_.address(first_row_, n),
@@ -213,6 +228,7 @@ class Task {
       const int64_t rows = std::min(kFinishRows, rows_ - done);
       kernels_.matmul.finish(epilogue, sums + done * kCellWidth, rows, buffers_.out, pitch);
       out_.write({first_row_ + done, n, rows, columns}, buffers_.out, pitch);
+      if (epilogue.row_scales != nullptr) epilogue.row_scales += rows;
     }
   }
 
@@ -226,7 +242,7 @@ class Task {
   int64_t block_, first_row_, rows_;
   BoundMatrix x_, out_;
   WeightSource weight_;
-  ScaleSource scales_, offsets_, outer_scales_, x_exponents_, x_outer_scales_;
+  ScaleSource scales_, offsets_, outer_scales_, x_exponents_, x_outer_scales_, bias_;
 };
 
 MatmulPlan::MatmulPlan(MatmulProblem problem)
@@ -237,6 +253,7 @@ MatmulPlan::MatmulPlan(MatmulProblem problem)
       out_batches_(problem_.out.batches(problem_.out.batch_shape)),
       scale_batches_(problem_.scales.batches(problem_.out.batch_shape)),
       exponent_batches_(problem_.x_exponents.batches(problem_.out.batch_shape)),
+      bias_batches_(problem_.bias.batches(problem_.out.batch_shape)),
       buffers_(scratch_.reserve(sizeof(Buffers))),
       prepared_(scratch_.reserve(schedule_.prepared_cells * schedule_.block_rows *
                                  schedule_.prepared_pitch)),
@@ -271,7 +288,9 @@ bool fold_batch_axis(Matrix& matrix) {
 
 // Batches that share one weight are decoded for once, when they are rows of one matrix.
 void fold_batches(MatmulProblem& problem) {
-  if (!problem.weight.batch_shape.empty() || problem.x_exponents) return;
+  if (!problem.weight.batch_shape.empty() || !problem.bias.batch_shape.empty() ||
+      problem.x_exponents || problem.row_scales)
+    return;
   while (!problem.x.batch_shape.empty()) {
     Matrix x = problem.x, out = problem.out;
     if (!fold_batch_axis(x) || !fold_batch_axis(out)) return;

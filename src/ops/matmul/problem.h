@@ -3,21 +3,9 @@
 
 #include <cstdint>
 
-#include "tensor/matrix.h"
+#include "tensor/scale_table.h"
 
 namespace fh {
-
-// A value for each group of K (the rows) and each column of the weight, or each row of x.
-struct ScaleTable : Matrix {
-  int64_t pair_stride = 0;  // From one even group to the next.
-
-  // [groups, columns], or [columns, groups] when transposed.
-  static ScaleTable of_groups(const Tensor& tensor, bool transposed = false);
-  // One value, or one for each column, for all of K.
-  static ScaleTable of_columns(const OptionalTensor& tensor, int64_t columns);
-  // MX block scales: [..., pairs, columns, 2], or [..., columns, pairs, 2] when transposed.
-  static ScaleTable of_pairs(const Tensor& tensor, bool transposed);
-};
 
 struct MatmulProblem {
   Matrix x, weight, out;
@@ -28,7 +16,8 @@ struct MatmulProblem {
   // MX activations have a scale for each block, and dual-level ones a second for each 512 values.
   ScaleTable x_exponents, x_outer_scales, outer_scales;
 
-  ScaleTable bias, quant_params, quant_offsets;
+  // For the epilogue. An INT32 bias goes in before the scales, any other after them.
+  ScaleTable column_scales, row_scales, bias, quant_params, quant_offsets;
 
   bool out_rows_are_disjoint = true;
 

@@ -7,7 +7,6 @@
 namespace fh {
 namespace {
 
-constexpr int64_t kMostBlockRows = 264;  // A multiple of every tile's height.
 constexpr int64_t kMostPreparedBytes = 4 << 20;
 // Up to here, the time goes into reading the weight rather than multiplying it.
 constexpr int64_t kStreamingRows = 32;
@@ -17,6 +16,8 @@ const Product* choose_product(const MatmulProblem& problem, const MatmulKernels&
   if (problem.x.type == ACL_FLOAT4_E2M1) {
     return rows <= 3 && problem.weight.transposed ? kernels.few_mxfp4 : kernels.mxfp4;
   }
+  if (problem.x.type == ACL_INT8) return rows <= 2 ? kernels.few_int8 : kernels.int8;
+  if (problem.x_exponents) return rows == 1 ? kernels.few_mxfp8 : kernels.mxfp8;
   if (is_nibble(problem.weight.type) && rows <= 6) return kernels.few_fixed;
   if (rows == 1) return kernels.few_floats;
   const bool pairs =
@@ -39,8 +40,7 @@ void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
     schedule.slab_depth = 2048 * per_byte;
   } else {
     schedule.span = 1024 * per_byte;
-    // An MX cell is a level-0 group, whose depth is part of the arithmetic.
-    if (!problem.x_exponents) schedule.slab_depth = schedule.cell_depth = 128;
+    schedule.slab_depth = schedule.cell_depth = 128;
   }
 }
 

@@ -12,6 +12,8 @@
 
 namespace fh {
 
+inline constexpr int64_t kMostBlockRows = 264;  // A multiple of every tile's height.
+
 struct Schedule {
   const Product* product;
   int threads;

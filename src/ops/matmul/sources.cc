@@ -57,9 +57,7 @@ ScaleSource::ScaleSource(const ScaleTable& table, const Addresses& memory, int64
 }
 
 const uint8_t* ScaleSource::address(int64_t group, int64_t column) const {
-  const int64_t index = (group >> 1) * table_.pair_stride + (group & 1) * table_.row_stride +
-                        column * table_.column_stride;
-  return data_ + index * element_bytes_;
+  return data_ + table_.index_of(group, column) * element_bytes_;
 }
 
 const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int64_t groups,
@@ -79,6 +77,12 @@ const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int6
     out[i] = element_bytes_ == 8 ? QuantParam::decode(load_unaligned<uint64_t>(value)).scale
                                  : static_cast<float>(load_unaligned<int32_t>(value));
   }
+  return out;
+}
+
+const int32_t* ScaleSource::load_integers(int64_t column, int32_t* out) const {
+  for (int64_t i = 0; i < kCellWidth; ++i)
+    out[i] = load_unaligned<int32_t>(address(0, std::min(column + i, table_.columns - 1)));
   return out;
 }
 

@@ -40,6 +40,7 @@ class ScaleSource {
   // Returns `out`, filled with groups x 64 floats, or null for an absent table.
   const float* load(const Kernels& kernels, int64_t first_group, int64_t groups, int64_t column,
                     float* out) const;
+  const int32_t* load_integers(int64_t column, int32_t* out) const;
   // The offsets that 64-bit scales carry beside the scale.
   void load_folded_offsets(int64_t column, float* out) const;
   const uint8_t* address(int64_t group, int64_t column) const;

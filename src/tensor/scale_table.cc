@@ -1,4 +1,4 @@
-#include "ops/matmul/problem.h"
+#include "tensor/scale_table.h"
 
 namespace fh {
 
@@ -13,14 +13,17 @@ ScaleTable ScaleTable::of_columns(const OptionalTensor& tensor, int64_t columns)
 }
 
 ScaleTable ScaleTable::of_pairs(const Tensor& tensor, bool transposed) {
-  Tensor pairs = tensor;
-  pairs.shape.pop_back();
-  pairs.strides.pop_back();
-  ScaleTable table = of_groups(pairs, transposed);
+  ScaleTable table = of_groups(tensor.without_last_axis(), transposed);
   table.pair_stride = table.rows == 1 ? 2 : table.row_stride;
   table.row_stride = tensor.stride(-1);
   table.rows *= 2;
   return table;
+}
+
+Shape mx_scale_shape(Shape shape, int64_t axis, int64_t block_size) {
+  shape[axis] = ceil_div(shape[axis], 2 * block_size);
+  shape.push_back(2);
+  return shape;
 }
 
 }  // namespace fh

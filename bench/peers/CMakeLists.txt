@@ -1,0 +1,12 @@
+add_library(foothill_peers MODULE bridge.cc ggml.cc)
+target_include_directories(foothill_peers PRIVATE ..)
+target_include_directories(foothill_peers SYSTEM PRIVATE ${FOOTHILL_PEERS}/source/vendor/llama.cpp/ggml/include)
+target_link_directories(foothill_peers PRIVATE ${FOOTHILL_PEERS}/ggml/bin)
+target_link_libraries(foothill_peers PRIVATE foothill_workloads ggml ggml-base ggml-cpu)
+
+if(EXISTS ${FOOTHILL_PEERS}/onednn)
+  target_sources(foothill_peers PRIVATE onednn.cc)
+  target_compile_definitions(foothill_peers PRIVATE FOOTHILL_HAS_ONEDNN)
+  target_include_directories(foothill_peers SYSTEM PRIVATE ${FOOTHILL_PEERS}/onednn/include)
+  target_link_libraries(foothill_peers PRIVATE ${FOOTHILL_PEERS}/onednn/lib/libdnnl.so)
+endif()

@@ -1,0 +1,80 @@
+"""Turns, and the jobs that live in C++."""
+
+import ctypes
+import os
+import statistics
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+ROUNDS = 15
+TURN_SECONDS = 0.01
+# Long enough for the other side's idle threads to stop spinning.
+PAUSE_SECONDS = 0.03
+
+Turn = Callable[[], float]
+"""Runs a job for a while, and returns the seconds that one call took."""
+
+
+class NoKernelError(Exception):
+    """The peer has only reference code for this case on this CPU."""
+
+
+def turn_of(job: Callable[[], object], calls_per_job: int = 1) -> Turn:
+    def turn() -> float:
+        job()
+        start, jobs = time.perf_counter(), 0
+        while jobs == 0 or time.perf_counter() - start < TURN_SECONDS:
+            job()
+            jobs += 1
+        return (time.perf_counter() - start) / (jobs * calls_per_job)
+
+    return turn
+
+
+class Bridge:
+    def __init__(self, path: str) -> None:
+        self._library = ctypes.CDLL(path)
+        self._library.time_job.restype = ctypes.c_double
+        self._library.job_error.restype = ctypes.c_char_p
+        threads = ctypes.c_int()
+        if self._library.foothillGetNumThreads(ctypes.byref(threads)) != 0:
+            raise ValueError(f"FOOTHILL_NUM_THREADS is {os.environ.get('FOOTHILL_NUM_THREADS')!r}")
+        self.threads = threads.value
+
+    def open(self, kind: str, name: str, rows: int = 0) -> Turn:
+        job = ctypes.c_void_p()
+        status = self._library.open_job(
+            kind.encode(), name.encode(), ctypes.c_int64(rows), ctypes.byref(job)
+        )
+        if status != 0:
+            message = self._library.job_error().decode()
+            raise NoKernelError(message) if status == 1 else RuntimeError(message)
+
+        def turn() -> float:
+            return float(self._library.time_job(job))
+
+        weakref.finalize(turn, self._library.close_job, job)
+        return turn
+
+
+@dataclass(frozen=True)
+class Comparison:
+    seconds: float
+    other_seconds: float
+    low: float
+    ratio: float
+    """The median of the other's time over ours, between its quartiles."""
+    high: float
+
+
+def compare(own: Turn, other: Turn) -> Comparison:
+    times: list[list[float]] = [[], []]
+    for _ in range(ROUNDS + 1):
+        for turn, seconds in zip((own, other), times, strict=True):
+            time.sleep(PAUSE_SECONDS)
+            seconds.append(turn())
+    ours, theirs = (seconds[1:] for seconds in times)
+    low, ratio, high = statistics.quantiles(b / a for a, b in zip(ours, theirs, strict=True))
+    return Comparison(statistics.median(ours), statistics.median(theirs), low, ratio, high)

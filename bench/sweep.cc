@@ -1,0 +1,133 @@
+#include "sweep.h"
+
+#include <cstdio>
+#include <map>
+
+#include "cases.h"
+
+namespace bench {
+namespace {
+
+class Checks {
+ public:
+  void at_least(const std::string& what, double value, double target) {
+    const bool met = value >= target;
+    std::printf("%-66s %5.2f  needs %.2f  %s\n", what.c_str(), value, target,
+                met ? "ok" : "MISSED");
+    std::fflush(stdout);
+    ++total_;
+    met_ += met ? 1 : 0;
+  }
+  bool summarize() const {
+    std::printf("%d of %d checks met\n", met_, total_);
+    return met_ == total_;
+  }
+
+ private:
+  int met_ = 0, total_ = 0;
+};
+
+struct Matmul {
+  std::string name;
+  Workload (*make)(Size);
+};
+
+std::vector<Matmul> matmuls() {
+  return {{"dual-level", dual_level_matmul},
+          {"int4", [](Size size) { return weight_quant_matmul(size, {}); }}};
+}
+
+double share_of(const Workload& workload) {
+  return compare(workload.run, workload.limit).ratio.median;
+}
+
+void check_shapes(const Matmul& matmul, Checks& checks) {
+  for (const int64_t m : {1, 512}) {
+    const Workload base = matmul.make({m});
+    std::vector<Size> sizes = {{m, 5120, 5120},
+                               {m, 15360, 5120},
+                               {m, 13824, 5120},
+                               {m, 5120, 13824},
+                               {m, 12288, 3072},
+                               {m, 3072, 12288},
+                               {m == 1 ? m : 509, 4090, 4102}};
+    if (m > 1) sizes.push_back({10 * m});
+    for (const Size size : sizes) {
+      const Workload other = matmul.make(size);
+      const double rate = compare(other.run, base.run).ratio.median * other.work / base.work;
+      checks.at_least(matmul.name + " rate at M, N, K = " + std::to_string(size.m) + ", " +
+                          std::to_string(size.n) + ", " + std::to_string(size.k),
+                      rate, 0.8);
+      if (size.m > m)
+        checks.at_least(
+            matmul.name + " workspace bound over its size",
+            2.0 * (8 << 20) / static_cast<double>(shared_stream().last_workspace_bytes()), 1);
+    }
+  }
+}
+
+void check_rows(const Matmul& matmul, Checks& checks) {
+  constexpr double kNoise = 0.15;
+  const Workload yardstick = matmul.make({32});
+  double fastest_larger = 1e9, worst = 1e9;
+  int64_t worst_rows = 0;
+  for (int64_t m = 64; m >= 1; --m) {
+    const double time = 1 / compare(matmul.make({m}).run, yardstick.run).ratio.median;
+    if (fastest_larger / time < worst) worst = fastest_larger / time, worst_rows = m;
+    fastest_larger = std::min(fastest_larger, time);
+  }
+  checks.at_least(
+      matmul.name + " time of a larger M over M's, worst at M = " + std::to_string(worst_rows),
+      worst, 1 - kNoise);
+}
+
+void check_threads(const Matmul& matmul, Checks& checks) {
+  const auto speed_up = [](const Workload& workload) {
+    const auto on = [&](int threads) -> Job {
+      return [&workload, threads] {
+        foothill::check(foothillSetNumThreads(threads));
+        workload.run();
+      };
+    };
+    return compare(on(2), on(1)).ratio.median;
+  };
+  checks.at_least(matmul.name + " two threads over one, M = 512", speed_up(matmul.make({512})),
+                  1.8);
+  checks.at_least(matmul.name + " two threads over one, tiny call",
+                  speed_up(matmul.make({1, 64, 256})), 0.95);
+  foothill::check(foothillSetNumThreads(0));
+}
+
+void check_avx2(const Matmul& matmul, Checks& checks) {
+  const char* isa = "";
+  if (foothillSetIsa("avx2") != 0 || foothillGetIsa(&isa) != 0 || std::string(isa) != "avx2")
+    return;
+  for (const int64_t m : {1, 16, 512})
+    checks.at_least(matmul.name + " share of AVX2's limit, M = " + std::to_string(m),
+                    share_of(matmul.make({m})), 0.5);
+  foothill::check(foothillSetIsa(std::getenv("FOOTHILL_ISA")));
+}
+
+void check_variants(Checks& checks) {
+  std::map<std::string, double> shares;
+  for (const Case& entry : all_cases()) {
+    shares[entry.name] = share_of(entry.make());
+    if (!entry.sibling.empty())
+      checks.at_least(entry.name + ": share over that of " + entry.sibling,
+                      shares[entry.name] / shares.at(entry.sibling), 0.5);
+  }
+}
+
+}  // namespace
+
+bool sweep() {
+  Checks checks;
+  for (const Matmul& matmul : matmuls()) {
+    for (const auto check : {check_shapes, check_rows, check_threads, check_avx2})
+      check(matmul, checks);
+  }
+  check_variants(checks);
+  return checks.summarize();
+}
+
+}  // namespace bench

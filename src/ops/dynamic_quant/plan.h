@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/plan.h"
+
+namespace fh {
+
+struct DynamicQuantArguments {
+  Tensor x;
+  OptionalTensor smooth_scales, group_index;
+  std::optional<int64_t> dst_type;  // The first version takes it from y.
+  Tensor y, scale;
+  OptionalTensor offset;
+};
+
+PlanPointer plan_dynamic_quant(const DynamicQuantArguments& arguments);
+
+}  // namespace fh
