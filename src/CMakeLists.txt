@@ -15,6 +15,10 @@ list(REMOVE_ITEM core_sources ${simd_sources})
 add_library(foothill_core OBJECT ${core_sources})
 target_compile_definitions(foothill_core PRIVATE FOOTHILL_VERSION="${PROJECT_VERSION}")
 target_compile_options(foothill_core PRIVATE $<$<CONFIG:Release>:-O2>)
+if(FOOTHILL_FUZZ)
+  # The fuzzer explores planning; counters in the kernels would only slow it down.
+  target_compile_options(foothill_core PRIVATE -fsanitize=fuzzer-no-link)
+endif()
 target_link_libraries(foothill_core PRIVATE OpenMP::OpenMP_CXX)
 target_precompile_headers(foothill_core PRIVATE <fmt/format.h> <fmt/ranges.h> <optional> <span>)
 set(objects $<TARGET_OBJECTS:foothill_core>)
@@ -40,6 +44,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # g++ 12 finds its own AVX-512 headers' deliberately undefined vectors suspicious.
   add_instruction_set(avx512 avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
     -mavx512bf16 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon neon -DHWY_COMPILE_ONLY_STATIC -march=armv8-a)
+  add_instruction_set(neon_dot neon -DHWY_COMPILE_ONLY_STATIC -march=armv8.2-a+dotprod)
 endif()
 
 add_library(foothill SHARED ${objects})

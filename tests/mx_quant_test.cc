@@ -98,13 +98,40 @@ TEST_P(MxQuant, DualLevelMatchesTheReference) {
 
 // Each block's first value fixes its scale at 1, so the rest meet E2M1's boundaries as they are.
 TEST_P(MxQuant, EveryHalfBelowEightRoundsRight) {
-  Data x(ACL_FLOAT16, {1200, 32});
-  for (int64_t i = 0; i < x.count(); ++i)
-    x.codes[i] = i % 32 == 0 ? 0x4400 : (i - i / 32) / 2 % 0x4800 | (i - i / 32) % 2 << 15;
-  const MxQuantCall quantizer{
-      .x = x, .y = {ACL_FLOAT4_E2M1, x.shape}, .scale = {ACL_FLOAT8_E8M0, {1200, 1, 2}}};
-  ASSERT_TRUE(succeeded(quantizer.run()));
-  EXPECT_TRUE(same_codes(quantizer.y.read(), Data(ACL_FLOAT4_E2M1, x.shape, x.values())));
+  for (const aclDataType type : {ACL_FLOAT16, ACL_BF16}) {
+    // Rows of whole pairs of blocks take another path than the rest.
+    for (const int64_t k : {32, 64}) {
+      Data x(type, {38400 / k, k});
+      const uint64_t four = reference::cast(type, 4), eight = reference::cast(type, 8);
+      for (uint64_t i = 0; i < x.codes.size(); ++i)
+        x.codes[i] = i % 32 == 0 ? four : (i - i / 32) / 2 % eight | (i - i / 32) % 2 << 15;
+      const MxQuantCall quantizer{
+          .x = x, .y = {ACL_FLOAT4_E2M1, x.shape}, .scale = {ACL_FLOAT8_E8M0, {x.size(0), 1, 2}}};
+      ASSERT_TRUE(succeeded(quantizer.run()));
+      EXPECT_TRUE(same_codes(quantizer.y.read(), Data(ACL_FLOAT4_E2M1, x.shape, x.values())));
+    }
+  }
+}
+
+TEST_P(MxQuant, EveryPeakExponentAndManyLevel0Scales) {
+  Random random(1);
+  for (const aclDataType type : {ACL_FLOAT16, ACL_BF16}) {
+    Data x(type, {512, 64});
+    for (int64_t i = 0; i < x.count(); ++i)
+      x.codes[i] = std::max<int64_t>(
+                       i / 64 * 64 + 63 - random.between(0, type == ACL_BF16 ? 700 : 5600), 0) |
+                   random.between(0, 1) << 15;
+    const MxQuantCall single{
+        .x = x, .y = {ACL_FLOAT4_E2M1, x.shape}, .scale = {ACL_FLOAT8_E8M0, {512, 1, 2}}};
+    const DualLevelQuantCall dual = DualLevelQuantCall::of(x);
+    ASSERT_TRUE(succeeded(single.run()) && succeeded(dual.run()));
+    const MxQuantizer::Result once = MxQuantizer().quantize_rows(x),
+                              twice = MxQuantizer().quantize_dual_level(x, {});
+    expect_written(single.y, once.codes);
+    expect_written(single.scale, once.exponents);
+    expect_written(dual.y, twice.codes);
+    expect_written(dual.level1, twice.exponents);
+  }
 }
 
 TEST_P(MxQuant, NearThePeakE4m3SaturatesAndNeverBecomesNan) {

@@ -122,7 +122,7 @@ TEST(Memory, BlocksAreAlignedAndFreedOnceByTheirOwnCall) {
                 aclrtMallocHost(&host, 5),
             0);
   for (void* block : {device, tight, host}) EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 64, 0);
-  EXPECT_TRUE(fails(aclrtFree(host), ACL_ERROR_RT_PARAM_INVALID, {"devPtr", "aclrtMalloc "}));
+  EXPECT_TRUE(fails(aclrtFree(host), ACL_ERROR_RT_PARAM_INVALID, {"devPtr", "from aclrtMalloc "}));
   EXPECT_TRUE(fails(aclrtFreeHost(device), ACL_ERROR_RT_PARAM_INVALID, {"hostPtr"}));
   EXPECT_EQ(aclrtFree(device) | aclrtFree(tight) | aclrtFreeHost(host), 0);
   EXPECT_TRUE(fails(aclrtFree(device), ACL_ERROR_RT_PARAM_INVALID));

@@ -34,6 +34,7 @@ struct State {
 
 Job ggml_matmul(const std::string& type_name, int64_t m) {
   const ggml_type type = type_name == "MXFP4" ? GGML_TYPE_MXFP4 : GGML_TYPE_Q4_0;
+  ggml_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
   const auto state = std::make_shared<State>();
   int threads = 1;
   foothill::check(foothillGetNumThreads(&threads));

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 
 ROUNDS = 15
 TURN_SECONDS = 0.01
-# Long enough for the other side's idle threads to stop spinning.
-PAUSE_SECONDS = 0.03
 
 Turn = Callable[[], float]
 """Runs a job for a while, and returns the seconds that one call took."""
@@ -21,14 +19,14 @@ class NoKernelError(Exception):
     """The peer has only reference code for this case on this CPU."""
 
 
-def turn_of(job: Callable[[], object], calls_per_job: int = 1) -> Turn:
+def turn_of(job: Callable[[], object]) -> Turn:
     def turn() -> float:
         job()
         start, jobs = time.perf_counter(), 0
         while jobs == 0 or time.perf_counter() - start < TURN_SECONDS:
             job()
             jobs += 1
-        return (time.perf_counter() - start) / (jobs * calls_per_job)
+        return (time.perf_counter() - start) / jobs
 
     return turn
 
@@ -70,10 +68,10 @@ class Comparison:
 
 
 def compare(own: Turn, other: Turn) -> Comparison:
+    """Turns need no pause: all share one OpenMP pool, or stop spinning when they return."""
     times: list[list[float]] = [[], []]
     for _ in range(ROUNDS + 1):
         for turn, seconds in zip((own, other), times, strict=True):
-            time.sleep(PAUSE_SECONDS)
             seconds.append(turn())
     ours, theirs = (seconds[1:] for seconds in times)
     low, ratio, high = statistics.quantiles(b / a for a, b in zip(ours, theirs, strict=True))

@@ -21,6 +21,20 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetIsa(const char** isa);
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetNumThreads(int threads);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetNumThreads(int* threads);
 
+/* Enforce the rules of "a2", "a3", "950" or a full chip name; NULL accepts what any of them does.
+ * The getter gives the full name, or NULL. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillSetSoc(const char* soc);
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetSoc(const char** soc);
+/* Every chip's rules, as Markdown. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetSupportMatrix(const char** markdown);
+
+/* Report the mistakes that a chip would punish silently. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillSetCheck(bool enabled);
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetCheck(bool* enabled);
+/* Lets checked mode accept memory that did not come from aclrtMalloc. Ranges may not overlap. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillRegisterMemory(void* address, size_t size);
+ACL_FUNC_VISIBILITY aclnnStatus foothillUnregisterMemory(void* address);
+
 /* Print each call and each failure to standard error. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetLog(bool enabled);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetLog(bool* enabled);

@@ -1,11 +1,13 @@
 #include "capi/call.h"
 
+#include "capi/lifetimes.h"
+#include "chips/enforce.h"
 #include "tensor/rules.h"
 
 namespace fh {
 
 Tensor checked_tensor(const char* name, const aclTensor* tensor) {
-  Tensor copy{*non_null(tensor, name), name};
+  Tensor copy{*live(tensor, name), name};
   require_addressable(copy);
   return copy;
 }
@@ -13,6 +15,7 @@ Tensor checked_tensor(const char* name, const aclTensor* tensor) {
 Call::Call(const char* op) {
   constexpr size_t kMostTensors = 10;
   validate_settings();
+  if (chip_.family != kAnyChip) require_operator(chip_, op);
   executor_.op = op;
   executor_.operands.reserve(kMostTensors);
   executor_.addresses.reserve(kMostTensors);
@@ -44,6 +47,7 @@ Tensor Call::add_present(const char* name, const aclTensor* tensor, Role role) {
   copy.slot = executor_.operands.size();
   executor_.operands.push_back({name, role, true, copy.count() == 0});
   executor_.addresses.push_back(tensor->data);
+  if (keeps_facts_) facts_.tensors.push_back(copy);
   if (logs_calls()) {
     executor_.description += fmt::format("{}{}={}{}{}", copy.slot > 0 ? ", " : "", name, copy.dtype,
                                          copy.shape, copy.is_nz() ? " NZ" : "");
@@ -51,7 +55,13 @@ Tensor Call::add_present(const char* name, const aclTensor* tensor, Role role) {
   return copy;
 }
 
+void Call::option(const char* name, double value) {
+  if (keeps_facts_) facts_.options.emplace_back(name, value);
+}
+
 void Call::finish(PlanPointer plan, uint64_t* workspace_bytes, aclOpExecutor** handle) {
+  if (chip_.family != kAnyChip) enforce_rules(chip_, executor_.op, facts_);
+  executor_.tensors = std::move(facts_.tensors);
   const uint64_t bytes = plan->workspace_bytes();
   executor_.plan = std::move(plan);
   *handle = register_executor(std::move(executor_));

@@ -5,6 +5,7 @@
 
 #include "capi/descriptors.h"
 #include "capi/guard.h"
+#include "chips/facts.h"
 #include "runtime/executor.h"
 #include "runtime/threads.h"
 
@@ -23,6 +24,9 @@ class Call {
   OptionalTensor optional_input(const char* name, const aclTensor* tensor);
   OptionalTensor optional_output(const char* name, const aclTensor* tensor);
 
+  // Records an argument that a chip may restrict.
+  void option(const char* name, double value);
+
   void finish(PlanPointer plan, uint64_t* workspace_bytes, aclOpExecutor** handle);
 
  private:
@@ -30,6 +34,9 @@ class Call {
   Tensor add_present(const char* name, const aclTensor* tensor, Role role);
 
   Executor executor_;
+  Chip chip_ = active_chip();
+  bool keeps_facts_ = chip_.family != kAnyChip || is_checking();
+  Facts facts_;
 };
 
 // make_plan(call) names the tensors and returns the operator's plan.

@@ -2,6 +2,7 @@
 #include "aclnnop/aclnn_ops_math.h"
 #include "aclnnop/aclnn_ops_nn.h"
 #include "capi/call.h"
+#include "capi/lifetimes.h"
 #include "foothill/foothill.h"
 #include "ops/cast/plan.h"
 #include "ops/decode/plan.h"
@@ -68,7 +69,7 @@ aclnnStatus aclnnCalculateMatmulWeightSize(const aclIntArray* tensorShape,
                                            uint64_t* weightTensorSize) {
   return guard(__func__, [&] {
     *non_null(weightTensorSize, "weightTensorSize") =
-        tiled_weight_size(non_null(tensorShape, "tensorShape")->values, ACL_FLOAT16, 3);
+        tiled_weight_size(live(tensorShape, "tensorShape")->values, ACL_FLOAT16, 3);
   });
 }
 
@@ -76,7 +77,7 @@ aclnnStatus aclnnCalculateMatmulWeightSizeV2(const aclIntArray* tensorShape, acl
                                              uint64_t* weightTensorSize) {
   return guard(__func__, [&] {
     *non_null(weightTensorSize, "weightTensorSize") =
-        tiled_weight_size(non_null(tensorShape, "tensorShape")->values, dataType, 6);
+        tiled_weight_size(live(tensorShape, "tensorShape")->values, dataType, 6);
   });
 }
 

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <set>
 
 #include "capi/guard.h"
+#include "capi/lifetimes.h"
 
 using namespace fh;
 
@@ -50,35 +52,47 @@ aclTensor described(const int64_t* view, uint64_t rank, aclDataType dtype, const
 template <typename Make>
 auto* create(const char* call, const Make& make) {
   decltype(make())* created = nullptr;
-  guard(call, [&] { created = new decltype(make())(make()); });
+  guard(call, [&] {
+    auto descriptor = std::make_unique<decltype(make())>(make());
+    if (is_checking()) note_created(descriptor.get());
+    created = descriptor.release();
+  });
   return created;
 }
 
 template <typename T>
+void dispose(const T* descriptor, const char* name) {
+  constexpr auto kRelease = [](const void* object) { delete static_cast<const T*>(object); };
+  if (descriptor == nullptr) return;
+  is_checking() ? retire(live(descriptor, name), kRelease) : kRelease(descriptor);
+}
+
+template <typename T>
 aclnnStatus destroy(const char* call, const T* descriptor) {
-  return guard(call, [&] { delete descriptor; });
+  return guard(call, [&] { dispose(descriptor, "the argument"); });
 }
 
 template <typename List>
 aclnnStatus destroy_with_members(const char* call, const List* list) {
   return guard(call, [&] {
     if (list == nullptr) return;
+    const auto& members = live(list, "list")->values;
     // A member may be listed twice.
-    for (const auto* member : std::set(list->values.begin(), list->values.end()))
-      destroy(call, member);
-    destroy(call, list);
+    for (const auto* member : std::set(members.begin(), members.end()))
+      dispose(member, "a member of list");
+    dispose(list, "list");
   });
 }
 
 template <typename T>
 aclnnStatus get_size(const char* call, const T* container, const char* name, uint64_t* size) {
-  return guard(call, [&] { *non_null(size, "size") = non_null(container, name)->values.size(); });
+  return guard(call, [&] { *non_null(size, "size") = live(container, name)->values.size(); });
 }
 
 template <typename T, typename Owner>
 aclnnStatus get_field(const char* call, const aclTensor* tensor, T Owner::*field, T* value,
                       const char* name) {
-  return guard(call, [&] { *non_null(value, name) = non_null(tensor, "tensor")->*field; });
+  return guard(call, [&] { *non_null(value, name) = live(tensor, "tensor")->*field; });
 }
 
 }  // namespace
@@ -106,8 +120,8 @@ aclnnStatus aclInitTensor(aclTensor* tensor, const int64_t* viewDims, uint64_t v
                           aclFormat format, const int64_t* storageDims, uint64_t storageDimsNum,
                           void* tensorData) {
   return guard(__func__, [&] {
-    *non_null(tensor, "tensor") = described(viewDims, viewDimsNum, dataType, stride, offset, format,
-                                            storageDims, storageDimsNum, tensorData);
+    *live(tensor, "tensor") = described(viewDims, viewDimsNum, dataType, stride, offset, format,
+                                        storageDims, storageDimsNum, tensorData);
   });
 }
 
@@ -156,14 +170,14 @@ aclnnStatus aclDestroyScalarList(const aclScalarList* list) {
 
 aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** viewDims, uint64_t* viewDimsNum) {
   return guard(__func__, [&] {
-    hand_over(non_null(tensor, "tensor")->shape, viewDims, "viewDims", viewDimsNum, "viewDimsNum");
+    hand_over(live(tensor, "tensor")->shape, viewDims, "viewDims", viewDimsNum, "viewDimsNum");
   });
 }
 
 aclnnStatus aclGetViewStrides(const aclTensor* tensor, int64_t** stridesValue,
                               uint64_t* stridesNum) {
   return guard(__func__, [&] {
-    hand_over(non_null(tensor, "tensor")->strides, stridesValue, "stridesValue", stridesNum,
+    hand_over(live(tensor, "tensor")->strides, stridesValue, "stridesValue", stridesNum,
               "stridesNum");
   });
 }
@@ -171,7 +185,7 @@ aclnnStatus aclGetViewStrides(const aclTensor* tensor, int64_t** stridesValue,
 aclnnStatus aclGetStorageShape(const aclTensor* tensor, int64_t** storageDims,
                                uint64_t* storageDimsNum) {
   return guard(__func__, [&] {
-    hand_over(non_null(tensor, "tensor")->storage, storageDims, "storageDims", storageDimsNum,
+    hand_over(live(tensor, "tensor")->storage, storageDims, "storageDims", storageDimsNum,
               "storageDimsNum");
   });
 }
@@ -190,7 +204,7 @@ aclnnStatus aclGetRawTensorAddr(const aclTensor* tensor, void** addr) {
 }
 
 aclnnStatus aclSetRawTensorAddr(aclTensor* tensor, void* addr) {
-  return guard(__func__, [&] { non_null(tensor, "tensor")->data = non_null(addr, "addr"); });
+  return guard(__func__, [&] { live(tensor, "tensor")->data = non_null(addr, "addr"); });
 }
 
 aclnnStatus aclGetIntArraySize(const aclIntArray* array, uint64_t* size) {

@@ -1,6 +1,7 @@
 // Repeating an executor, and pointing it at other data.
 #include "capi/descriptors.h"
 #include "capi/guard.h"
+#include "capi/lifetimes.h"
 #include "runtime/executor.h"
 
 using namespace fh;
@@ -16,7 +17,7 @@ aclnnStatus set_address(const char* call, Role role, const aclOpExecutor* execut
                         aclTensor* tensor, void* address) {
   return guard(call, [&] {
     needed(executor, "executor");
-    needed(tensor, "tensor");
+    live(tensor, "tensor", ACLNN_ERR_INNER_NULLPTR);
     rebind(executor, role, index, address);
     tensor->data = address;
   });
@@ -28,13 +29,14 @@ aclnnStatus set_member_address(const char* call, Role role, const aclOpExecutor*
                                void* address) {
   return guard(call, [&] {
     needed(executor, "executor");
-    needed(list, "tensors");
+    live(list, "tensors", ACLNN_ERR_INNER_NULLPTR);
     require(member == 0, "relativeIndex is {}; it must be 0, since parameter {} is a single tensor",
             member, parameter);
     require(!list->values.empty() && list->values[0] != nullptr,
             "tensors has no first member; it must hold the tensor");
     rebind(executor, role, parameter, address);
-    const_cast<aclTensor*>(list->values[0])->data = address;  // The list owns its members.
+    const_cast<aclTensor*>(live(list->values[0], "tensors[0]"))->data =
+        address;  // The list owns its members.
   });
 }
 

@@ -14,6 +14,7 @@ PlanPointer weight_quant(Call& call, const aclTensor* x, const aclTensor* weight
                          const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
                          const aclTensor* biasOptional, int antiquantGroupSize, int innerPrecise,
                          const aclTensor* y) {
+  call.option("antiquantGroupSize", antiquantGroupSize);
   return plan_weight_quant_matmul(
       {call.input("x", x), call.input("weight", weight),
        call.input("antiquantScale", antiquantScale),

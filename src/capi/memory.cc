@@ -5,7 +5,9 @@
 
 #include "acl/acl.h"
 #include "capi/guard.h"
+#include "runtime/checks.h"
 #include "runtime/device.h"
+#include "runtime/settings.h"
 
 using namespace fh;
 
@@ -17,36 +19,67 @@ void allocate_device(void** address, size_t size, size_t slack, aclrtMemMallocPo
   *address = allocate(MemoryKind::kDevice, size, slack, policy);
 }
 
-void check_kind(aclrtMemcpyKind kind) {
+// The call, and the stream that it is queued on unless it is done at once.
+struct Work {
+  const char* call;
+  std::optional<aclrtStream> stream;
+
+  template <typename Describe, typename Body>
+  void run(const Describe& accesses, const Body& body) const {
+    if (stream) check_stream(*stream);
+    if (!is_checking()) return body();
+    check_accesses(accesses(), stream);
+    body();
+    if (stream) note_accesses(call, accesses(), *stream);
+  }
+};
+
+void copy_2d(const Work& work, void* dst, size_t dpitch, const void* src, size_t spitch,
+             size_t width, size_t height, aclrtMemcpyKind kind) {
   require(kind >= ACL_MEMCPY_HOST_TO_HOST && kind <= ACL_MEMCPY_INTER_DEVICE_TO_DEVICE,
           "kind is {}; it must be an aclrtMemcpyKind, 0 to 7", static_cast<int>(kind));
-}
-
-void copy(void* dst, size_t dest_max, const void* src, size_t count, aclrtMemcpyKind kind) {
-  check_kind(kind);
-  require(count <= dest_max, "count is {}; it must be at most destMax, {}", count, dest_max);
-  if (count > 0) std::memmove(given(dst, "dst"), given(src, "src"), count);
-}
-
-void copy_2d(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width, size_t height,
-             aclrtMemcpyKind kind) {
-  check_kind(kind);
   require(width <= dpitch && width <= spitch,
           "width is {}; it must be at most dpitch, {}, and spitch, {}", width, dpitch, spitch);
-  if (width == 0 || height == 0) return;
+  if (width == 0 || height == 0) return check_stream(work.stream.value_or(nullptr));
   const size_t most_rows = PTRDIFF_MAX / std::max(dpitch, spitch) + 1;
   require(height <= most_rows,
           "height is {}, which overflows with these pitches; it must be at most {}", height,
           most_rows);
   auto* to = static_cast<char*>(given(dst, "dst"));
   const auto* from = static_cast<const char*>(given(src, "src"));
-  for (size_t row = 0; row < height; ++row)
-    std::memmove(to + row * dpitch, from + row * spitch, width);
+
+  // A queued copy trusts its kind; an immediate one looks at the pointers.
+  const bool trusted = work.stream && kind != ACL_MEMCPY_HOST_TO_HOST && kind != ACL_MEMCPY_DEFAULT;
+  const bool from_host =
+      kind == ACL_MEMCPY_HOST_TO_DEVICE || kind == ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE;
+  const auto accesses = [&] {
+    return std::array{Access{"dst",
+                             {dst, width, dpitch, height},
+                             true,
+                             trusted && kind != ACL_MEMCPY_DEVICE_TO_HOST},
+                      Access{"src", {src, width, spitch, height}, false, trusted && !from_host}};
+  };
+  work.run(accesses, [&] {
+    for (size_t row = 0; row < height; ++row)
+      std::memmove(to + row * dpitch, from + row * spitch, width);
+  });
 }
 
-void fill(void* address, size_t max_count, int32_t value, size_t count) {
+void copy(const Work& work, void* dst, size_t dest_max, const void* src, size_t count,
+          aclrtMemcpyKind kind) {
+  require(count <= dest_max, "count is {}; it must be at most destMax, {}", count, dest_max);
+  copy_2d(work, dst, count, src, count, count, 1, kind);
+}
+
+void fill(const Work& work, void* address, size_t max_count, int32_t value, size_t count) {
   require(count <= max_count, "count is {}; it must be at most maxCount, {}", count, max_count);
-  if (count > 0) std::memset(given(address, "devPtr"), value, count);
+  work.run(
+      [&] {
+        return std::array{Access{"devPtr", {address, count}, true, false}};
+      },
+      [&] {
+        if (count > 0) std::memset(given(address, "devPtr"), value, count);
+      });
 }
 
 }  // namespace
@@ -87,7 +120,7 @@ aclError aclrtGetMemInfo(aclrtMemAttr attr, size_t* free, size_t* total) {
 
 aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count,
                      aclrtMemcpyKind kind) {
-  return guard_runtime(__func__, [&] { copy(dst, destMax, src, count, kind); });
+  return guard_runtime(__func__, [&] { copy({}, dst, destMax, src, count, kind); });
 }
 
 aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t count,
@@ -98,14 +131,14 @@ aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t cou
            "kind is ACL_MEMCPY_HOST_TO_HOST; an asynchronous copy must involve the device. Use "
            "aclrtMemcpy");
     }
-    check_stream(stream);
-    copy(dst, destMax, src, count, kind);
+    copy({"aclrtMemcpyAsync", stream}, dst, destMax, src, count, kind);
   });
 }
 
 aclError aclrtMemcpy2d(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width,
                        size_t height, aclrtMemcpyKind kind) {
-  return guard_runtime(__func__, [&] { copy_2d(dst, dpitch, src, spitch, width, height, kind); });
+  return guard_runtime(__func__,
+                       [&] { copy_2d({}, dst, dpitch, src, spitch, width, height, kind); });
 }
 
 aclError aclrtMemcpy2dAsync(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width,
@@ -113,19 +146,17 @@ aclError aclrtMemcpy2dAsync(void* dst, size_t dpitch, const void* src, size_t sp
   return guard_runtime(__func__, [&] {
     constexpr size_t kMostRows = 5242880;
     require(height <= kMostRows, "height is {}; it must be at most {}", height, kMostRows);
-    check_stream(stream);
-    copy_2d(dst, dpitch, src, spitch, width, height, kind);
+    copy_2d({"aclrtMemcpy2dAsync", stream}, dst, dpitch, src, spitch, width, height, kind);
   });
 }
 
 aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count) {
-  return guard_runtime(__func__, [&] { fill(devPtr, maxCount, value, count); });
+  return guard_runtime(__func__, [&] { fill({}, devPtr, maxCount, value, count); });
 }
 
 aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value, size_t count,
                           aclrtStream stream) {
   return guard_runtime(__func__, [&] {
-    check_stream(stream);
-    fill(devPtr, maxCount, value, count);
+    fill({"aclrtMemsetAsync", stream}, devPtr, maxCount, value, count);
   });
 }

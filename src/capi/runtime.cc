@@ -4,9 +4,13 @@
 #include "acl/acl.h"
 #include "aclnn/aclnn_base.h"
 #include "capi/guard.h"
+#include "capi/lifetimes.h"
 #include "numeric/dtype.h"
 #include "numeric/formats.h"
 #include "runtime/device.h"
+#include "runtime/executor.h"
+#include "runtime/memory.h"
+#include "runtime/ordering.h"
 #include "runtime/settings.h"
 #include "runtime/threads.h"
 
@@ -23,6 +27,23 @@ void start_up(const char* config_path) {
           config_path);
 }
 
+void report_leaks(const char* call) {
+  if (!is_checking()) return;
+  const MemoryInUse memory = memory_in_use();
+  const size_t descriptors = live_descriptors(), executors = live_executors(),
+               others = live_streams_and_events();
+  if (memory.blocks + descriptors + executors + others == 0) return;
+  warn(call, fmt::format("never released: {} memory blocks ({} bytes), {} descriptors, {} "
+                         "executors, {} streams and events",
+                         memory.blocks, memory.bytes, descriptors, executors, others)
+                 .c_str());
+}
+
+void synchronize(aclrtStream stream) {
+  check_stream(stream);
+  note_synchronized(stream);
+}
+
 }  // namespace
 
 aclError aclInit(const char* configPath) {
@@ -35,12 +56,16 @@ aclError aclInit(const char* configPath) {
 }
 
 aclError aclFinalize() {
-  return guard_runtime(__func__, [] { count_finalize(true); });
+  return guard_runtime(__func__, [] {
+    count_finalize(true);
+    report_leaks("aclFinalize");
+  });
 }
 
 aclError aclFinalizeReference(uint64_t* refCount) {
   return guard_runtime(__func__, [&] {
     const uint64_t remaining = count_finalize(false);
+    if (remaining == 0) report_leaks("aclFinalizeReference");
     if (refCount != nullptr) *refCount = remaining;
   });
 }
@@ -63,7 +88,11 @@ aclError aclrtGetVersion(int32_t* majorVersion, int32_t* minorVersion, int32_t* 
 
 const char* aclGetRecentErrMsg() { return take_messages(); }
 
-const char* aclrtGetSocName() { return "Ascend950DT_9582"; }
+const char* aclrtGetSocName() {
+  const char* name = nullptr;
+  guard_runtime(__func__, [&] { name = active_chip().name; });
+  return name;
+}
 
 size_t aclDataTypeSize(aclDataType dataType) { return bytes_of(dataType, 1); }
 
@@ -94,11 +123,15 @@ aclError aclrtSetDevice(int32_t deviceId) {
 }
 
 aclError aclrtResetDevice(int32_t deviceId) {
-  return guard_runtime(__func__, [&] { reset_device(deviceId, false); });
+  return guard_runtime(__func__, [&] {
+    if (reset_device(deviceId, false)) note_all_synchronized();
+  });
 }
 
 aclError aclrtResetDeviceForce(int32_t deviceId) {
-  return guard_runtime(__func__, [&] { reset_device(deviceId, true); });
+  return guard_runtime(__func__, [&] {
+    if (reset_device(deviceId, true)) note_all_synchronized();
+  });
 }
 
 aclError aclrtGetDevice(int32_t* deviceId) {
@@ -109,7 +142,7 @@ aclError aclrtGetDevice(int32_t* deviceId) {
   });
 }
 
-aclError aclrtSynchronizeDevice() { return ACL_SUCCESS; }
+aclError aclrtSynchronizeDevice() { return guard_runtime(__func__, note_all_synchronized); }
 
 aclError aclrtCreateContext(aclrtContext* context, int32_t deviceId) {
   return guard_runtime(__func__, [&] {
@@ -147,17 +180,21 @@ aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t /*priority*/,
 }
 
 aclError aclrtDestroyStream(aclrtStream stream) {
-  return guard_runtime(__func__, [&] { destroy_stream(stream); });
+  return guard_runtime(__func__, [&] {
+    destroy_stream(stream);
+    note_synchronized(stream);
+    note_destroyed(stream);
+  });
 }
 
 aclError aclrtSynchronizeStream(aclrtStream stream) {
-  return guard_runtime(__func__, [&] { check_stream(stream); });
+  return guard_runtime(__func__, [&] { synchronize(stream); });
 }
 
 aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout) {
   return guard_runtime(__func__, [&] {
     require(timeout >= -1, "timeout is {}; it must be milliseconds, or -1 for no limit", timeout);
-    check_stream(stream);
+    synchronize(stream);
   });
 }
 
@@ -174,11 +211,17 @@ aclError aclrtCreateEventWithFlag(aclrtEvent* event, uint32_t /*flag*/) {
 }
 
 aclError aclrtDestroyEvent(aclrtEvent event) {
-  return guard_runtime(__func__, [&] { destroy_event(event); });
+  return guard_runtime(__func__, [&] {
+    destroy_event(event);
+    note_destroyed(event);
+  });
 }
 
 aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
-  return guard_runtime(__func__, [&] { record_event(event, stream); });
+  return guard_runtime(__func__, [&] {
+    record_event(event, stream);
+    note_recorded(event, stream);
+  });
 }
 
 aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
@@ -186,13 +229,15 @@ aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
 }
 
 aclError aclrtSynchronizeEvent(aclrtEvent event) {
-  return guard_runtime(__func__, [&] { is_recorded(event); });
+  return guard_runtime(__func__, [&] {
+    if (is_recorded(event)) note_waited(event, std::nullopt);
+  });
 }
 
 aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
   return guard_runtime(__func__, [&] {
     check_stream(stream);
-    is_recorded(event);
+    if (is_recorded(event)) note_waited(event, stream);
   });
 }
 
@@ -201,6 +246,7 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
     given(status, "status");
     *status = is_recorded(event) ? ACL_EVENT_RECORDED_STATUS_COMPLETE
                                  : ACL_EVENT_RECORDED_STATUS_NOT_READY;
+    if (*status == ACL_EVENT_RECORDED_STATUS_COMPLETE) note_waited(event, std::nullopt);
   });
 }
 

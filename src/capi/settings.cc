@@ -4,8 +4,10 @@
 #include <array>
 
 #include "capi/guard.h"
+#include "chips/enforce.h"
 #include "foothill/foothill.h"
 #include "runtime/executor.h"
+#include "runtime/memory.h"
 
 using namespace fh;
 
@@ -25,6 +27,40 @@ aclnnStatus foothillSetNumThreads(int threads) {
 
 aclnnStatus foothillGetNumThreads(int* threads) {
   return guard(__func__, [&] { *non_null(threads, "threads") = thread_limit(); });
+}
+
+aclnnStatus foothillSetSoc(const char* soc) {
+  return guard(__func__, [&] { set_chip(soc); });
+}
+
+aclnnStatus foothillGetSoc(const char** soc) {
+  return guard(__func__, [&] {
+    const Chip chip = active_chip();
+    *non_null(soc, "soc") = chip.family != kAnyChip ? chip.name : nullptr;
+  });
+}
+
+aclnnStatus foothillGetSupportMatrix(const char** markdown) {
+  return guard(__func__, [&] {
+    static const auto* const text = new std::string(support_matrix());
+    *non_null(markdown, "markdown") = text->c_str();
+  });
+}
+
+aclnnStatus foothillSetCheck(bool enabled) {
+  return guard(__func__, [&] { set_checking(enabled); });
+}
+
+aclnnStatus foothillGetCheck(bool* enabled) {
+  return guard(__func__, [&] { *non_null(enabled, "enabled") = is_checking(); });
+}
+
+aclnnStatus foothillRegisterMemory(void* address, size_t size) {
+  return guard(__func__, [&] { register_memory(address, size); });
+}
+
+aclnnStatus foothillUnregisterMemory(void* address) {
+  return guard(__func__, [&] { release(MemoryKind::kRegistered, address, "address"); });
 }
 
 aclnnStatus foothillSetLog(bool enabled) {

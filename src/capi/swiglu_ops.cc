@@ -24,6 +24,19 @@ SwigluTensors tensors_of(Call& call, const aclTensor* x, const aclTensor* weight
           call.output("scaleOut", scaleOut)};
 }
 
+PlanPointer plan(Call& call, const SwigluTensors& tensors, const SwigluOptions& options) {
+  call.option(
+      "dynamic",
+      options.quant_mode != nullptr && std::string_view(options.quant_mode) == "dynamic" ? 1 : 0);
+  call.option("dstType", static_cast<double>(options.dst_type));
+  call.option("activateDim", static_cast<double>(options.activate_dim));
+  call.option("swigluMode", static_cast<double>(options.swiglu_mode));
+  call.option("clampLimit", options.clamp_limit);
+  call.option("gluAlpha", options.glu_alpha);
+  call.option("gluBias", options.glu_bias);
+  return plan_dequant_swiglu_quant(tensors, options);
+}
+
 }  // namespace
 
 aclnnStatus aclnnDequantSwigluQuantGetWorkspaceSize(
@@ -34,7 +47,8 @@ aclnnStatus aclnnDequantSwigluQuantGetWorkspaceSize(
     const aclTensor* yOut, const aclTensor* scaleOut, uint64_t* workspaceSize,
     aclOpExecutor** executor) {
   return first_phase("aclnnDequantSwigluQuant", workspaceSize, executor, [&](Call& call) {
-    return plan_dequant_swiglu_quant(
+    return plan(
+        call,
         tensors_of(call, x, weightScaleOptional, activationScaleOptional, biasOptional,
                    quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
         {activateLeft, quantModeOptional});
@@ -55,7 +69,8 @@ aclnnStatus aclnnDequantSwigluQuantV2GetWorkspaceSize(
     double clampLimit, double gluAlpha, double gluBias, const aclTensor* yOut,
     const aclTensor* scaleOut, uint64_t* workspaceSize, aclOpExecutor** executor) {
   return first_phase("aclnnDequantSwigluQuantV2", workspaceSize, executor, [&](Call& call) {
-    return plan_dequant_swiglu_quant(
+    return plan(
+        call,
         tensors_of(call, x, weightScaleOptional, activationScaleOptional, biasOptional,
                    quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
         {activateLeft, quantModeOptional, dstType, roundModeOptional, activateDim, swigluMode,
@@ -77,7 +92,8 @@ aclnnStatus foothillDequantSwigluQuantGetWorkspaceSize(
     double clampLimit, double gluAlpha, double gluBias, const aclTensor* yOut,
     const aclTensor* scaleOut, uint64_t* workspaceSize, aclOpExecutor** executor) {
   return first_phase("foothillDequantSwigluQuant", workspaceSize, executor, [&](Call& call) {
-    return plan_dequant_swiglu_quant(
+    return plan(
+        call,
         tensors_of(call, x, weightScaleOptional, activationScaleOptional, biasOptional,
                    quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
         {activateLeft, quantModeOptional, dstType, roundModeOptional, activateDim, swigluMode,

@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace fh {
@@ -13,6 +15,13 @@ namespace avx2 {
 extern const Kernels kKernels;
 }
 namespace avx512 {
+extern const Kernels kKernels;
+}
+
+namespace neon {
+extern const Kernels kKernels;
+}
+namespace neon_dot {
 extern const Kernels kKernels;
 }
 
@@ -37,6 +46,10 @@ bool has_avx512() {
          __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bf16");
 }
 
+#elif defined(__aarch64__)
+
+bool has_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+
 #endif
 
 constexpr InstructionSet kSets[] = {
@@ -44,6 +57,9 @@ constexpr InstructionSet kSets[] = {
 #if defined(__x86_64__)
     {"avx2", has_avx2, &avx2::kKernels},
     {"avx512", has_avx512, &avx512::kKernels},
+#elif defined(__aarch64__)
+    {"neon", always, &neon::kKernels},
+    {"neon_dot", has_dot_product, &neon_dot::kKernels},
 #endif
 };
 

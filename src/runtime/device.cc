@@ -109,7 +109,7 @@ void set_device(int32_t id) {
   current = device().default_context;
 }
 
-void reset_device(int32_t id, bool force) {
+bool reset_device(int32_t id, bool force) {
   check_device(id);
   const auto lock = lock_runtime();
   uint64_t& users = device().users;
@@ -118,6 +118,7 @@ void reset_device(int32_t id, bool force) {
          "deviceId 0 is not set; each reset needs an aclrtSetDevice before it");
   users = force ? 0 : users - 1;
   if (users == 0) remove_context(device().default_context);
+  return users == 0;
 }
 
 aclrtContext create_context(int32_t id) {
@@ -202,6 +203,11 @@ float milliseconds_between(aclrtEvent start, aclrtEvent end) {
   const auto lock = lock_runtime();
   const Clock::time_point from = recorded_time(start, "startEvent");
   return std::chrono::duration<float, std::milli>(recorded_time(end, "endEvent") - from).count();
+}
+
+size_t live_streams_and_events() {
+  const auto lock = lock_runtime();
+  return device().streams.size() + device().events.size();
 }
 
 }  // namespace fh

@@ -12,7 +12,8 @@ uint64_t count_init();
 uint64_t count_finalize(bool all);
 
 void set_device(int32_t device);
-void reset_device(int32_t device, bool force);
+// True if that released the default context.
+bool reset_device(int32_t device, bool force);
 
 aclrtContext create_context(int32_t device);
 void destroy_context(aclrtContext context);
@@ -31,5 +32,7 @@ void record_event(aclrtEvent event, aclrtStream stream);
 void reset_event(aclrtEvent event, aclrtStream stream);
 bool is_recorded(aclrtEvent event);
 float milliseconds_between(aclrtEvent start, aclrtEvent end);
+
+size_t live_streams_and_events();
 
 }  // namespace fh

@@ -5,9 +5,11 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "runtime/checks.h"
 #include "runtime/device.h"
 #include "runtime/handles.h"
 #include "runtime/lock.h"
+#include "runtime/messages.h"
 #include "runtime/threads.h"
 
 namespace fh {
@@ -46,6 +48,33 @@ void check_ready(const Executor& executor, const char* op, const void* workspace
            operand.name);
     }
   }
+}
+
+Footprint footprint_of(const Executor& executor, const Tensor& tensor) {
+  const auto* data = static_cast<const uint8_t*>(executor.addresses[tensor.slot]);
+  for (const Matrix* matrix : executor.plan->matrices()) {
+    if (matrix == nullptr || !matrix->nz || matrix->slot != tensor.slot) continue;
+    const Shape padded{product(matrix->batch_shape) * matrix->padded_rows() *
+                       matrix->padded_columns()};
+    return {data, Tensor{{matrix->type, ACL_FORMAT_ND, padded, {1}, padded, matrix->offset}}};
+  }
+  return {data, tensor};
+}
+
+std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, const void* workspace,
+                                uint64_t workspace_bytes) {
+  const auto lock = lock_runtime();
+  const Executor& executor = find(handle);
+  check_ready(executor, op, workspace, workspace_bytes);
+  std::vector<Access> accesses;
+  for (const Tensor& tensor : executor.tensors) {
+    // A weight that is tiled in place is an input to aclSetTensorAddr, but it is written.
+    const bool writes =
+        executor.operands[tensor.slot].role == Role::kOutput || executor.operands.size() == 1;
+    accesses.push_back({tensor.name, footprint_of(executor, tensor), writes, true});
+  }
+  accesses.push_back({"workspace", {workspace, executor.plan->workspace_bytes()}, true, true});
+  return accesses;
 }
 
 // Takes the executor out of the table, or a copy of a repeatable one, so that it runs unlocked.
@@ -100,16 +129,29 @@ std::string kernel_name_of(const aclOpExecutor* handle) {
   return find(handle).plan->kernel_name();
 }
 
+size_t live_executors() {
+  const auto lock = lock_runtime();
+  return executors().size();
+}
+
 void launch(const char* op, void* workspace, uint64_t workspace_bytes, const aclOpExecutor* handle,
             aclrtStream stream) {
   using Clock = std::chrono::steady_clock;
   non_null(handle, "executor");
   check_stream(stream, ACLNN_ERR_PARAM_INVALID);
-  const bool logged = logs_calls();
+  const bool logged = logs_calls(), checked = is_checking();
+  std::vector<Access> accesses;
+  if (checked)
+    check_accesses(accesses = accesses_of(handle, op, workspace, workspace_bytes), stream);
   const Executor executor = claim(op, workspace, workspace_bytes, handle);
   const DefaultFloatModes modes;
+  if (const std::string doubts =
+          checked ? executor.plan->doubts(Addresses(executor.addresses)) : "";
+      !doubts.empty())
+    warn(op, doubts.c_str());
   const Clock::time_point start = logged ? Clock::now() : Clock::time_point();
   executor.plan->run(Addresses(executor.addresses), static_cast<uint8_t*>(workspace));
+  if (checked) note_accesses(executor.op, accesses, stream);
   if (!logged) return;
   const std::chrono::duration<double, std::milli> elapsed = Clock::now() - start;
   std::fprintf(stderr, "foothill: %s(%s) kernel=%s threads=%d %.3f ms\n", op,

@@ -25,6 +25,7 @@ struct Executor {
   std::vector<Operand> operands;
   std::vector<void*> addresses;  // In the same order.
   std::string description;       // Of the arguments; filled only for the log.
+  std::vector<Tensor> tensors;   // The present ones; filled only in checked mode.
   bool repeatable = false;
 };
 
@@ -33,6 +34,8 @@ void make_repeatable(const aclOpExecutor* handle);
 void destroy_executor(const aclOpExecutor* handle);
 void rebind(const aclOpExecutor* handle, Role role, size_t index, void* address);
 std::string kernel_name_of(const aclOpExecutor* handle);
+
+size_t live_executors();
 
 // The second phase. A refusal of the workspace, stream or addresses leaves the executor usable.
 void launch(const char* op, void* workspace, uint64_t workspace_bytes, const aclOpExecutor* handle,

@@ -5,6 +5,8 @@
 
 #include <bit>
 #include <cstdlib>
+#include <cstring>
+#include <deque>
 #include <fstream>
 #include <limits>
 #include <map>
@@ -12,7 +14,10 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "runtime/checks.h"
 #include "runtime/lock.h"
+#include "runtime/ordering.h"
+#include "runtime/settings.h"
 
 namespace fh {
 namespace {
@@ -32,11 +37,34 @@ struct Release {
 };
 using Pages = std::unique_ptr<void, Release>;
 
-struct Allocation {
+struct Owned : Allocation {
   Pages pages;
-  MemoryKind kind;
 };
-using Allocations = std::map<const void*, Allocation>;
+
+struct Heap {
+  static constexpr size_t kMostKeptBytes = 256 << 20, kMostKeptBlocks = 1 << 12;
+
+  std::map<uintptr_t, Owned> blocks;
+  std::deque<uintptr_t> kept;
+  size_t kept_bytes = 0;
+
+  // Holding on to a freed block stops its address from being reused, which would hide stale uses.
+  void keep(Owned& block) {
+    kept.push_back(block.start);
+    block.freed = true;
+    kept_bytes += block.size;
+    for (; kept.size() > 1 && (kept_bytes > kMostKeptBytes || kept.size() > kMostKeptBlocks);
+         kept.pop_front()) {
+      kept_bytes -= blocks.extract(kept.front()).mapped().size;
+    }
+  }
+
+  // The last block that starts at or before the address.
+  const Owned* at_or_before(uintptr_t address) const {
+    const auto next = blocks.upper_bound(address);
+    return next == blocks.begin() ? nullptr : &std::prev(next)->second;
+  }
+};
 
 bool wants_huge_pages(aclrtMemMallocPolicy policy, int64_t bytes) {
   switch (policy & 0xFF) {
@@ -81,23 +109,69 @@ void* allocate(MemoryKind kind, size_t size, size_t slack, aclrtMemMallocPolicy 
     fail(ACL_ERROR_RT_MEMORY_ALLOCATION,
          "size is {} bytes, which the system refused; free some memory or ask for less", size);
   }
+  if (kind == MemoryKind::kDevice && is_checking()) std::memset(address, kPoison, size);
+  const auto start = std::bit_cast<uintptr_t>(address);
   const auto lock = lock_runtime();
-  immortal<Allocations>().emplace(address, Allocation{std::move(pages), kind});
+  immortal<Heap>().blocks.insert_or_assign(start, Owned{{start, size, kind}, std::move(pages)});
   return address;
 }
 
-void release(MemoryKind kind, void* address, const char* name) {
-  non_null(address, name, ACL_ERROR_INVALID_PARAM);
-  Allocations::node_type block;  // Freed after the lock is.
+void register_memory(void* address, size_t size) {
+  const auto start = std::bit_cast<uintptr_t>(non_null(address, "address"));
+  require(size > 0 && size <= kLargestBlock, "size is {}; it must be 1 to 2^56", size);
   const auto lock = lock_runtime();
-  auto& allocations = immortal<Allocations>();
-  const auto entry = allocations.find(address);
-  if (entry == allocations.end() || entry->second.kind != kind) {
-    fail(ACL_ERROR_RT_PARAM_INVALID,
-         "{} is {}; it must be a block that {} returned and that was not yet freed", name, address,
-         kind == MemoryKind::kDevice ? "aclrtMalloc" : "aclrtMallocHost");
+  auto& heap = immortal<Heap>();
+  const Owned* last = heap.at_or_before(start + size - 1);
+  require(
+      last == nullptr || last->start + last->size <= start,
+      "address is {}; its {} bytes must not overlap memory that is already allocated or registered",
+      address, size);
+  heap.blocks.emplace(start, Owned{{start, size, MemoryKind::kRegistered}, {nullptr, Release{}}});
+}
+
+void release(MemoryKind kind, void* address, const char* name) {
+  const bool own = kind != MemoryKind::kRegistered, checking = is_checking();
+  non_null(address, name, own ? ACL_ERROR_INVALID_PARAM : ACLNN_ERR_PARAM_NULLPTR);
+  decltype(Heap::blocks)::node_type removed;  // Freed after the lock is.
+  auto lock = lock_runtime();
+  auto& heap = immortal<Heap>();
+  const auto entry = heap.blocks.find(std::bit_cast<uintptr_t>(address));
+  if (entry == heap.blocks.end() || entry->second.kind != kind) {
+    fail(own ? ACL_ERROR_RT_PARAM_INVALID : ACLNN_ERR_PARAM_INVALID,
+         "{} is {}; it must be the start of a live block from {}", name, address,
+         !own                          ? "foothillRegisterMemory"
+         : kind == MemoryKind::kDevice ? "aclrtMalloc"
+                                       : "aclrtMallocHost");
   }
-  block = allocations.extract(entry);
+  if (entry->second.freed)
+    fail(ACL_ERROR_RT_PARAM_INVALID,
+         "{} is {}, which was already freed; a block must be freed once", name, address);
+  const Footprint memory(address, entry->second.size);
+  if (checking && own) {
+    heap.keep(entry->second);
+  } else {
+    removed = heap.blocks.extract(entry);
+  }
+  lock.unlock();
+  forget_results(memory);
+}
+
+std::optional<Allocation> allocation_at(uintptr_t address) {
+  const auto lock = lock_runtime();
+  const Allocation* block = immortal<Heap>().at_or_before(address);
+  if (block == nullptr || address - block->start >= block->size) return std::nullopt;
+  return *block;
+}
+
+MemoryInUse memory_in_use() {
+  const auto lock = lock_runtime();
+  MemoryInUse use;
+  for (const auto& [start, block] : immortal<Heap>().blocks) {
+    if (block.freed || block.kind == MemoryKind::kRegistered) continue;
+    ++use.blocks;
+    use.bytes += block.size;
+  }
+  return use;
 }
 
 MemoryInfo memory_info() {

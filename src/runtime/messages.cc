@@ -33,6 +33,10 @@ void record_failure(const char* call, int status, const char* message) noexcept 
   unread[length + 1 + kept] = '\0';
 }
 
+void warn(const char* call, const char* message) noexcept {
+  std::fprintf(stderr, "foothill: warning: %s: %s\n", call, message);
+}
+
 const char* take_messages() noexcept {
   if (unread[0] == '\0') return nullptr;
   taken = unread;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <memory>
@@ -7,7 +8,8 @@
 
 #include "base/integer.h"
 #include "runtime/settings.h"
-#include "tensor/tensor.h"
+
+#include "tensor/matrix.h"
 
 namespace fh {
 
@@ -43,6 +45,11 @@ class Plan {
   // May refuse what only the data shows, but then before it writes to any output.
   virtual void run(const Addresses& memory, uint8_t* workspace) const = 0;
   virtual const char* method() const = 0;
+
+  // For checked mode: the matrices that the plan reads as tiles, whose padding counts as theirs,
+  // and a remark on input values that are legal but doubtful.
+  virtual std::array<const Matrix*, 2> matrices() const { return {}; }
+  virtual std::string doubts(const Addresses& /*memory*/) const { return {}; }
 
   uint64_t workspace_bytes() const { return scratch_.total(threads_); }
   int threads() const { return threads_; }

@@ -86,6 +86,8 @@ int parse_threads(const char* name, const char* text) {
   return count > 0 ? count : std::clamp(omp_get_num_procs(), 1, kMaxThreads);
 }
 
+int parse_chip(const char* name, const char* text) { return chip_number(name, normalized(text)); }
+
 int parse_switch(const char* name, const char* text) {
   const std::string value = normalized(text);
   require(value.empty() || value == "0" || value == "1", "{} is \"{}\"; it must be 0 or 1", name,
@@ -95,6 +97,8 @@ int parse_switch(const char* name, const char* text) {
 
 constinit Setting isa("FOOTHILL_ISA", parse_isa);
 constinit Setting threads("FOOTHILL_NUM_THREADS", parse_threads);
+constinit Setting chip("FOOTHILL_SOC", parse_chip);
+constinit Setting checking("FOOTHILL_CHECK", parse_switch);
 constinit Setting logging("FOOTHILL_LOG", parse_switch);
 
 }  // namespace
@@ -110,6 +114,12 @@ void set_thread_limit(int count) {
   count == 0 ? threads.reset() : threads.set(count);
 }
 
+Chip active_chip() { return chip_at(chip.get()); }
+void set_chip(const char* name) { chip.set(parse_chip("soc", name)); }
+
+bool is_checking() { return checking.get() != 0; }
+void set_checking(bool enabled) { checking.set(enabled ? 1 : 0); }
+
 bool logs_calls() { return logging.get() != 0; }
 
 bool logs_failures() noexcept {
@@ -123,7 +133,7 @@ bool logs_failures() noexcept {
 void set_logging(bool enabled) { logging.set(enabled ? 1 : 0); }
 
 void validate_settings() {
-  for (Setting* setting : {&isa, &threads, &logging}) setting->get();
+  for (Setting* setting : {&isa, &threads, &chip, &checking, &logging}) setting->get();
 }
 
 }  // namespace fh

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/kernels.h"
+#include "runtime/chip.h"
 
 namespace fh {
 
@@ -11,6 +12,12 @@ void set_isa(const char* name);
 
 int thread_limit();
 void set_thread_limit(int threads);
+
+Chip active_chip();
+void set_chip(const char* name);
+
+bool is_checking();
+void set_checking(bool enabled);
 
 bool logs_calls();
 bool logs_failures() noexcept;

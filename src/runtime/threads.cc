@@ -3,11 +3,29 @@
 #include <omp.h>
 
 #include <atomic>
+#include <thread>
+#include <vector>
 
 #include "runtime/lock.h"
 #include "runtime/settings.h"
 
 namespace fh {
+namespace {
+
+// libgomp ends the process if it cannot start a thread, so try that first where failing is safe.
+bool can_start_team(int size) {
+  thread_local int proven = 1;
+  try {
+    std::vector<std::jthread> trial;
+    for (int thread = proven; thread < size; ++thread) trial.emplace_back([] {});
+  } catch (const std::exception&) {
+    return false;
+  }
+  proven = size;
+  return true;
+}
+
+}  // namespace
 
 int threads_for(double cycles) {
   constexpr double kCyclesPerThread = 20'000;
@@ -15,16 +33,17 @@ int threads_for(double cycles) {
 }
 
 void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context) {
+  // One team size for all calls, as libgomp stops and starts threads whenever it changes.
+  const int team = std::max(threads, thread_limit());
   // libgomp's pool does not survive a fork: the child would wait for threads that are gone.
-  if (threads == 1 || tasks <= 1 || in_forked_child()) {
+  if (threads == 1 || tasks <= 1 || in_forked_child() || !can_start_team(team)) {
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
     return;
   }
   std::atomic<int64_t> next{0};
-#pragma omp parallel num_threads(threads)
-  {
+#pragma omp parallel num_threads(team)
+  if (const int thread = omp_get_thread_num(); thread < threads) {
     const DefaultFloatModes modes;
-    const int thread = omp_get_thread_num();
     for (int64_t task = next++; task < tasks; task = next++) function(context, task, thread);
   }
 }

@@ -152,6 +152,14 @@ Tensor with_view_in_values(Tensor tensor, int64_t columns) {
   return tensor;
 }
 
+Matrix weight_matrix(const Tensor& weight, int64_t k, int64_t n) {
+  if (weight.bits() == 32)
+    return matrix_of(
+        weight, {weight.dtype == ACL_INT32 ? ACL_INT4 : ACL_FLOAT4_E2M1, weight.size(-2) != k});
+  const Tensor values = with_view_in_values(weight, n);
+  return matrix_of(values, {weight.dtype, is_stored_transposed(values)});
+}
+
 Matrix broadcast_row(const Tensor& tensor, int64_t rows, int64_t columns) {
   Matrix matrix;
   matrix.type = tensor.dtype;

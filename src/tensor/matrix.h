@@ -58,6 +58,9 @@ bool is_stored_transposed(const Tensor& tensor);
 // such a tensor with its view in values, and any other unchanged.
 Tensor with_view_in_values(Tensor tensor, int64_t columns);
 
+// A [K, N] weight in any of its forms. A carrier's shape shows whether it is stored transposed.
+Matrix weight_matrix(const Tensor& weight, int64_t k, int64_t n);
+
 // A tensor of one value, or one per column, repeated over `rows` x `columns`.
 Matrix broadcast_row(const Tensor& tensor, int64_t rows, int64_t columns);
 

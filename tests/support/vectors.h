@@ -13,7 +13,8 @@ using Json = nlohmann::json;
 
 // The cases of one file; with `op`, only that operator's.
 inline std::vector<Json> cases_in(const std::string& file, const std::string& op = "") {
-  std::vector<Json> cases = Json::parse(std::ifstream(FOOTHILL_TEST_DATA "/" + file)).at("cases");
+  std::vector<Json> cases =
+      Json::parse(std::ifstream(FOOTHILL_SOURCE "/tests/data/" + file)).at("cases");
   std::erase_if(cases, [&](const Json& entry) { return !op.empty() && entry.at("op") != op; });
   if (cases.empty()) throw std::runtime_error(file + " has no such cases");
   return cases;

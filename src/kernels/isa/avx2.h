@@ -51,6 +51,10 @@ HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
   return Bytes{_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
 }
 
+HWY_INLINE Bytes saturate_to_bytes(Shorts a, Shorts b) {
+  return Bytes{_mm256_permute4x64_epi64(_mm256_packs_epi16(a.raw, b.raw), 0xD8)};
+}
+
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
   const Ints low = hn::InterleaveLower(kInts, a, b), high = hn::InterleaveUpper(kInts, a, b);
   return {hn::ConcatLowerLower(kInts, high, low), hn::ConcatUpperUpper(kInts, high, low)};

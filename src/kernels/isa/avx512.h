@@ -48,6 +48,11 @@ HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
   return Bytes{_mm512_permutexvar_epi32(order, bytes)};
 }
 
+HWY_INLINE Bytes saturate_to_bytes(Shorts a, Shorts b) {
+  return Bytes{_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                        _mm512_packs_epi16(a.raw, b.raw))};
+}
+
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
   const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
   const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));

@@ -50,6 +50,13 @@ HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
   return generic_to_bytes(a, b, c, d);
 }
 
+// Two vectors as signed bytes, in order.
+HWY_INLINE Bytes saturate_to_bytes(Shorts a, Shorts b) {
+  const hn::Half<hn::ScalableTag<int8_t>> half;
+  return hn::BitCast(
+      kBytes, hn::Combine(hn::ScalableTag<int8_t>(), hn::DemoteTo(half, b), hn::DemoteTo(half, a)));
+}
+
 // a0 b0 a1 b1 ... across two vectors.
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
   return {hn::InterleaveLower(kInts, a, b), hn::InterleaveUpper(kInts, a, b)};

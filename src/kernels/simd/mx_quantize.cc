@@ -7,7 +7,6 @@
 namespace fh::FOOTHILL_ISA {
 namespace {
 
-constexpr int64_t kChunk = 1024;
 constexpr int kBlockVectors = kBlock / kLanes;
 
 // The E8M0 byte of each lane's peak, which is given as float bits.
@@ -33,24 +32,10 @@ HWY_INLINE Floats inverse_of(Ints exponents) {
   return widen_e8m0(hn::And(hn::Sub(splat(254), exponents), splat(0xFF)));
 }
 
-// E2M1's code is a concave function of the magnitude, made of three lines. Each anchor rounds one
-// of them to an integer, ties to even, and the least is the right one.
-HWY_INLINE Ints nearest_e2m1(Floats v, Floats inverse) {
-  const Floats magnitude = hn::Abs(v);
-  const auto line = [&](float slope, float start) {
-    return as_ints(hn::MulAdd(magnitude, hn::Mul(inverse, splat(slope)), splat(0x1p23F + start)));
-  };
-  const Ints least =
-      hn::Min(hn::Min(line(2, 0), line(1, 2)), hn::Min(line(0.5F, 4), as_ints(splat(0x1p23F + 7))));
-  // Taking 8 away sets the nibble's sign bit.
-  return hn::Sub(least, hn::IfNegativeThenElse(as_ints(v), as_ints(splat(0x1p23F + 8)),
-                                               as_ints(splat(0x1p23F))));
-}
-
 // Values of whole blocks, padded with zeros, and the peak of each lane of each 32.
 struct Chunk {
-  alignas(kCacheLine) float values[kChunk];
-  Ints peaks[kChunk / kBlock];
+  alignas(kCacheLine) float values[kMxChunk];
+  Ints peaks[kMxChunk / kBlock];
   int64_t count;
 
   int64_t units() const { return ceil_div(count, kBlock); }
@@ -87,8 +72,8 @@ FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* cod
   }
   std::fill(chunk.peaks + blocks, chunk.peaks + round_up(blocks, kLanes), as_ints(splat(1.0F)));
 
-  float inverses[kChunk / kBlock];
-  bool extreme = false;
+  float inverses[kMxChunk / kBlock];
+
   for_each_vector(blocks, [&](int64_t first, auto lanes) {
     Ints peak = splat(0);
     unrolled<kLanes / 4>([&](auto piece) {
@@ -99,7 +84,6 @@ FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* cod
     const Ints bytes = exponent_of_peak(rule, peak);
     store_codes<8>(bytes, exponents, first, lanes);
     store(inverse_of(bytes), inverses + first);
-    extreme |= !hn::AllFalse(kInts, hn::Or(hn::Eq(bytes, splat(0)), hn::Gt(bytes, splat(250))));
   });
   for (int64_t unit = chunk.units(); per_block > 1 && unit-- > 0;)
     inverses[unit] = inverses[unit / per_block];
@@ -107,11 +91,6 @@ FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* cod
   const auto inverse_at = [&](int64_t i) {
     return splat(inverses[static_cast<uint64_t>(i) / kBlock]);
   };
-  if (rule.type == ACL_FLOAT4_E2M1 && rule.mode == RoundMode::kRint && !extreme) {
-    return write_codes<4, true>(chunk.count, codes, [&](int64_t i, auto) {
-      return nearest_e2m1(load(kFloats, chunk.values + i), inverse_at(i));
-    });
-  }
   with_minifloat_encoder(rule.type, rule.mode, Overflow::kSaturate, [&](const auto& encode) {
     encode_run(encode, chunk.count, codes, [&](int64_t i, auto) {
       return hn::Mul(load(kFloats, chunk.values + i), inverse_at(i));
@@ -166,14 +145,16 @@ FOOTHILL_KERNEL float divide_by_level0(const uint8_t* x, const uint8_t* smoothin
 
 void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,
                  uint8_t* codes, uint8_t* exponents) {
-  const int64_t step = kChunk / rule.block_size * rule.block_size;
+  const int64_t step = kMxChunk / rule.block_size * rule.block_size;
   Chunk chunk;
   for (int64_t first = 0; first < count; first += step) {
-    with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT>(x_type, [&](auto tag) {
-      load_chunk<tag()>(x + bytes_of(x_type, first), std::min(step, count - first), chunk);
-    });
-    encode_chunk(rule, chunk, codes + bytes_of(rule.type, first),
-                 exponents + first / rule.block_size);
+    const int64_t length = std::min(step, count - first);
+    const uint8_t* from = x + bytes_of(x_type, first);
+    uint8_t *to = codes + bytes_of(rule.type, first), *scales = exponents + first / rule.block_size;
+    if (try_mxfp4_halves(rule, x_type, from, nullptr, length, to, nullptr, scales)) continue;
+    with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT>(
+        x_type, [&](auto tag) { load_chunk<tag()>(from, length, chunk); });
+    encode_chunk(rule, chunk, to, scales);
   }
 }
 
@@ -183,9 +164,13 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
   const auto divide =
       x_type == ACL_BF16 ? divide_by_level0<ACL_BF16> : divide_by_level0<ACL_FLOAT16>;
   Chunk chunk;
-  for (int64_t first = 0; first < count; first += kLevel0Size) {
-    *level0++ = divide(x + first * 2, smoothing != nullptr ? smoothing + first * 2 : nullptr,
-                       std::min(kLevel0Size, count - first), chunk);
+  for (int64_t first = 0; first < count; first += kLevel0Size, ++level0) {
+    const int64_t length = std::min(kLevel0Size, count - first);
+    const uint8_t* factors = smoothing != nullptr ? smoothing + first * 2 : nullptr;
+    if (try_mxfp4_halves(rule, x_type, x + first * 2, factors, length, codes + first / 2, level0,
+                         exponents + first / kBlock))
+      continue;
+    *level0 = divide(x + first * 2, factors, length, chunk);
     encode_chunk(rule, chunk, codes + first / 2, exponents + first / kBlock);
   }
 }

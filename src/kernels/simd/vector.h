@@ -132,6 +132,14 @@ HWY_INLINE void store_codes(Ints v, uint8_t* codes, int64_t first, Lanes lanes) 
   }
 }
 
+// Each byte is below 16.
+HWY_INLINE void store_nibbles(Bytes codes, uint8_t* to) {
+  const auto pairs = hn::BitCast(hn::ScalableTag<uint16_t>(), codes);
+  store(
+      hn::TruncateTo(hn::Half<hn::ScalableTag<uint8_t>>(), hn::Or(pairs, hn::ShiftRight<4>(pairs))),
+      to);
+}
+
 // Stores codes_at(first, lanes) for each vector of a run, four vectors at a time. The codes must
 // fit a signed or an unsigned byte.
 template <int kBits, bool kSigned, typename CodesAt>
@@ -143,11 +151,7 @@ HWY_INLINE void write_codes(int64_t count, uint8_t* codes, const CodesAt& codes_
     if constexpr (kBits == 8) {
       store(bytes, codes + i);
     } else {
-      const auto pairs =
-          hn::BitCast(hn::ScalableTag<uint16_t>(), hn::And(bytes, hn::Set(kBytes, 15)));
-      store(hn::TruncateTo(hn::Half<hn::ScalableTag<uint8_t>>(),
-                           hn::Or(pairs, hn::ShiftRight<4>(pairs))),
-            codes + (i >> 1));
+      store_nibbles(kSigned ? hn::And(bytes, hn::Set(kBytes, 15)) : bytes, codes + (i >> 1));
     }
   }
   for (; i < count; i += kLanes) {

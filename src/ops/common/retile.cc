@@ -29,6 +29,29 @@ class RetilePlan final : public Plan {
   }
 
   const char* method() const override { return packs() ? "pack" : "copy"; }
+  std::array<const Matrix*, 2> matrices() const override { return {&from_, &to_}; }
+
+  std::string doubts(const Addresses& memory) const override {
+    int64_t count = 0;
+    std::string first;
+    for (int64_t row = 0; packs() && row < from_batches_.count() * from_.rows; ++row) {
+      const BoundMatrix from(from_, memory, from_batches_(row / from_.rows));
+      for (int64_t column = 0; column < from_.columns; ++column) {
+        const uint8_t* word = from.address(row % from_.rows, column);
+        const double value = from_.type == ACL_INT32
+                                 ? static_cast<double>(load_unaligned<int32_t>(word))
+                                 : load_unaligned<float>(word);
+        const auto& values = from_.type == ACL_INT32 ? kValues<ACL_INT4> : kValues<ACL_FLOAT4_E2M1>;
+        if (std::find(values.begin(), values.begin() + 16, value) != values.begin() + 16) continue;
+        if (count++ == 0) first = fmt::format("{} at row {}, column {}", value, row, column);
+      }
+    }
+    if (count == 0) return {};
+    return fmt::format(
+        "weight has {} values that packing will change, the first {}; each must be {}", count,
+        first,
+        from_.type == ACL_INT32 ? "-8 to 7" : "0, 0.5, 1, 1.5, 2, 3, 4 or 6, of either sign");
+  }
 
   void run(const Addresses& memory, uint8_t* /*workspace*/) const override {
     parallel_ranges(threads_, to_batches_.count() * bands_down_ * bands_across_,

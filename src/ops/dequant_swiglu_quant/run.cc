@@ -6,6 +6,7 @@
 #include "ops/common/dynamic_quantization.h"
 #include "ops/common/float_rows.h"
 #include "ops/common/segments.h"
+#include "runtime/checks.h"
 
 namespace fh {
 namespace {
@@ -42,6 +43,7 @@ class SwigluPlan final : public Plan {
     const std::span segments(reinterpret_cast<Segment*>(scratch_.share(workspace, 0) + segments_),
                              groups_);
     read_segments(memory, segments);
+    if (poisons_) poison_rows(memory, scratch_.share(workspace, 0), segments.back().end);
     parallel_segments(threads_, segments,
                       [&](int64_t group, int64_t begin, int64_t end, int thread) {
                         run_rows(memory, scratch_.share(workspace, thread), group, begin, end);
@@ -83,6 +85,17 @@ class SwigluPlan final : public Plan {
               groups_ - 1);
       total += count;
       segments[i] = {total, group};
+    }
+  }
+
+  // A chip leaves garbage in the rows that no group covers.
+  void poison_rows(const Addresses& memory, uint8_t* share, int64_t first) const {
+    const Rows& y = y_.rows();
+    for (int64_t row = first; row < y.count(); ++row) {
+      y_.write(memory, row, share, [&](uint8_t* codes) {
+        std::fill_n(codes, bytes_of(y.dtype(), y.length()), kPoison);
+      });
+      if (dynamic_) std::fill_n(scale_.row(memory, row).address(), sizeof(float), kPoison);
     }
   }
 
@@ -128,7 +141,7 @@ class SwigluPlan final : public Plan {
   }
 
   GluRow formula_;
-  bool dynamic_;
+  bool dynamic_, poisons_ = is_checking();
   RoundMode round_mode_;
   Operand gate_, linear_;
   DenseRows integer_bias_, y_;

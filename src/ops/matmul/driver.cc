@@ -32,6 +32,7 @@ class MatmulPlan final : public Plan {
   explicit MatmulPlan(MatmulProblem problem);
   void run(const Addresses& memory, uint8_t* workspace) const override;
   const char* method() const override { return schedule_.product->name; }
+  std::array<const Matrix*, 2> matrices() const override { return {&problem_.weight}; }
 
  private:
   friend class Task;
@@ -116,6 +117,8 @@ class Task {
         ceil_div(slab.depth, schedule_.cell_depth) * ceil_div(slab.width, kCellWidth);
     Prefetcher weights = weight_.prefetcher(next), scales = table_prefetcher(scales_, next),
                offsets = table_prefetcher(offsets_, next);
+    Prefetcher outer_scales =
+        outer_scales_.prefetcher(-1, next.k / kLevel0Size, 1, next.n, next.width);
     const int64_t weight_lines = ceil_div(weights.lines(), cells),
                   table_lines = ceil_div(scales.lines(), cells);
     int64_t lines_left = weights.lines();
@@ -139,6 +142,7 @@ class Task {
               outer_scales_.load(kernels_, k / kLevel0Size, 1, n, buffers_.outer_scales);
         scales.advance(table_lines);
         offsets.advance(table_lines);
+        outer_scales.advance<kCellWidth * sizeof(float) / kCacheLine>();
         schedule_.product->multiply({cell, prepared, schedule_.prepared_pitch, rows_,
                                      sums_ + done * rows_, buffers_.product, weights});
         // Catch up on whatever share of the prefetching the product left.

@@ -17,14 +17,14 @@ Matrix checked_weight(const Tensor& weight, int64_t k, const Tensor& y) {
             "weight has shape {}, eight values to a {} word; with x's K of {} it must be [K, N/8], "
             "or [K/8, N] if stored transposed",
             weight.shape, weight.dtype, k);
-    return matrix_of(weight, {weight.dtype == ACL_INT32 ? ACL_INT4 : ACL_FLOAT4_E2M1, rows != k});
+  } else {
+    require(
+        rows == k,
+        "weight has shape {}; it must be [K, N] with x's K of {}. For a weight stored as [N, K], "
+        "give the view [K, N] with strides [1, K]",
+        weight.shape, k);
   }
-  require(rows == k,
-          "weight has shape {}; it must be [K, N] with x's K of {}. For a weight stored as [N, K], "
-          "give the view [K, N] with strides [1, K]",
-          weight.shape, k);
-  const Tensor values = with_view_in_values(weight, y.size(-1));
-  return matrix_of(values, {weight.dtype, is_stored_transposed(values)});
+  return weight_matrix(weight, k, y.size(-1));
 }
 
 Shape checked_batch(const Tensor& x, const Tensor& weight) {

@@ -1,0 +1,139 @@
+PREFIX ?= $(HOME)/.local/foothill
+FUZZ_SECONDS ?= 600
+# A regular expression that selects benchmark cases.
+CASES ?=
+
+.PHONY: demo install test test-native test-sanitized test-emulated test-avx512 test-large test-full \
+	fuzz lint format bench bench-sweep bench-peers docs clean release sanitized aarch64
+.NOTPARALLEL:
+
+LIBRARY_PACKAGES := g++ cmake ninja-build libhwy-dev libfmt-dev
+DEVELOP_PACKAGES := $(LIBRARY_PACKAGES) libgtest-dev nlohmann-json3-dev pkg-config
+CLANG_PACKAGES := clang libclang-rt-dev libomp-dev
+NEED := scripts/install-packages
+
+# $(call configure,folder,options)
+configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2) \
+	$(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+build = cmake --build build/$(1) --parallel $(shell nproc) $(if $(2),--target $(2))
+
+release:
+	@$(NEED) $(DEVELOP_PACKAGES)
+	@$(call configure,release,-DFOOTHILL_DEVELOP=ON)
+
+demo: release
+	@$(call build,release,foothill_demo)
+	build/release/examples/foothill_demo
+
+install: release
+	@$(call build,release,foothill)
+	cmake --install build/release --prefix "$(PREFIX)" >/dev/null
+	@echo "Installed. To use it: source $(PREFIX)/set_env.sh"
+
+test: test-native test-sanitized test-emulated
+
+test-full: PERCENT = 100
+test-full: test test-avx512 test-large fuzz
+
+# The share of each property test's seeds that the slow runs take.
+PERCENT = 10
+SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*
+
+test-native: release
+	@$(call build,release)
+	ctest --test-dir build/release --output-on-failure
+
+# Also the build that shows clang has no warnings.
+sanitized:
+	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES)
+	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
+		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only" \
+		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON)
+	@$(call build,sanitized,foothill_tests foothill_fuzz)
+
+# The packer's warnings on standard error would bury the fuzzer's own report.
+FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_fd_mask=2 \
+	-timeout=30 -artifact_prefix=build/
+
+test-sanitized: sanitized
+	FOOTHILL_TEST_PERCENT=$(PERCENT) build/sanitized/tests/foothill_tests $(SLOW)
+	$(FUZZ) -seed=1 -runs=20000 -verbosity=0 -print_final_stats=1
+
+fuzz: sanitized
+	@mkdir -p build/corpus
+	$(FUZZ) -max_total_time=$(FUZZ_SECONDS) build/corpus
+
+aarch64:
+	@$(NEED) $(DEVELOP_PACKAGES) g++-aarch64-linux-gnu googletest qemu-user
+	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON --toolchain cmake/aarch64.cmake)
+	@$(call build,aarch64,foothill_tests)
+
+# Older CPUs only need to show that dispatch is safe, so they take one seed of the properties.
+ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
+DISPATCH := --gtest_brief=1 --gtest_filter='KnownAnswers*:*Matches*:*Exact/*:*EveryLayout*:Cast*:Layer*'
+test-emulated: export FOOTHILL_TEST_PERCENT = 1
+test-emulated: release aarch64
+	FOOTHILL_TEST_PERCENT=$(PERCENT) $(ARM) -cpu neoverse-n1 build/aarch64/tests/foothill_tests $(SLOW):*/portable
+	$(ARM) -cpu cortex-a53 build/aarch64/tests/foothill_tests $(DISPATCH)
+ifeq ($(shell uname -m),x86_64)
+	@$(call build,release,foothill_tests)
+	qemu-x86_64 -cpu max build/release/tests/foothill_tests $(DISPATCH)
+	qemu-x86_64 -cpu qemu64 build/release/tests/foothill_tests $(DISPATCH)
+endif
+
+# For a machine without AVX-512; one that has it covers that path in test-native.
+test-avx512: release
+	@$(call build,release,foothill_tests)
+	FOOTHILL_TEST_PERCENT=$(PERCENT) CARRY=$(CURDIR)/tests/data \
+		scripts/run-on-avx512 build/release/tests/foothill_tests --gtest_filter='*/avx512'
+
+test-large: release
+	@$(call build,release,foothill_tests)
+	build/release/tests/foothill_tests --gtest_also_run_disabled_tests --gtest_filter='*Large.*'
+
+C_FILES = $(shell find bench examples include src tests -name '*.[ch]' -o -name '*.cc' -o -name '*.hpp')
+TOOLS := build/tools/bin
+
+$(TOOLS)/ruff: scripts/lint-requirements.txt
+	@$(NEED) python3-venv
+	python3 -m venv build/tools
+	$(TOOLS)/pip install --quiet -r $<
+	@touch $@
+
+lint: $(TOOLS)/ruff
+	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES) clang-format clang-tidy g++-aarch64-linux-gnu
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/mypy
+	@$(call configure,lint,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_FUZZ=ON -DCMAKE_C_COMPILER=clang \
+		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+	$(TOOLS)/python scripts/tidy.py build/lint
+
+format: $(TOOLS)/ruff
+	@clang-format -i $(C_FILES)
+	$(TOOLS)/ruff format
+
+bench bench-sweep: release
+	@$(call build,release,foothill_bench)
+	build/release/bench/foothill_bench $(if $(filter bench-sweep,$@),--sweep,'$(CASES)')
+
+build/peers/ready: bench/peers/install bench/peers/requirements.txt
+	@$(NEED) $(LIBRARY_PACKAGES) python3-venv python3-dev
+	bench/peers/install build/peers
+	@touch $@
+
+bench-peers: release build/peers/ready
+	@$(call configure,release,-DFOOTHILL_PEERS=$(CURDIR)/build/peers)
+	@$(call build,release,foothill_peers)
+	@bench/peers/run build/peers build/release/bench/peers/libfoothill_peers.so \
+		--cases '$(CASES)' --plot build/peers.png
+
+# Rewrites the support matrix from the table that the code reads.
+docs: release
+	@$(call build,release,print_support_matrix)
+	sed -i '/^## Support matrix$$/q' docs/chips.md
+	{ echo; build/release/tests/print_support_matrix | sed '$$d'; } >>docs/chips.md
+
+clean:
+	rm -rf build

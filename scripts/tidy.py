@@ -1,0 +1,51 @@
+"""Runs clang-tidy on every source file of a configured build folder."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+Job = tuple[str, list[str]]
+
+
+def flags_of(command: str) -> list[str]:
+    words = shlex.split(command)
+    return words[1 : words.index("-o")]
+
+
+def jobs_in(build: Path) -> list[Job]:
+    """Each file once, and one kernel for each further instruction set, to cover its header."""
+    jobs: list[Job] = []
+    seen: set[str] = set()
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        file, flags = entry["file"], flags_of(entry["command"])
+        if file in seen and not file.endswith("/table.cc"):
+            continue
+        seen.add(file)
+        jobs.append((file, flags))
+        if file.endswith("/table.cc") and "-DFOOTHILL_ISA=portable" in flags:
+            neon = [flag.replace("portable", "neon") for flag in flags if "EMU128" not in flag]
+            jobs.append((file, [*neon, "--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod"]))
+    return jobs
+
+
+def findings_of(job: Job) -> str:
+    file, flags = job
+    command = ["clang-tidy", "--quiet", file, "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return "" if result.returncode == 0 else result.stdout or result.stderr
+
+
+def main() -> int:
+    jobs = jobs_in(Path(sys.argv[1]))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        findings = [text for text in pool.map(findings_of, jobs) if text]
+    print(*findings, f"clang-tidy: {len(findings)} of {len(jobs)} files have findings", sep="\n")
+    return 1 if findings or not jobs else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,184 @@
+// The common case of the MX quantizers, in 16-bit lanes: 16-bit input to E2M1, to nearest even, in
+// blocks of 32 whose peaks are ordinary. It gives the bits that mx_quantize.cc gives, with half
+// the instructions.
+#include <bit>
+
+#include "kernels/simd/entries.h"
+#include "kernels/simd/reader.h"
+
+namespace fh::FOOTHILL_ISA {
+namespace {
+
+constexpr hn::ScalableTag<uint16_t> kUnsignedShorts;
+constexpr int64_t kVectorBytes = sizeof(Shorts), kBlockBytes = kBlock * 2;
+constexpr int64_t kMostBlocks = kMxChunk / kBlock;
+
+template <aclDataType kType>
+constexpr int kMantissa = kType == ACL_BF16 ? 7 : 10;
+
+HWY_INLINE Shorts shorts(int value) { return hn::Set(kShorts, static_cast<int16_t>(value)); }
+HWY_INLINE Shorts magnitude_of(Shorts v) { return hn::And(v, shorts(0x7FFF)); }
+
+template <aclDataType kType>
+HWY_INLINE std::array<Floats, 2> widen_both(Shorts v) {
+  if constexpr (kType == ACL_BF16)
+    return {as_floats(hn::ShiftLeft<16>(as_ints(v))),
+            as_floats(hn::And(as_ints(v), splat(0xFFFF0000)))};
+  const auto halves = hn::BitCast(kUnsignedShorts, v);
+  return {Float16::widen(hn::LowerHalf(kHalves, halves)),
+          Float16::widen(hn::UpperHalf(kHalves, halves))};
+}
+
+// The inverse of widen_both, for values that are not a NaN with a long payload.
+template <aclDataType kType>
+HWY_INLINE Shorts narrow_both(Floats first, Floats second) {
+  if constexpr (kType == ACL_FLOAT16)
+    return hn::BitCast(
+        kShorts, hn::Combine(kUnsignedShorts, Float16::narrow(second), Float16::narrow(first)));
+  const auto halves = [](Ints v) { return hn::BitCast(kUnsignedShorts, v); };
+  const auto kept =
+      hn::OddEven(halves(as_ints(second)), halves(shift_in_zeros<16>(as_ints(first))));
+  const auto lost = hn::OddEven(halves(hn::ShiftLeft<16>(as_ints(second))), halves(as_ints(first)));
+  // One less for an even value, so that only an odd one carries on a tie.
+  const auto carry =
+      hn::ShiftRight<15>(hn::SaturatedSub(lost, hn::AndNot(kept, hn::Set(kUnsignedShorts, 1))));
+  return hn::BitCast(kShorts, hn::Add(kept, carry));
+}
+
+// Each block's peak magnitude, in the low half of a word.
+HWY_INLINE void find_peaks(const uint8_t* x, int64_t blocks, int32_t* peaks) {
+  Shorts lanes[kMostBlocks];
+  for (int64_t block = 0; block < blocks; ++block) {
+    Shorts peak = magnitude_of(load(kShorts, x + block * kBlockBytes));
+    for (int64_t byte = kVectorBytes; byte < kBlockBytes; byte += kVectorBytes)
+      peak = hn::Max(peak, magnitude_of(load(kShorts, x + block * kBlockBytes + byte)));
+    lanes[block] = peak;
+  }
+  std::fill(lanes + blocks, lanes + round_up(blocks, kLanes), shorts(0));
+  for (int64_t first = 0; first < blocks; first += kLanes) {
+    Shorts peak = shorts(0);
+    unrolled<kLanes / 4>([&](auto piece) {
+      auto words = transpose_words(reinterpret_cast<const uint8_t*>(lanes + first) + piece * 16,
+                                   kVectorBytes);
+      unrolled<4>([&](auto w) { peak = hn::Max(peak, hn::BitCast(kShorts, words[w])); });
+    });
+    store(hn::Max(shift_in_zeros<16>(as_ints(peak)), hn::And(as_ints(peak), splat(0xFFFF))),
+          peaks + first);
+  }
+}
+
+// Replaces each peak by the bits of a quarter of its block's scale, in both halves of the word.
+// False if a peak is not finite, or so small that this quarter is not a normal number.
+template <aclDataType kType>
+HWY_INLINE bool choose_scales(int32_t* peaks, int64_t blocks, uint8_t* exponents) {
+  constexpr int kTopField = 0x7FFF >> kMantissa<kType>, kToE8m0 = 127 - kTopField / 2 - 2;
+  bool ordinary = true;
+  for_each_vector(blocks, [&](int64_t first, auto lanes) {
+    const Ints peak = load(kInts, peaks + first), field = hn::ShiftRight<kMantissa<kType>>(peak);
+    const auto zero = hn::Eq(peak, splat(0));
+    ordinary &= hn::AllFalse(
+        kInts, hn::AndNot(zero, hn::Or(hn::Lt(field, splat(5)), hn::Eq(field, splat(kTopField)))));
+    store_codes<8>(hn::IfThenZeroElse(zero, hn::Add(field, splat(kToE8m0))), exponents, first,
+                   lanes);
+    const Ints quarter =
+        hn::ShiftLeft<kMantissa<kType>>(hn::Max(hn::Sub(field, splat(4)), splat(0)));
+    store(hn::Or(quarter, hn::ShiftLeft<16>(quarter)), peaks + first);
+  });
+  return ordinary;
+}
+
+// How many quarters of a binade a magnitude lies above a quarter of the scale; -1 if it does not.
+// A tie whose lower code is even falls just short.
+template <aclDataType kType>
+HWY_INLINE Shorts steps_of(Shorts v, const int32_t* quarter) {
+  const Shorts above =
+      hn::BitCast(kShorts, hn::SaturatedSub(hn::BitCast(kUnsignedShorts, magnitude_of(v)),
+                                            hn::BitCast(kUnsignedShorts, splat(*quarter))));
+  const Shorts even = hn::VecFromMask(
+      kShorts, hn::Eq(hn::And(above, shorts(1 << (kMantissa<kType> - 1))), shorts(0)));
+  return hn::ShiftRight<kMantissa<kType> - 2>(hn::Add(above, even));
+}
+
+template <aclDataType kType>
+HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const int32_t* quarters,
+                       const uint8_t* upcoming, uint8_t* codes) {
+  // For steps 2 to 17. The boundaries 0.75, 1.25, 1.75, 2.5, 3.5 and 5 are 6, 9, 11, 13, 15 and 17.
+  alignas(16) static constexpr ByteTable kCodes = {1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7};
+  const hn::ScalableTag<int8_t> signed_bytes;
+  for (uint64_t byte = 0; byte < static_cast<uint64_t>(blocks * kBlockBytes);
+       byte += 2 * kVectorBytes) {
+    for (int64_t line = 0; line < 2 * kVectorBytes; line += kCacheLine)
+      __builtin_prefetch(upcoming + byte + line, 0, 2);
+    const Shorts first = load(kShorts, x + byte), second = load(kShorts, x + byte + kVectorBytes);
+    const Bytes steps =
+        saturate_to_bytes(steps_of<kType>(first, quarters + byte / kBlockBytes),
+                          steps_of<kType>(second, quarters + (byte + kVectorBytes) / kBlockBytes));
+    const Bytes capped =
+        hn::BitCast(kBytes, hn::Min(hn::BitCast(signed_bytes, steps), hn::Set(signed_bytes, 17)));
+    const Bytes magnitudes =
+        hn::TableLookupBytesOr0(load_table(kCodes), hn::SaturatedSub(capped, hn::Set(kBytes, 2)));
+    const Bytes signs = hn::BitCast(
+        kBytes,
+        hn::ShiftRight<4>(hn::BitCast(
+            kUnsignedShorts, hn::And(saturate_to_bytes(first, second), hn::Set(kBytes, 0x80)))));
+    store_nibbles(hn::Or(magnitudes, signs), codes + byte / 4);
+  }
+}
+
+template <aclDataType kType>
+FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, int64_t count,
+                                    uint8_t* codes, float* level0, uint8_t* exponents) {
+  constexpr int64_t kLookahead = 4096;
+  const uint8_t* upcoming = x + kLookahead;
+  const int64_t blocks = count / kBlock;
+  alignas(kCacheLine) uint8_t rounded[kMxChunk * 2];
+  alignas(kCacheLine) int32_t peaks[kMostBlocks];
+  if (smoothing != nullptr) {
+    for (int64_t byte = 0; byte < count * 2; byte += kVectorBytes) {
+      auto values = widen_both<kType>(load(kShorts, x + byte)),
+           factors = widen_both<kType>(load(kShorts, smoothing + byte));
+      store(narrow_both<kType>(hn::Mul(values[0], factors[0]), hn::Mul(values[1], factors[1])),
+            rounded + byte);
+    }
+    x = rounded;
+  }
+  find_peaks(x, blocks, peaks);
+
+  if (level0 != nullptr) {
+    Ints peak = splat(0);
+    for (int64_t first = 0; first < blocks; first += kLanes)
+      peak = hn::Max(peak, load(kInts, peaks + first));
+    *level0 = hn::GetLane(widen_both<kType>(shorts(largest_lane(peak)))[0]) / kE2M1.largest();
+    if (!(*level0 > 0 && *level0 < kInfinity)) return false;
+    const auto divide = [divisor = splat(*level0)](const void* from, void* to) {
+      auto values = widen_both<kType>(load(kShorts, from));
+      store(narrow_both<kType>(hn::Div(values[0], divisor), hn::Div(values[1], divisor)), to);
+    };
+    // Division and rounding keep the order of magnitudes, so the peaks need not be found again.
+    for (int64_t first = 0; first < blocks; first += kLanes) divide(peaks + first, peaks + first);
+    for (int64_t byte = 0; byte < count * 2; byte += kCacheLine) {
+      __builtin_prefetch(upcoming + byte, 0, 2);
+      unrolled<kCacheLine / kVectorBytes>(
+          [&](auto v) { divide(x + byte + v * kVectorBytes, rounded + byte + v * kVectorBytes); });
+    }
+    x = rounded;
+  }
+  if (!choose_scales<kType>(peaks, blocks, exponents)) return false;
+  encode<kType>(x, blocks, peaks, upcoming, codes);
+  return true;
+}
+
+}  // namespace
+
+bool try_mxfp4_halves(const MxRule& rule, aclDataType x_type, const uint8_t* x,
+                      const uint8_t* smoothing, int64_t count, uint8_t* codes, float* level0,
+                      uint8_t* exponents) {
+  const bool common = rule.type == ACL_FLOAT4_E2M1 && rule.mode == RoundMode::kRint &&
+                      rule.block_size == kBlock && rule.divisor == 0;
+  if (!common || x_type == ACL_FLOAT || count % (2 * kBlock) != 0) return false;
+  return (x_type == ACL_BF16
+              ? quantize_typed<ACL_BF16>
+              : quantize_typed<ACL_FLOAT16>)(x, smoothing, count, codes, level0, exponents);
+}
+
+}  // namespace fh::FOOTHILL_ISA
