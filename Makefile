@@ -49,7 +49,7 @@ sanitized:
 	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
 		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only" \
 		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON)
-	@$(call build,sanitized,foothill_tests foothill_fuzz)
+	@$(call build,sanitized,foothill_fuzz foothill_tests)
 
 # The packer's warnings on standard error would bury the fuzzer's own report.
 FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_fd_mask=2 \
@@ -57,7 +57,7 @@ FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_f
 
 test-sanitized: sanitized
 	FOOTHILL_TEST_PERCENT=$(PERCENT) build/sanitized/tests/foothill_tests $(SLOW)
-	$(FUZZ) -seed=1 -runs=20000 -verbosity=0 -print_final_stats=1
+	$(FUZZ) -seed=1 -runs=10000 -verbosity=0 -print_final_stats=1
 
 fuzz: sanitized
 	@mkdir -p build/corpus

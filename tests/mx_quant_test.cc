@@ -134,6 +134,18 @@ TEST_P(MxQuant, EveryPeakExponentAndManyLevel0Scales) {
   }
 }
 
+// A level-0 scale depends only on its peak's fraction, so this meets every boundary that one can
+// set.
+TEST_P(MxQuant, EveryBfloat16UnderEveryPeak) {
+  constexpr uint64_t kOne = 0x3F80, kBinade = 128;
+  Data x(ACL_BF16, {kBinade, 1024});
+  for (uint64_t i = 0; i < x.codes.size(); ++i)
+    x.codes[i] = kOne + i / 1024 - (i % 32 == 0 ? 0 : i % 1024 - i % 1024 / 32);
+  const DualLevelQuantCall quantizer = DualLevelQuantCall::of(x);
+  ASSERT_TRUE(succeeded(quantizer.run()));
+  expect_written(quantizer.y, MxQuantizer().quantize_dual_level(x, {}).codes);
+}
+
 TEST_P(MxQuant, NearThePeakE4m3SaturatesAndNeverBecomesNan) {
   const MxQuantCall quantizer{.x = Data(ACL_FLOAT16, {1, 32}, {960, 957}),
                               .dst_type = ACL_FLOAT8_E4M3FN,

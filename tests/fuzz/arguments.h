@@ -3,6 +3,7 @@
 
 #include <fuzzer/FuzzedDataProvider.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <list>
 
@@ -34,7 +35,7 @@ class Arguments {
   bool bent() { return between(0, 255) >= 250; }
   template <typename T>
   T pick(std::initializer_list<T> options) {
-    return input_.PickValueInArray(options);
+    return options.begin()[between(0, std::ssize(options) - 1)];
   }
   int64_t wild() {
     return flag() ? between(-2, 70)

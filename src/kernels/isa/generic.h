@@ -1,6 +1,16 @@
 // Vector types, and fallbacks for what only some instruction sets do natively.
 #pragma once
 
+#include <hwy/base.h>
+
+// With sanitizers' checks inlined into every unrolled step, one file takes many minutes to compile.
+#if HWY_IS_ASAN
+#undef HWY_INLINE
+#undef HWY_FLATTEN
+#define HWY_INLINE inline
+#define HWY_FLATTEN
+#endif
+
 #include <hwy/highway.h>
 
 #include <array>

@@ -10,6 +10,7 @@ namespace fh::FOOTHILL_ISA {
 namespace {
 
 constexpr hn::ScalableTag<uint16_t> kUnsignedShorts;
+constexpr hn::ScalableTag<int8_t> kSignedBytes;
 constexpr int64_t kVectorBytes = sizeof(Shorts), kBlockBytes = kBlock * 2;
 constexpr int64_t kMostBlocks = kMxChunk / kBlock;
 
@@ -99,22 +100,21 @@ HWY_INLINE Shorts steps_of(Shorts v, const int32_t* quarter) {
   return hn::ShiftRight<kMantissa<kType> - 2>(hn::Add(above, even));
 }
 
-template <aclDataType kType>
-HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const int32_t* quarters,
-                       const uint8_t* upcoming, uint8_t* codes) {
+// steps_in(first, second, their blocks) gives the steps of two vectors, as bytes from -1 up.
+template <typename StepsIn>
+HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const uint8_t* upcoming, uint8_t* codes,
+                       const StepsIn& steps_in) {
   // For steps 2 to 17. The boundaries 0.75, 1.25, 1.75, 2.5, 3.5 and 5 are 6, 9, 11, 13, 15 and 17.
   alignas(16) static constexpr ByteTable kCodes = {1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7};
-  const hn::ScalableTag<int8_t> signed_bytes;
   for (uint64_t byte = 0; byte < static_cast<uint64_t>(blocks * kBlockBytes);
        byte += 2 * kVectorBytes) {
     for (int64_t line = 0; line < 2 * kVectorBytes; line += kCacheLine)
       __builtin_prefetch(upcoming + byte + line, 0, 2);
     const Shorts first = load(kShorts, x + byte), second = load(kShorts, x + byte + kVectorBytes);
     const Bytes steps =
-        saturate_to_bytes(steps_of<kType>(first, quarters + byte / kBlockBytes),
-                          steps_of<kType>(second, quarters + (byte + kVectorBytes) / kBlockBytes));
+        steps_in(first, second, byte / kBlockBytes, (byte + kVectorBytes) / kBlockBytes);
     const Bytes capped =
-        hn::BitCast(kBytes, hn::Min(hn::BitCast(signed_bytes, steps), hn::Set(signed_bytes, 17)));
+        hn::BitCast(kBytes, hn::Min(hn::BitCast(kSignedBytes, steps), hn::Set(kSignedBytes, 17)));
     const Bytes magnitudes =
         hn::TableLookupBytesOr0(load_table(kCodes), hn::SaturatedSub(capped, hn::Set(kBytes, 2)));
     const Bytes signs = hn::BitCast(
@@ -123,6 +123,65 @@ HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const int32_t* quarters
             kUnsignedShorts, hn::And(saturate_to_bytes(first, second), hn::Set(kBytes, 0x80)))));
     store_nibbles(hn::Or(magnitudes, signs), codes + byte / 4);
   }
+}
+
+// The least BFLOAT16 magnitudes that, divided by level0 and rounded, reach the steps at 1, 1.25,
+// 1.5 and 1.75. Doubling a magnitude doubles its quotient, so these four serve every binade.
+HWY_INLINE std::array<int, 4> step_starts(float level0) {
+  // Each step's least float32 quotient; the first two lose their ties.
+  static constexpr float kLeast[] = {0x1.010002p0F, 0x1.410002p0F, 0x1.7Fp0F, 0x1.BFp0F};
+  const hn::Full128<float> floats;
+  const hn::Full128<int32_t> ints;
+  const auto least = hn::LoadU(floats, kLeast), divisor = hn::Set(floats, level0);
+  // The product is off by far less than a BFLOAT16 step, so two trials settle it.
+  auto start = hn::ShiftRight<16>(hn::BitCast(ints, hn::Mul(least, divisor)));
+  const auto falls_short = [&](int ahead) {
+    const auto trial = hn::BitCast(floats, hn::ShiftLeft<16>(hn::Add(start, hn::Set(ints, ahead))));
+    return hn::BitCast(ints, hn::VecFromMask(floats, hn::Lt(hn::Div(trial, divisor), least)));
+  };
+  std::array<int, 4> starts;
+  hn::StoreU(hn::Sub(hn::Sub(start, falls_short(0)), falls_short(1)), ints, starts.data());
+  return starts;
+}
+
+// The dual-level codes of BFLOAT16 values, without dividing each. False if a boundary falls among
+// the subnormals, where doubling is not an addition to the bits.
+HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quarters, float level0,
+                                 const uint8_t* upcoming, uint8_t* codes) {
+  constexpr int kOne = 0x3F80, kBinade = 1 << kMantissa<ACL_BF16>;
+  const std::array<int, 4> starts = step_starts(level0);
+  bool normal = starts[0] >= 2 * kBinade;
+  for (int64_t first = 0; first < blocks; first += kLanes) {
+    const Ints quarter = hn::And(load(kInts, quarters + first), splat(0xFFFF));
+    const Ints start = hn::IfThenElse(hn::Eq(quarter, splat(0)), splat(0x7F80),
+                                      hn::Add(quarter, splat(starts[0] - kOne)));
+    normal &= hn::AllFalse(kInts, hn::Lt(start, splat(2 * kBinade)));
+    store(hn::Or(start, hn::ShiftLeft<16>(start)), quarters + first);
+  }
+  if (!normal) return false;
+  encode(x, blocks, upcoming, codes,
+         [&](Shorts first, Shorts second, uint64_t first_block, uint64_t second_block) {
+           const Shorts a =
+               hn::Sub(magnitude_of(first), hn::BitCast(kShorts, splat(quarters[first_block])));
+           const Shorts b =
+               hn::Sub(magnitude_of(second), hn::BitCast(kShorts, splat(quarters[second_block])));
+           const auto within = hn::BitCast(
+               kSignedBytes,
+               saturate_to_bytes(hn::And(a, shorts(kBinade - 1)), hn::And(b, shorts(kBinade - 1))));
+           auto steps = hn::And(hn::BitCast(kSignedBytes, saturate_to_bytes(hn::ShiftRight<5>(a),
+                                                                            hn::ShiftRight<5>(b))),
+                                hn::Set(kSignedBytes, -4));
+           unrolled<3>([&](auto i) {
+             steps = hn::Sub(
+                 steps,
+                 hn::VecFromMask(
+                     kSignedBytes,
+                     hn::Gt(within, hn::Set(kSignedBytes,
+                                            static_cast<int8_t>(starts[i + 1] - starts[0] - 1)))));
+           });
+           return hn::BitCast(kBytes, hn::Max(steps, hn::Set(kSignedBytes, -1)));
+         });
+  return true;
 }
 
 template <aclDataType kType>
@@ -156,15 +215,20 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
     };
     // Division and rounding keep the order of magnitudes, so the peaks need not be found again.
     for (int64_t first = 0; first < blocks; first += kLanes) divide(peaks + first, peaks + first);
-    for (int64_t byte = 0; byte < count * 2; byte += kCacheLine) {
-      __builtin_prefetch(upcoming + byte, 0, 2);
-      unrolled<kCacheLine / kVectorBytes>(
-          [&](auto v) { divide(x + byte + v * kVectorBytes, rounded + byte + v * kVectorBytes); });
+    if constexpr (kType == ACL_BF16) {
+      return choose_scales<kType>(peaks, blocks, exponents) &&
+             encode_undivided(x, blocks, peaks, *level0, upcoming, codes);
     }
+
+    for (int64_t byte = 0; byte < count * 2; byte += kVectorBytes) divide(x + byte, rounded + byte);
     x = rounded;
   }
   if (!choose_scales<kType>(peaks, blocks, exponents)) return false;
-  encode<kType>(x, blocks, peaks, upcoming, codes);
+  encode(x, blocks, upcoming, codes,
+         [&](Shorts first, Shorts second, uint64_t first_block, uint64_t second_block) {
+           return saturate_to_bytes(steps_of<kType>(first, peaks + first_block),
+                                    steps_of<kType>(second, peaks + second_block));
+         });
   return true;
 }
 

@@ -34,7 +34,7 @@ HWY_INLINE void unrolled(const Body& body) {
 
 // Puts a kernel's whole call tree, lambdas included, into one function. Emulated vectors would make
 // that function too large to compile in reasonable time.
-#if HWY_TARGET == HWY_EMU128
+#if HWY_TARGET == HWY_EMU128 || HWY_IS_ASAN
 #define FOOTHILL_KERNEL
 #else
 #define FOOTHILL_KERNEL [[gnu::flatten, gnu::noinline]]
