@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(Foothill VERSION 0.1.0 LANGUAGES C CXX)
 
-option(FOOTHILL_DEVELOP "Also build the tests, benchmarks and examples; warnings are errors" OFF)
+option(FOOTHILL_DEVELOP "Also build the tests, benchmarks and examples" OFF)
+option(FOOTHILL_WERROR "Treat warnings as errors" OFF)
 option(FOOTHILL_EMBED_FMT "Compile {fmt} in, so that the library does not need libfmt" OFF)
 option(FOOTHILL_FUZZ "Also build the libFuzzer target; needs clang" OFF)
 set(FOOTHILL_SANITIZE "" CACHE STRING "A list of sanitizers")
@@ -16,7 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Every rounding is spelled out in the source, so the compiler must not fuse any.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
-if(FOOTHILL_DEVELOP)
+if(FOOTHILL_WERROR)
   add_compile_options(-Werror)
 endif()
 foreach(sanitizer ${FOOTHILL_SANITIZE})

@@ -2,6 +2,8 @@ PREFIX ?= $(HOME)/.local/foothill
 FUZZ_SECONDS ?= 600
 # A regular expression that selects benchmark cases.
 CASES ?=
+# A new compiler's warnings should stop CI, but not a user's build.
+WERROR ?= OFF
 
 .PHONY: demo install test test-native test-sanitized test-emulated test-avx512 test-large test-full \
 	fuzz lint format bench bench-sweep bench-peers docs clean release sanitized aarch64
@@ -13,7 +15,7 @@ CLANG_PACKAGES := clang libclang-rt-dev libomp-dev
 NEED := scripts/install-packages
 
 # $(call configure,folder,options)
-configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(2) \
+configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFOOTHILL_WERROR=$(WERROR) $(2) \
 	$(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
 build = cmake --build build/$(1) --parallel $(shell nproc) $(if $(2),--target $(2))
 
@@ -43,7 +45,7 @@ test-native: release
 	@$(call build,release)
 	ctest --test-dir build/release --output-on-failure
 
-# Also the build that shows clang has no warnings.
+# Also the build with clang.
 sanitized:
 	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES)
 	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
@@ -107,7 +109,8 @@ lint: $(TOOLS)/ruff
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/mypy
 	@$(call configure,lint,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_FUZZ=ON -DCMAKE_C_COMPILER=clang \
-		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+		$(if $(wildcard build/peers/ready),-DFOOTHILL_PEERS=$(CURDIR)/build/peers))
 	$(TOOLS)/python scripts/tidy.py build/lint
 
 format: $(TOOLS)/ruff

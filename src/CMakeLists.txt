@@ -45,8 +45,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
     -mavx512bf16 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_instruction_set(neon neon -DHWY_COMPILE_ONLY_STATIC -march=armv8-a)
-  add_instruction_set(neon_dot neon -DHWY_COMPILE_ONLY_STATIC -march=armv8.2-a+dotprod)
+  # Highway's functions ask for +crypto, but no kernel uses those instructions.
+  add_instruction_set(neon neon -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto)
+  add_instruction_set(neon_dot neon -DHWY_COMPILE_ONLY_STATIC -march=armv8.2-a+dotprod+crypto)
 endif()
 
 add_library(foothill SHARED ${objects})

@@ -2,6 +2,7 @@ if(CMAKE_CROSSCOMPILING)
   # Debian ships GoogleTest's source for this.
   set(BUILD_GMOCK OFF CACHE BOOL "")
   add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -O1 -w)
   add_library(gtest_for_tests ALIAS gtest_main)
 else()
   find_package(GTest REQUIRED)

@@ -149,7 +149,7 @@ bool asks_for_huge_pages(const void* address) {
   return false;
 }
 
-TEST(Memory, HugePagesFollowThePolicy) {
+TEST(NativeMemory, HugePagesFollowThePolicy) {
   if (!std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"))
     GTEST_SKIP() << "no huge pages";
   const foothill::Stream stream;

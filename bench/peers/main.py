@@ -1,4 +1,4 @@
-"""Times Foothill and each peer in turn, prints a Markdown table, and fails if a target is missed."""
+"""Times Foothill and each peer in turn, prints a table, and fails if a target is missed."""
 
 import argparse
 import re
@@ -29,7 +29,9 @@ def plot(results: list[tuple[Target, Comparison]], path: str) -> None:
     labels = [f"{target.case} / {target.against}" for target, _ in peers]
     spread = [[r.ratio - r.low for _, r in peers], [r.high - r.ratio for _, r in peers]]
     axes.barh(labels, [r.ratio for _, r in peers], xerr=spread, label="measured, with quartiles")
-    axes.scatter([t.ratio for t, _ in peers], labels, marker="D", color="tab:orange", label="target")
+    axes.scatter(
+        [t.ratio for t, _ in peers], labels, marker="D", color="tab:orange", label="target"
+    )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("Foothill's speed over the peer's")
     axes.legend()

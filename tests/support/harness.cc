@@ -137,3 +137,6 @@ void OnEachIsa::SetUp() {
 void OnEachIsa::TearDown() { foothillSetIsa(nullptr); }
 
 }  // namespace support
+
+// LLVM's OpenMP runtime keeps some memory for each thread that ever called it.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
