@@ -1,6 +1,7 @@
 #include "sweep.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include "cases.h"

@@ -11,11 +11,11 @@ namespace fh {
 uint64_t count_init();
 uint64_t count_finalize(bool all);
 
-void set_device(int32_t device);
+void set_device(int32_t id);
 // True if that released the default context.
-bool reset_device(int32_t device, bool force);
+bool reset_device(int32_t id, bool force);
 
-aclrtContext create_context(int32_t device);
+aclrtContext create_context(int32_t id);
 void destroy_context(aclrtContext context);
 void set_current_context(aclrtContext context);
 // Throws when this thread has none.

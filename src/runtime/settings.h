@@ -11,7 +11,7 @@ const Kernels& active_kernels();
 void set_isa(const char* name);
 
 int thread_limit();
-void set_thread_limit(int threads);
+void set_thread_limit(int count);
 
 Chip active_chip();
 void set_chip(const char* name);

@@ -92,6 +92,6 @@ std::vector<std::string> instruction_sets();
 }  // namespace support
 
 #define SUITE_ON_EACH_ISA(name)                                                    \
-  class name : public support::OnEachIsa {};                                       \
+  using name = support::OnEachIsa;                                                 \
   INSTANTIATE_TEST_SUITE_P(, name, testing::ValuesIn(support::instruction_sets()), \
                            [](const auto& isa) { return isa.param; })

@@ -42,8 +42,8 @@ To cast_value(From value) {
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     using Limits = std::numeric_limits<To>;
     constexpr auto kLowest = static_cast<From>(Limits::min());
-    constexpr From kBeyond = static_cast<From>(Limits::max() / 2 + 1) * 2;
-    const From low = value > kLowest ? value : value == value ? kLowest : 0;
+    constexpr From kBeyond = static_cast<From>((Limits::max() >> 1) + 1) * 2;
+    const From low = value > kLowest ? value : std::isnan(value) ? 0 : kLowest;
     const auto truncated = static_cast<To>(low < kBeyond ? low : 0);
     return low < kBeyond ? truncated : Limits::max();
   } else {

@@ -48,8 +48,9 @@ struct alignas(16) BytePatch {
 
   // Flips the entry's bits where the index, read modulo 16, has its top bit clear.
   HWY_INLINE void apply(Bytes index, Bytes& high_bytes, Bytes& low_bytes) const {
-    // x86's shuffle ignores bits 4 to 6 by itself.
-    if (!HWY_ARCH_X86 || HWY_TARGET == HWY_EMU128) index = hn::And(index, hn::Set(kBytes, 0x8F));
+#if !defined(__AVX2__)  // Its shuffle ignores bits 4 to 6 by itself.
+    index = hn::And(index, hn::Set(kBytes, 0x8F));
+#endif
     high_bytes = hn::Xor(high_bytes, hn::TableLookupBytesOr0(load_table(high), index));
     low_bytes = hn::Xor(low_bytes, hn::TableLookupBytesOr0(load_table(low), index));
   }

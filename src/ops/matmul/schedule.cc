@@ -18,7 +18,7 @@ const Product* choose_product(const MatmulProblem& problem, const MatmulKernels&
   }
   if (problem.x.type == ACL_INT8) return rows <= 2 ? kernels.few_int8 : kernels.int8;
   if (problem.x_exponents) return rows == 1 ? kernels.few_mxfp8 : kernels.mxfp8;
-  if (is_nibble(problem.weight.type) && rows <= 6) return kernels.few_fixed;
+  if (is_nibble(problem.weight.type) && rows <= 8) return kernels.few_fixed;
   if (rows == 1) return kernels.few_floats;
   const bool pairs =
       kernels.bfloat16_pairs != nullptr && problem.x.type == ACL_BF16 && !problem.offsets;
