@@ -20,10 +20,10 @@ HWY_INLINE Ints round_to_bfloat16(Floats v) {
 }
 
 HWY_INLINE Floats widen_e8m0(Ints codes) {
-  // Code 0 is the subnormal 0x00400000, and that same bit turns code 255 from Inf into NaN.
+  // Code 0 is a subnormal, and code 255 is NaN rather than Inf.
   const Ints bits = hn::ShiftLeft<23>(codes);
-  const auto extreme = hn::Lt(hn::And(hn::Add(codes, splat(1)), splat(0xFF)), splat(2));
-  return as_floats(hn::Or(bits, hn::IfThenElseZero(extreme, splat(0x00400000))));
+  return as_floats(hn::Or(hn::Max(bits, splat(0x00400000)),
+                          hn::VecFromMask(kInts, hn::Eq(bits, splat(0x7F800000)))));
 }
 
 template <aclDataType kType>

@@ -18,9 +18,9 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
 void raise_peaks(aclDataType x_type, const uint8_t* x, int64_t count, float* peaks);
 void mx_exponents(const MxRule& rule, float* peaks, int64_t count, uint8_t* exponents);
 
-// Quantizes up to kMxChunk values, or one level-0 group if level0 is given. False if the general
-// path must.
-inline constexpr int64_t kMxChunk = 1024;
+// Quantizes up to kMostHalves values, in two levels if level0 is given. False if the general path
+// must.
+inline constexpr int64_t kMostHalves = 4096;
 bool try_mxfp4_halves(const MxRule& rule, aclDataType x_type, const uint8_t* x,
                       const uint8_t* smoothing, int64_t count, uint8_t* codes, float* level0,
                       uint8_t* exponents);

@@ -7,6 +7,7 @@
 namespace fh::FOOTHILL_ISA {
 namespace {
 
+constexpr int64_t kChunk = 1024;
 constexpr int kBlockVectors = kBlock / kLanes;
 
 // The E8M0 byte of each lane's peak, which is given as float bits.
@@ -34,8 +35,8 @@ HWY_INLINE Floats inverse_of(Ints exponents) {
 
 // Values of whole blocks, padded with zeros, and the peak of each lane of each 32.
 struct Chunk {
-  alignas(kCacheLine) float values[kMxChunk];
-  Ints peaks[kMxChunk / kBlock];
+  alignas(kCacheLine) float values[kChunk];
+  Ints peaks[kChunk / kBlock];
   int64_t count;
 
   int64_t units() const { return ceil_div(count, kBlock); }
@@ -72,7 +73,7 @@ FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* cod
   }
   std::fill(chunk.peaks + blocks, chunk.peaks + round_up(blocks, kLanes), as_ints(splat(1.0F)));
 
-  float inverses[kMxChunk / kBlock];
+  float inverses[kChunk / kBlock];
 
   for_each_vector(blocks, [&](int64_t first, auto lanes) {
     Ints peak = splat(0);
@@ -145,7 +146,7 @@ FOOTHILL_KERNEL float divide_by_level0(const uint8_t* x, const uint8_t* smoothin
 
 void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,
                  uint8_t* codes, uint8_t* exponents) {
-  const int64_t step = kMxChunk / rule.block_size * rule.block_size;
+  const int64_t step = kChunk / rule.block_size * rule.block_size;
   Chunk chunk;
   for (int64_t first = 0; first < count; first += step) {
     const int64_t length = std::min(step, count - first);
@@ -161,6 +162,8 @@ void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64
 void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x,
                          const uint8_t* smoothing, int64_t count, uint8_t* codes, float* level0,
                          uint8_t* exponents) {
+  // Several groups at once hide the wait for each one's scales.
+  if (try_mxfp4_halves(rule, x_type, x, smoothing, count, codes, level0, exponents)) return;
   const auto divide =
       x_type == ACL_BF16 ? divide_by_level0<ACL_BF16> : divide_by_level0<ACL_FLOAT16>;
   Chunk chunk;

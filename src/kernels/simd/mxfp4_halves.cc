@@ -12,7 +12,7 @@ namespace {
 constexpr hn::ScalableTag<uint16_t> kUnsignedShorts;
 constexpr hn::ScalableTag<int8_t> kSignedBytes;
 constexpr int64_t kVectorBytes = sizeof(Shorts), kBlockBytes = kBlock * 2;
-constexpr int64_t kMostBlocks = kMxChunk / kBlock;
+constexpr int64_t kMostBlocks = kMostHalves / kBlock, kGroupBlocks = kLevel0Size / kBlock;
 
 template <aclDataType kType>
 constexpr int kMantissa = kType == ACL_BF16 ? 7 : 10;
@@ -146,10 +146,11 @@ HWY_INLINE std::array<int, 4> step_starts(float level0) {
 
 // The dual-level codes of BFLOAT16 values, without dividing each. False if a boundary falls among
 // the subnormals, where doubling is not an addition to the bits.
-HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quarters, float level0,
-                                 const uint8_t* upcoming, uint8_t* codes) {
+HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quarters,
+                                 const std::array<int, 4> starts, const uint8_t* upcoming,
+                                 uint8_t* codes) {
   constexpr int kOne = 0x3F80, kBinade = 1 << kMantissa<ACL_BF16>;
-  const std::array<int, 4> starts = step_starts(level0);
+
   bool normal = starts[0] >= 2 * kBinade;
   for (int64_t first = 0; first < blocks; first += kLanes) {
     const Ints quarter = hn::And(load(kInts, quarters + first), splat(0xFFFF));
@@ -187,10 +188,9 @@ HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quar
 template <aclDataType kType>
 FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, int64_t count,
                                     uint8_t* codes, float* level0, uint8_t* exponents) {
-  constexpr int64_t kLookahead = 4096;
-  const uint8_t* upcoming = x + kLookahead;
+  const uint8_t* upcoming = x + std::max<int64_t>(count * 2, 4096);
   const int64_t blocks = count / kBlock;
-  alignas(kCacheLine) uint8_t rounded[kMxChunk * 2];
+  alignas(kCacheLine) uint8_t rounded[kMostHalves * 2];
   alignas(kCacheLine) int32_t peaks[kMostBlocks];
   if (smoothing != nullptr) {
     for (int64_t byte = 0; byte < count * 2; byte += kVectorBytes) {
@@ -203,27 +203,40 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
   }
   find_peaks(x, blocks, peaks);
 
-  if (level0 != nullptr) {
+  std::array<int, 4> starts[kMostHalves / kLevel0Size];
+  for (int64_t group = 0; level0 != nullptr && group * kGroupBlocks < blocks; ++group) {
+    const int64_t begin = group * kGroupBlocks, end = std::min(begin + kGroupBlocks, blocks);
     Ints peak = splat(0);
-    for (int64_t first = 0; first < blocks; first += kLanes)
+    for (int64_t first = begin; first < end; first += kLanes)
       peak = hn::Max(peak, load(kInts, peaks + first));
-    *level0 = hn::GetLane(widen_both<kType>(shorts(largest_lane(peak)))[0]) / kE2M1.largest();
-    if (!(*level0 > 0 && *level0 < kInfinity)) return false;
-    const auto divide = [divisor = splat(*level0)](const void* from, void* to) {
+    const float scale = level0[group] =
+        hn::GetLane(widen_both<kType>(shorts(largest_lane(peak)))[0]) / kE2M1.largest();
+    if (!(scale > 0 && scale < kInfinity)) return false;
+    const auto divide = [divisor = splat(scale)](const void* from, void* to) {
       auto values = widen_both<kType>(load(kShorts, from));
       store(narrow_both<kType>(hn::Div(values[0], divisor), hn::Div(values[1], divisor)), to);
     };
     // Division and rounding keep the order of magnitudes, so the peaks need not be found again.
-    for (int64_t first = 0; first < blocks; first += kLanes) divide(peaks + first, peaks + first);
+    for (int64_t first = begin; first < end; first += kLanes) divide(peaks + first, peaks + first);
     if constexpr (kType == ACL_BF16) {
-      return choose_scales<kType>(peaks, blocks, exponents) &&
-             encode_undivided(x, blocks, peaks, *level0, upcoming, codes);
+      starts[group] = step_starts(scale);
+    } else {
+      for (int64_t byte = begin * kBlockBytes; byte < end * kBlockBytes; byte += kVectorBytes)
+        divide(x + byte, rounded + byte);
     }
-
-    for (int64_t byte = 0; byte < count * 2; byte += kVectorBytes) divide(x + byte, rounded + byte);
-    x = rounded;
   }
   if (!choose_scales<kType>(peaks, blocks, exponents)) return false;
+
+  if (kType == ACL_BF16 && level0 != nullptr) {
+    for (int64_t first = 0; first < blocks; first += kGroupBlocks) {
+      const int64_t byte = first * kBlockBytes;
+      if (!encode_undivided(x + byte, std::min(kGroupBlocks, blocks - first), peaks + first,
+                            starts[first / kGroupBlocks], upcoming + byte, codes + byte / 4))
+        return false;
+    }
+    return true;
+  }
+  if (level0 != nullptr) x = rounded;
   encode(x, blocks, upcoming, codes,
          [&](Shorts first, Shorts second, uint64_t first_block, uint64_t second_block) {
            return saturate_to_bytes(steps_of<kType>(first, peaks + first_block),
@@ -239,7 +252,8 @@ bool try_mxfp4_halves(const MxRule& rule, aclDataType x_type, const uint8_t* x,
                       uint8_t* exponents) {
   const bool common = rule.type == ACL_FLOAT4_E2M1 && rule.mode == RoundMode::kRint &&
                       rule.block_size == kBlock && rule.divisor == 0;
-  if (!common || x_type == ACL_FLOAT || count % (2 * kBlock) != 0) return false;
+  if (!common || x_type == ACL_FLOAT || count > kMostHalves || count % (2 * kBlock) != 0)
+    return false;
   return (x_type == ACL_BF16
               ? quantize_typed<ACL_BF16>
               : quantize_typed<ACL_FLOAT16>)(x, smoothing, count, codes, level0, exponents);

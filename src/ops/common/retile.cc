@@ -78,7 +78,7 @@ class RetilePlan final : public Plan {
     const Block data = band_within(to_.rows, to_.columns),
                 padded = band_within(to_.padded_rows(), to_.padded_columns());
     if (to_.strip_width == 0 && to_.has_byte_rows()) {
-      fill(from, data, to.address(row, column), to_.row_stride * to_.bits() / 8);
+      fill(from, data, to.address(row, column), to_.row_stride * to_.bits() / 8, {});
       return;
     }
     // The extra line keeps the band's rows out of each other's cache sets.
@@ -88,16 +88,28 @@ class RetilePlan final : public Plan {
       for (int64_t i = 0; i < padded.rows; ++i)
         std::memset(band + i * kPitch, 0, bytes_of(to_.type, padded.columns));
     }
-    fill(from, data, band, kPitch);
+    Prefetcher strips;
+    if (to_.nz)
+      strips = {to.address(row, column), bytes_of(to_.type, kTileRows * to_.strip_width),
+                bytes_of(to_.type, to_.strip_stride), padded.columns / to_.strip_width};
+    fill(from, data, band, kPitch, strips);
     to.write(padded, band, kPitch);
   }
 
-  void fill(const BoundMatrix& from, const Block& block, uint8_t* dense, int64_t pitch) const {
+  // While it packs, the lines that the band will be written to are fetched.
+  void fill(const BoundMatrix& from, const Block& block, uint8_t* dense, int64_t pitch,
+            Prefetcher target) const {
     if (!packs()) return from.read(block, dense, pitch);
     if (from_.strip_width == 0 && from_.column_stride == 1) {
-      for (int64_t i = 0; i < block.rows; ++i)
-        kernels_.pack_nibbles(from_.type, from.address(block.row + i, block.column), block.columns,
-                              dense + i * pitch);
+      constexpr int64_t kStep = 512;
+      for (int64_t i = 0; i < block.rows; ++i) {
+        const uint8_t* words = from.address(block.row + i, block.column);
+        for (int64_t done = 0; done < block.columns; done += kStep) {
+          target.advance<kStep / 2 / kCacheLine>();
+          kernels_.pack_nibbles(from_.type, words + done * 4, std::min(kStep, block.columns - done),
+                                dense + i * pitch + done / 2);
+        }
+      }
       return;
     }
     alignas(kCacheLine) uint8_t words[kTileRows * kGatherBytes];
