@@ -3,8 +3,10 @@ add_executable(swiglu swiglu.cc)
 add_executable(dual_level_matmul dual_level_matmul.cc)
 add_executable(foothill_demo demo/blocks.cc demo/host.cc demo/layers.cc demo/main.cc)
 
-# Each checks its own result.
+# Each checks its own result, and shows that a correct program trips nothing in checked mode.
 foreach(name pack_int4 swiglu dual_level_matmul foothill_demo)
   target_link_libraries(${name} PRIVATE foothill)
   add_test(NAME example_${name} COMMAND ${name})
+  set_tests_properties(example_${name} PROPERTIES
+    ENVIRONMENT FOOTHILL_CHECK=1 FAIL_REGULAR_EXPRESSION "foothill: warning")
 endforeach()

@@ -147,7 +147,9 @@ TEST(NativeMemory, AMillionCallsLeaveItFlat) {
       return mallinfo2().uordblks;
     };
     const size_t settled = heap_after(100'000);
-    EXPECT_LT(heap_after(checked ? 200'000 : 1'000'000), settled + (64 << 10));
+    // The blocks that checked mode holds on to vary in their padding. The least leak here, 32 bytes
+    // in one call of 16, would be 400 KB.
+    EXPECT_LT(heap_after(checked ? 200'000 : 1'000'000), settled + (256 << 10));
   }
   ASSERT_EQ(aclrtSynchronizeDevice() | foothillSetCheck(false), 0);
 }
