@@ -5,6 +5,7 @@ option(FOOTHILL_DEVELOP "Also build the tests, benchmarks and examples" OFF)
 option(FOOTHILL_WERROR "Treat warnings as errors" OFF)
 option(FOOTHILL_EMBED_FMT "Compile {fmt} in, so that the library does not need libfmt" OFF)
 option(FOOTHILL_FUZZ "Also build the libFuzzer target; needs clang" OFF)
+option(FOOTHILL_PYTHON "Also build the Python extension; needs nanobind" OFF)
 set(FOOTHILL_SANITIZE "" CACHE STRING "A list of sanitizers")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,6 +28,11 @@ endforeach()
 
 add_subdirectory(src)
 include(cmake/Install.cmake)
+
+# pip builds the extension module through scikit-build-core, and `make lint` reads its flags.
+if(SKBUILD OR FOOTHILL_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
 
 if(FOOTHILL_DEVELOP)
   enable_testing()

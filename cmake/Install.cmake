@@ -8,8 +8,14 @@ install(FILES LICENSE DESTINATION share/foothill)
 
 # Links, not copies: whichever names a program loads, it gets one library with one state.
 foreach(name ascendcl nnopbase opapi opapi_math opapi_nn opapi_cv opapi_transformer acl_op_compiler)
-  install(CODE "file(CREATE_LINK libfoothill.so
-    \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/lib64/lib${name}.so\" SYMBOLIC)")
+  if(SKBUILD)
+    # A wheel cannot hold links, but the linker follows a script just as well.
+    file(WRITE ${PROJECT_BINARY_DIR}/aliases/lib${name}.so "INPUT(libfoothill.so)\n")
+    install(FILES ${PROJECT_BINARY_DIR}/aliases/lib${name}.so DESTINATION lib64)
+  else()
+    install(CODE "file(CREATE_LINK libfoothill.so
+      \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/lib64/lib${name}.so\" SYMBOLIC)")
+  endif()
 endforeach()
 
 # Debian's CMake does not look in lib64, but every one looks in share.

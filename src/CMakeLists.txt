@@ -1,6 +1,10 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_path(FMT_INCLUDE_DIR fmt/format.h REQUIRED)
-find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
+find_path(FMT_INCLUDE_DIR fmt/format.h)
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
+if(NOT FMT_INCLUDE_DIR OR NOT HIGHWAY_INCLUDE_DIR)
+  message(FATAL_ERROR "Building Foothill needs the headers of Highway and {fmt}. "
+    "On Debian or Ubuntu: apt install libhwy-dev libfmt-dev")
+endif()
 
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

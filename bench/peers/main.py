@@ -6,6 +6,7 @@ import sys
 
 import matplotlib.pyplot as plt
 import torch
+
 from targets import LIMIT, Target, all_targets
 from timing import Bridge, Comparison, NoKernelError, compare
 

@@ -7,8 +7,9 @@ import onnx
 import onnxruntime
 import torch
 from onnx import helper, numpy_helper
-from timing import NoKernelError, Turn, turn_of
 from torch._inductor import cpu_vec_isa
+
+from timing import NoKernelError, Turn, turn_of
 
 SIDE = 4096
 

@@ -57,6 +57,20 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuant(void* workspace, uint
                                                            aclOpExecutor* executor,
                                                            aclrtStream stream);
 
+/* Values to codes and back, one code to a byte: see docs/operators/encode-and-decode.md. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillEncodeGetWorkspaceSize(
+    const aclTensor* x, aclDataType valueType, const char* roundModeOptional, bool saturate,
+    aclTensor* codes, uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillEncode(void* workspace, uint64_t workspaceSize,
+                                               aclOpExecutor* executor, aclrtStream stream);
+ACL_FUNC_VISIBILITY aclnnStatus foothillDecodeGetWorkspaceSize(const aclTensor* codes,
+                                                               aclDataType valueType,
+                                                               aclTensor* out,
+                                                               uint64_t* workspaceSize,
+                                                               aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillDecode(void* workspace, uint64_t workspaceSize,
+                                               aclOpExecutor* executor, aclrtStream stream);
+
 /* The way back to plain values: see docs/operators/unpack-and-dequantize.md. */
 
 /* One element of out for each value of valueType that a packed or tiled tensor holds. */

@@ -5,6 +5,7 @@
 #include "capi/lifetimes.h"
 #include "foothill/foothill.h"
 #include "ops/cast/plan.h"
+#include "ops/codes/plan.h"
 #include "ops/decode/plan.h"
 #include "ops/format_cast/plan.h"
 #include "ops/int4_pack/plan.h"
@@ -111,5 +112,34 @@ aclnnStatus foothillUnpackWeightGetWorkspaceSize(const aclTensor* packed, aclDat
 
 aclnnStatus foothillUnpackWeight(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
                                  aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus foothillEncodeGetWorkspaceSize(const aclTensor* x, aclDataType valueType,
+                                           const char* roundModeOptional, bool saturate,
+                                           aclTensor* codes, uint64_t* workspaceSize,
+                                           aclOpExecutor** executor) {
+  return first_phase("foothillEncode", workspaceSize, executor, [&](Call& call) {
+    const Tensor source = call.input("x", x);
+    return plan_encode(source, valueType, roundModeOptional, saturate, call.output("codes", codes));
+  });
+}
+
+aclnnStatus foothillEncode(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                           aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus foothillDecodeGetWorkspaceSize(const aclTensor* codes, aclDataType valueType,
+                                           aclTensor* out, uint64_t* workspaceSize,
+                                           aclOpExecutor** executor) {
+  return first_phase("foothillDecode", workspaceSize, executor, [&](Call& call) {
+    const Tensor source = call.input("codes", codes);
+    return plan_decode(source, valueType, call.output("out", out));
+  });
+}
+
+aclnnStatus foothillDecode(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                           aclrtStream stream) {
   return second_phase(__func__, workspace, workspaceSize, executor, stream);
 }

@@ -149,7 +149,7 @@ void dynamic_quant(Arguments& a, const Sizes& s) {
 void conversions(Arguments& a, const Sizes& s) {
   const aclDataType from = any_type(a), to = any_type(a);
   const Shape shape = s.batched({s.m, s.k});
-  switch (a.between(0, 4)) {
+  switch (a.between(0, 6)) {
     case 0:
       return a.call(FOOTHILL_OP(aclnnCast), a.tensor(from, shape, 0, a.flag()), to,
                     a.tensor(to, shape, 0, a.flag()));
@@ -160,6 +160,13 @@ void conversions(Arguments& a, const Sizes& s) {
     case 3:
       return a.call(FOOTHILL_OP(aclnnTransQuantParamV3), a.tensor(ACL_FLOAT, {s.m}),
                     a.maybe(ACL_FLOAT, {1}), a.number(1), a.tensor(ACL_UINT64, {s.m}));
+    case 4:
+      return a.call(FOOTHILL_OP(foothillEncode), a.tensor(from, shape, 0, a.flag()), to,
+                    a.pick<const char*>({nullptr, "floor", "ceil", "up"}), a.flag(),
+                    a.tensor(ACL_UINT8, shape));
+    case 5:
+      return a.call(FOOTHILL_OP(foothillDecode), a.tensor(ACL_UINT8, shape), to,
+                    a.tensor(ACL_FLOAT, shape, 0, a.flag()));
     default:
       return a.call(FOOTHILL_OP(foothillUnpackWeight),
                     a.tensor(from, shape, tile_width(a), a.flag()),

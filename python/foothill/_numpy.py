@@ -1,0 +1,84 @@
+"""NumPy arrays as views, and the names of the number formats."""
+
+from typing import Any, overload
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from foothill._backend import Backend, run
+from foothill._error import refusal
+from foothill._view import NIBBLES, Shape, Type, View
+
+Array = NDArray[Any]
+FormatLike = DTypeLike
+"""A format's name, or the ml_dtypes or en_dtypes type of that name."""
+
+DTYPES = {
+    each: np.dtype(getattr(ml_dtypes, each.name, None) or each.name)
+    for each in Type
+    if each not in NIBBLES and each != Type.hifloat8
+}
+_TYPES = {dtype: each for each, dtype in DTYPES.items()}
+_NAMES = Type.__members__ | {
+    "float4_e2m1": Type.float4_e2m1fn,
+    "float4_e1m2": Type.float4_e1m2fn,
+    "float8_e8m0": Type.float8_e8m0fnu,
+}
+
+
+def find_type(format: FormatLike) -> Type | None:
+    if isinstance(format, str) and format in _NAMES:
+        return _NAMES[format]
+    try:
+        return _NAMES.get(np.dtype(format).name)
+    except TypeError:
+        return None
+
+
+def type_named(name: str, format: FormatLike) -> Type:
+    found = find_type(format)
+    if found is None:
+        choices = ", ".join(each.name for each in Type)
+        raise refusal(f"{name} is {format!r}; it must be one of {choices}")
+    return found
+
+
+@overload
+def view_of(name: str, array: ArrayLike) -> View: ...
+@overload
+def view_of(name: str, array: ArrayLike | None) -> View | None: ...
+def view_of(name: str, array: ArrayLike | None) -> View | None:
+    """Copies only what strides in elements cannot describe."""
+    if array is None:
+        return None
+    values = np.asarray(array)
+    if not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    type = _TYPES.get(values.dtype)
+    if type is None:
+        type = find_type(values.dtype)
+        if type is None or type in NIBBLES:
+            hint = "; pack 4-bit values with pack_int4 or pack_fp4" if type is not None else ""
+            raise refusal(f"{name} has dtype {values.dtype}, which no operator takes{hint}")
+    if any(stride % values.itemsize for stride in values.strides):
+        values = values.copy()
+    strides = [stride // values.itemsize for stride in values.strides]
+    return View(values.ctypes.data, type, values.shape, strides, (), values)
+
+
+def array_of(view: View) -> Array:
+    array: Array = view.owner
+    return array
+
+
+class _NumPy(Backend):
+    call = staticmethod(run)
+
+    def allocate(self, shape: Shape, type: Type) -> View:
+        # Zeros, as some modes leave rows unwritten. Fresh pages are zero for free.
+        array = np.zeros(shape, DTYPES.get(type, np.uint8))
+        return View.described(shape, type)._replace(address=array.ctypes.data, owner=array)
+
+
+NUMPY = _NumPy()

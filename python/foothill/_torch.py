@@ -1,0 +1,97 @@
+"""torch tensors as views."""
+
+from typing import overload
+
+import torch
+
+from foothill._backend import Backend, run
+from foothill._error import refusal
+from foothill._view import NIBBLES, Shape, Type, View
+from foothill.settings import _follow_threads
+
+DTYPES: dict[Type, torch.dtype] = {
+    each: getattr(torch, each.name) for each in Type if each not in (*NIBBLES, Type.hifloat8)
+}
+TYPES = {dtype: each for each, dtype in DTYPES.items()} | {torch.float4_e2m1fn_x2: Type.uint8}
+CPU = torch.device("cpu")
+
+
+def dense_view(tensor: torch.Tensor) -> View:
+    """For a real tensor of a known dtype."""
+    return View(tensor.data_ptr(), TYPES[tensor.dtype], tensor.shape, tensor.stride(), (), tensor)
+
+
+def tensor_of(view: View) -> torch.Tensor:
+    tensor: torch.Tensor = view.owner
+    return tensor
+
+
+class Torch(Backend):
+    """Runs on real CPU tensors."""
+
+    device = CPU
+
+    def address(self, tensor: torch.Tensor) -> int:
+        return tensor.data_ptr()
+
+    @overload
+    def view(self, name: str, tensor: torch.Tensor) -> View: ...
+    @overload
+    def view(self, name: str, tensor: torch.Tensor | None) -> View | None: ...
+    def view(self, name: str, tensor: torch.Tensor | None) -> View | None:
+        if tensor is None:
+            return None
+        type = TYPES.get(tensor.dtype)
+        if type is None:
+            raise refusal(f"{name} has dtype {tensor.dtype}, which no operator takes")
+        if tensor.device != self.device:
+            raise refusal(f"{name} is on {tensor.device}; it must be on {self.device}")
+        return View(self.address(tensor), type, tensor.shape, tensor.stride(), (), tensor)
+
+    def allocate(self, shape: Shape, type: Type) -> View:
+        tensor = torch.empty(shape, dtype=DTYPES.get(type, torch.uint8), device=self.device)
+        return View(self.address(tensor), type, shape, tensor.stride(), (), tensor)
+
+    def call(self, operator: str, *arguments: object) -> None:
+        _follow_threads(torch.get_num_threads())
+        run(operator, *arguments)
+
+
+class Zeroing(Torch):
+    """For calls that leave part of a result unwritten."""
+
+    def allocate(self, shape: Shape, type: Type) -> View:
+        view = super().allocate(shape, type)
+        view.owner.zero_()
+        return view
+
+
+class Meta(Torch):
+    """Tensors without data still get the first phase's refusals."""
+
+    device = torch.device("meta")
+
+    def address(self, tensor: torch.Tensor) -> int:
+        return 0
+
+    def call(self, operator: str, *arguments: object) -> None:
+        Backend.call(self, operator, *arguments)
+
+
+class Fake(Meta):
+    """A tracer's sizes may be symbols and its layouts are unknown, so refusals wait for the run."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def call(self, operator: str, *arguments: object) -> None:
+        pass
+
+
+TORCH, ZEROING, META = Torch(), Zeroing(), Meta()
+
+
+def backend_for(tensor: torch.Tensor) -> Torch:
+    if isinstance(tensor, torch._subclasses.FakeTensor):
+        return Fake(tensor.device)
+    return META if tensor.is_meta else TORCH

@@ -1,0 +1,86 @@
+"""The `foothill` command: see docs/models.md."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from foothill import __version__
+from foothill.checkpoint.files import first_line
+from foothill.cli import check, evaluate, info, inspect, quantize
+from foothill.cli.report import Report
+
+_COMMANDS = {
+    "quantize": quantize,
+    "check": check,
+    "eval": evaluate,
+    "inspect": inspect,
+    "info": info,
+}
+_EXTRAS = ("torch", "transformers", "huggingface_hub", "safetensors", "tqdm", "matplotlib")
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="foothill",
+        description="Quantize a model for Ascend chips, check it and evaluate it, on a CPU.",
+        epilog="Exit status: 0 success; 1 the chip would refuse; 2 bad arguments, files or disk.",
+    )
+    parser.add_argument("--version", action="version", version=f"foothill {__version__}")
+    json_help = "print one JSON object"
+    parser.add_argument("--json", action="store_true", help=json_help)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help=json_help
+        )
+    return parser
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+        return f"this command needs {error.name}: pip install 'foothill[models]'"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValueError):
+        return first_line(error)
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # So that a killed command also removes its partial output.
+    previous = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        report: Report = _COMMANDS[arguments.command].run(arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("FOOTHILL_LOG") == "1":
+            sys.excepthook(type(error), error, error.__traceback__)
+        print(f"foothill: {_explain(error)}", file=sys.stderr)
+        report = Report({"error": _explain(error)}, [], BAD_INPUT)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    try:
+        for line in [json.dumps(report.data, indent=2)] if arguments.json else report.lines:
+            print(line)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"foothill: standard output: {error.strerror}", file=sys.stderr)
+            return BAD_INPUT
+    return report.status

@@ -1,0 +1,66 @@
+"""List a checkpoint's tensors, schemes and sizes."""
+
+import argparse
+import re
+from collections import Counter
+
+from foothill.checkpoint import Checkpoint
+from foothill.cli.options import MODEL_HELP
+from foothill.cli.report import Report, counted, size_in_words, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help=MODEL_HELP)
+
+
+def _in_natural_order(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), name)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    checkpoint = Checkpoint(arguments.checkpoint)
+    schemes = dict(checkpoint.foreign)
+    for layer in checkpoint.layers.values():
+        schemes |= {entry.name: layer.scheme for entry in layer.parts.values()}
+
+    tensors, rows = [], [["tensor", "scheme", "dtype", "shape", "size"]]
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for name in sorted(checkpoint.entries, key=_in_natural_order):
+        entry = checkpoint.entries[name]
+        scheme = schemes.get(name, "unquantized")
+        sizes[scheme] += entry.nbytes
+        counts[scheme] += 1
+        shape = list(entry.shape)
+        rows.append([name, scheme, entry.dtype, str(shape), size_in_words(entry.nbytes)])
+        tensors.append(
+            {
+                "name": name,
+                "scheme": scheme,
+                "dtype": entry.dtype,
+                "shape": shape,
+                "bytes": entry.nbytes,
+                "file": entry.path.name,
+            }
+        )
+
+    files = sorted({entry.path.name for entry in checkpoint.entries.values()})
+    totals = [[each, counted(counts[each], "tensor"), size_in_words(sizes[each])] for each in sizes]
+    totals.append(
+        [
+            f"total, in {counted(len(files), 'file')}",
+            counted(counts.total(), "tensor"),
+            size_in_words(sizes.total()),
+        ]
+    )
+    lines = [*table(rows, left=4), "", *table(totals)]
+    if checkpoint.format_version is not None:
+        lines.append(f"Written by Foothill, in format version {checkpoint.format_version}.")
+    data = {
+        "format_version": checkpoint.format_version,
+        "files": files,
+        "bytes": sizes.total(),
+        "schemes": {each: {"tensors": counts[each], "bytes": sizes[each]} for each in sizes},
+        "tensors": tensors,
+    }
+    return Report(data, lines)

@@ -1,0 +1,42 @@
+"""What a command returns, and the helpers that word it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Report(NamedTuple):
+    data: dict[str, Any]
+    lines: list[str]
+    status: int = 0
+
+
+def size_in_words(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """The first `left` columns are flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if index < left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def progress(items: Sequence[Item], title: str, unit: str) -> Iterable[Item]:
+    """A bar on standard error, if that is a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(items, title, unit=f" {unit}", leave=False, disable=None)

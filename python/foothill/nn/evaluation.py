@@ -1,0 +1,126 @@
+"""What quantizing costs a language model, and how fast each version runs."""
+
+import copy
+import math
+import statistics
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from foothill.nn.convert import linear_layers, quantize_layer, replace_layers, select_layers
+from foothill.nn.linear import QuantizedLinear
+
+_ROUNDS = 3
+_PROMPT_TOKENS = 16
+_DECODED_TOKENS = 16
+
+
+@dataclass
+class Accuracy:
+    """Sums over predicted tokens."""
+
+    tokens: int = 0
+    loss: float = 0
+    divergence: float = 0
+    agreements: int = 0
+
+    @property
+    def perplexity(self) -> float:
+        mean = self.loss / self.tokens
+        return math.inf if mean > 700 else math.exp(mean)
+
+
+def quantized_copy(
+    model: Any, scheme: str, skip: Iterable[str], group_size: int, dtype: torch.dtype
+) -> Any:
+    """It shares the float tensors of the original."""
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    twin = copy.deepcopy(model, shared)
+    layers = {
+        layer: quantize_layer(name, layer, scheme, group_size, dtype)
+        for name, layer in select_layers(twin, skip).items()
+    }
+    replace_layers(twin, layers)
+    return twin
+
+
+def weight_bytes(model: Any, float_dtype: torch.dtype) -> int:
+    """As a checkpoint would store them."""
+    packed = sum(each.nbytes for each in model.modules() if isinstance(each, QuantizedLinear))
+    return packed + int(sum(each.numel() for each in model.parameters())) * float_dtype.itemsize
+
+
+@torch.inference_mode()
+def measure_accuracy(models: list[Any], windows: Iterable[Tensor]) -> list[Accuracy]:
+    """Each window of tokens is read from an empty context. The first model is the reference."""
+    totals = [Accuracy() for _ in models]
+    for window in windows:
+        for model, total in zip(models, totals, strict=True):
+            logits = model(window[None], use_cache=False).logits[0, :-1]
+            log_odds = logits.float().log_softmax(-1)
+            if model is models[0]:
+                reference, odds, choices = log_odds, log_odds.exp(), log_odds.argmax(-1)
+            total.tokens += len(window) - 1
+            total.loss -= log_odds.gather(1, window[1:, None]).double().sum().item()
+            total.divergence += (odds * (reference - log_odds)).sum(-1).double().sum().item()
+            total.agreements += int((log_odds.argmax(-1) == choices).sum())
+    return totals
+
+
+@torch.inference_mode()
+def layer_errors(reference: Any, model: Any, window: Tensor) -> dict[str, float]:
+    """Each quantized layer's relative error on the float model's own inputs."""
+    errors = {}
+    quantized = {
+        name: each for name, each in model.named_modules() if isinstance(each, QuantizedLinear)
+    }
+    names = {layer: name for name, layer in linear_layers(reference).items() if name in quantized}
+
+    def compare(layer: torch.nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        difference = quantized[names[layer]](inputs[0]).float() - output.float()
+        errors[names[layer]] = float(difference.norm() / output.float().norm().clamp(min=1e-30))
+
+    hooks = [layer.register_forward_hook(compare) for layer in names]
+    try:
+        reference(window[None], use_cache=False, logits_to_keep=1)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return errors
+
+
+@torch.inference_mode()
+def prefill_rate(model: Any, window: Tensor) -> float:
+    start = time.perf_counter()
+    model(window[None], logits_to_keep=1)
+    return len(window) / (time.perf_counter() - start)
+
+
+@torch.inference_mode()
+def decode_rate(model: Any, window: Tensor, tokens: int = _DECODED_TOKENS) -> float:
+    """Greedy steps with a cache, after a short prompt."""
+    room = getattr(model.config, "max_position_embeddings", None) or _PROMPT_TOKENS + tokens
+    prompt = window[: min(_PROMPT_TOKENS, room // 2)]
+    tokens = min(tokens, room - len(prompt))
+    output = model(prompt[None], use_cache=True, logits_to_keep=1)
+    start = time.perf_counter()
+    for _ in range(tokens):
+        token = output.logits[:, -1:].argmax(-1)
+        output = model(token, past_key_values=output.past_key_values, use_cache=True)
+    return tokens / (time.perf_counter() - start)
+
+
+def measure_speed(models: list[Any], window: Tensor) -> list[tuple[float, float]]:
+    """Median prefill and decode tokens a second, with the models taking turns."""
+    rounds = [
+        [(prefill_rate(model, window), decode_rate(model, window)) for model in models]
+        for _ in range(_ROUNDS)
+    ]
+    return [
+        (statistics.median(rate[0] for rate in rates), statistics.median(rate[1] for rate in rates))
+        for rates in zip(*rounds, strict=True)
+    ]

@@ -1,0 +1,72 @@
+"""Process-wide settings. Each overrides its FOOTHILL_* environment variable."""
+
+import os
+from pathlib import Path
+
+from foothill import _core
+
+_threads_are_chosen = False
+_threads_of_host = 0
+
+
+def get_prefix() -> Path:
+    """The bundled C library: include/, lib64/, set_env.sh and a CMake package."""
+    return Path(_core.__file__).parent / "prefix"
+
+
+def get_soc() -> str | None:
+    """The full name of the chip whose rules are enforced."""
+    return _core.get_soc()
+
+
+def set_soc(name: str | None) -> None:
+    """Enforces the rules of "a2", "a3", "950" or a full name. None accepts what any chip does."""
+    _core.set_soc(name)
+
+
+def get_isa() -> str:
+    """The instruction set in use."""
+    return _core.get_isa()
+
+
+def set_isa(name: str | None) -> None:
+    """Names the best instruction set that may be used. None lifts the limit."""
+    _core.set_isa(name)
+
+
+def get_num_threads() -> int:
+    return _core.get_num_threads()
+
+
+def set_num_threads(count: int | None) -> None:
+    """None or 0 restores the default, under which calls from torch use torch's count."""
+    global _threads_are_chosen, _threads_of_host
+    _core.set_num_threads(count or 0)
+    _threads_are_chosen, _threads_of_host = bool(count), 0
+
+
+def get_check() -> bool:
+    return _core.get_check()
+
+
+def set_check(enabled: bool) -> None:
+    """Reports what a chip would punish silently, such as INT4 values out of range."""
+    _core.set_check(enabled)
+
+
+def get_log() -> bool:
+    return _core.get_log()
+
+
+def set_log(enabled: bool) -> None:
+    """Prints each call, with its shapes, kernel and time, to standard error."""
+    _core.set_log(enabled)
+
+
+def _follow_threads(count: int) -> None:
+    """The OpenMP pool that we share with torch restarts its threads whenever the count changes."""
+    global _threads_of_host
+    if count != _threads_of_host:
+        _threads_of_host = count
+        if not _threads_are_chosen and not os.environ.get("FOOTHILL_NUM_THREADS", "").strip():
+            _core.set_num_threads(count)

@@ -1,0 +1,154 @@
+"""The operators that change a tensor's layout or type."""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from foothill import _calls, _core
+from foothill._error import refusal
+from foothill._torch import META, TORCH, Torch, backend_for, tensor_of
+from foothill._view import BITS, NIBBLES, Type, View
+from foothill.torch_npu import _tiles
+from foothill.torch_npu._registry import cast_operator, operator
+from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
+
+
+class Format(IntEnum):
+    """The chip's layouts. Foothill has ND and the FRACTAL_NZ family."""
+
+    UNDEFINED = -1
+    NCHW = 0
+    NHWC = 1
+    ND = 2
+    NC1HWC0 = 3
+    FRACTAL_Z = 4
+    NC1HWC0_C04 = 12
+    HWCN = 16
+    NDHWC = 27
+    FRACTAL_NZ = 29
+    NCDHW = 30
+    NDC1HWC0 = 32
+    FRACTAL_Z_3D = 33
+    NC = 35
+    NCL = 47
+    FRACTAL_NZ_C0_16 = 50
+    FRACTAL_NZ_C0_32 = 51
+    FRACTAL_NZ_C0_2 = 52
+    FRACTAL_NZ_C0_4 = 53
+    FRACTAL_NZ_C0_8 = 54
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def get_npu_format(self: Tensor) -> Format:
+    """A slice or a copy of an NZ tensor is ND."""
+    if torch.compiler.is_dynamo_compiling():
+        # A traced tensor has no layout, so ask the real one.
+        format: Format = torch.compiler.disable(get_npu_format)(self)
+        return format
+    found = _tiles.find(self)
+    return Format.ND if found is None else Format(found[0].format)
+
+
+def npu_format_cast(
+    self: Tensor,
+    acl_format: int,
+    customize_dtype: DType | None = None,
+    *,
+    input_dtype: DType | None = None,
+) -> Tensor:
+    """The same values in ND (2) or FRACTAL_NZ (29). `customize_dtype` sets the tile width."""
+    if has_known_layout(self) and get_npu_format(self) == acl_format:
+        return self
+    return _npu_format_cast(
+        self, int(acl_format), customize_dtype=customize_dtype, input_dtype=input_dtype
+    )
+
+
+@cast_operator
+def _npu_format_cast(
+    self: Tensor,
+    acl_format: int,
+    *,
+    customize_dtype: DType | None = None,
+    input_dtype: DType | None = None,
+) -> Tensor:
+    if acl_format not in (Format.ND, Format.FRACTAL_NZ):
+        raise refusal(f"acl_format is {acl_format}; Foothill has FRACTAL_NZ (29) and ND (2)")
+    backend = backend_for(self)
+    plain = self.clone(memory_format=torch.contiguous_format)
+    stays_plain = acl_format == Format.ND or (self.dim() < 2 and not _is_950())
+    if stays_plain or backend not in (TORCH, META):
+        return plain
+
+    source = values_view(backend, "self", plain, input_dtype)
+    if customize_dtype is not None:
+        partner = type_of("customize_dtype", customize_dtype)
+    else:
+        partner = Type.float16 if BITS[source.type] == 32 else source.type
+    storage, format = _core.tiled_storage(source, partner)
+    tiled = _calls.to_tiles(backend, source, storage[-1])
+    width = storage[-1] // (2 if source.type in NIBBLES else 1)
+    _tiles.attach(plain, width, _format_like(format, width), tensor_of(tiled))
+    return plain
+
+
+@operator
+def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Tensor:
+    """int32 or float32 values as words of eight; NZ if `weight` is.
+
+    As on the chip, `inner_k_tiles` is reserved and has no effect.
+    """
+    backend = backend_for(weight)
+    source = _tiles.weight_view(backend, "weight", weight)
+    if not source.tiles:
+        return tensor_of(_calls.int4_pack(backend, source))
+
+    # A2 and A3 have one layout, 64 values wide. The 950 keeps the tiling of its input.
+    width, format = source.tiles[-1], get_npu_format(weight)
+    only_950 = source.type == Type.float32 or format == Format.FRACTAL_NZ_C0_32
+    if not (_is_950() or (only_950 and _core.get_soc() is None)):
+        width, format = 64, Format.FRACTAL_NZ
+    if width < 16:
+        raise refusal(f"weight has tiles {width} values wide; they must be 16 or 32 wide")
+    tiled = _calls.int4_pack(backend, source, width)
+    plain = tensor_of(_calls.from_tiles(backend, tiled))
+    _tiles.attach(plain, width // 8, _format_like(format, width // 8), tensor_of(tiled))
+    return plain
+
+
+@cast_operator
+def npu_dtype_cast(self: Tensor, dtype: DType, input_dtype: DType | None = None) -> Tensor:
+    """Types that torch lacks come as uint8, 4-bit ones in pairs; `input_dtype` reads such bytes."""
+    backend = backend_for(self)
+    source = values_view(backend, "self", self, input_dtype)
+    out = tensor_of(_calls.cast(backend, source, type_of("dtype", dtype)))
+    return out.view(torch.float4_e2m1fn_x2) if dtype == _TORCH_FP4 else out
+
+
+_TORCH_FP4 = SCALAR_TYPES[torch.float4_e2m1fn_x2]
+_WORDS = {Type.int4: torch.int32, Type.float4_e2m1fn: torch.float32}
+
+
+def values_view(backend: Torch, name: str, tensor: Tensor, dtype: DType | None) -> View:
+    """The values of `dtype` that a tensor holds, packed along its last axis."""
+    type = type_of(f"the dtype of {name}", tensor.dtype if dtype is None else dtype)
+    if tensor.dtype == _WORDS.get(type) and tensor.dim() > 0:
+        tensor = tensor.contiguous().view(torch.uint8)
+    return _calls.holding(backend, name, backend.view(name, tensor), type)
+
+
+def has_known_layout(tensor: Tensor) -> bool:
+    """False while a tracer stands in for the tensor."""
+    return not torch.compiler.is_compiling() and type(tensor) in (Tensor, torch.nn.Parameter)
+
+
+def _is_950() -> bool:
+    return (_core.get_soc() or "").startswith("Ascend950")
+
+
+def _format_like(format: int, width: int) -> Format:
+    """The tags that name a width count the tensor's own elements; FRACTAL_NZ names none."""
+    return Format.FRACTAL_NZ if format == Format.FRACTAL_NZ else Format[f"FRACTAL_NZ_C0_{width}"]

@@ -1,0 +1,169 @@
+"""The quantized matmuls."""
+
+import torch
+from torch import Tensor
+
+from foothill import _calls
+from foothill._error import refusal
+from foothill._torch import Torch, backend_for, tensor_of
+from foothill._view import BITS, NIBBLES, Type, View
+from foothill.torch_npu import _tiles
+from foothill.torch_npu._registry import operator
+from foothill.torch_npu.dtypes import DType, float8_e8m0fnu, type_of
+from foothill.torch_npu.formats import Format, get_npu_format, has_known_layout, values_view
+
+
+def npu_dual_level_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    x1_level0_scale: Tensor,
+    x2_level0_scale: Tensor,
+    x1_level1_scale: Tensor,
+    x2_level1_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    output_dtype: DType = torch.bfloat16,
+) -> Tensor:
+    """x1 @ x2.T for FP4 bytes of [M, K/2] and, in NZ, [N, K/2]."""
+    if has_known_layout(x2) and get_npu_format(x2) == Format.ND:
+        raise refusal("x2 has format ND; it must be FRACTAL_NZ, from npu_format_cast(x2, 29)")
+    scales = x1_level0_scale, x2_level0_scale, x1_level1_scale, x2_level1_scale
+    return _npu_dual_level_quant_matmul(x1, x2, *scales, bias=bias, output_dtype=output_dtype)
+
+
+@operator
+def _npu_dual_level_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    x1_level0_scale: Tensor,
+    x2_level0_scale: Tensor,
+    x1_level1_scale: Tensor,
+    x2_level1_scale: Tensor,
+    *,
+    bias: Tensor | None = None,
+    output_dtype: DType = torch.bfloat16,
+) -> Tensor:
+    backend = backend_for(x1)
+    weight = _tiles.weight_view(backend, "x2", x2)
+    # Compilers and opcheck are free to copy an input, and a copy is ND.
+    if not weight.tiles:
+        weight = _calls.to_tiles(backend, weight, 32)
+    left = (
+        _calls.holding(backend, "x1", backend.view("x1", x1), Type.float4_e2m1fn),
+        backend.view("x1_level0_scale", x1_level0_scale),
+        values_view(backend, "x1_level1_scale", x1_level1_scale, float8_e8m0fnu),
+    )
+    right = (
+        weight,
+        backend.view("x2_level0_scale", x2_level0_scale),
+        values_view(backend, "x2_level1_scale", x2_level1_scale, float8_e8m0fnu),
+    )
+    type = type_of("output_dtype", output_dtype)
+    out = _calls.dual_level_matmul(backend, left, right, backend.view("bias", bias), type)
+    return tensor_of(out)
+
+
+@operator
+def npu_weight_quant_batchmatmul(
+    x: Tensor,
+    weight: Tensor,
+    antiquant_scale: Tensor,
+    antiquant_offset: Tensor | None = None,
+    quant_scale: Tensor | None = None,
+    quant_offset: Tensor | None = None,
+    bias: Tensor | None = None,
+    antiquant_group_size: int = 0,
+    inner_precise: int = 0,
+    weight_dtype: DType | None = None,
+) -> Tensor:
+    """x @ ((weight + antiquant_offset) * antiquant_scale) + bias; int8 with `quant_scale`."""
+    backend = backend_for(x)
+    left = backend.view("x", x)
+    out_scale = backend.view("quant_scale", quant_scale)
+    out_offset = backend.view("quant_offset", quant_offset)
+    y = _calls.weight_quant_matmul(
+        backend,
+        left,
+        _operand(backend, "weight", weight, weight_dtype, left.size(-1)),
+        backend.view("antiquant_scale", antiquant_scale),
+        backend.view("antiquant_offset", antiquant_offset),
+        out_scale and _calls.with_encoded_scale(backend, out_scale, out_offset),
+        out_offset,
+        backend.view("bias", bias),
+        antiquant_group_size,
+        inner_precise,
+    )
+    return tensor_of(y)
+
+
+@operator
+def npu_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    pertoken_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    output_dtype: DType | None = None,
+    x1_dtype: DType | None = None,
+    x2_dtype: DType | None = None,
+    pertoken_scale_dtype: DType | None = None,
+    scale_dtype: DType | None = None,
+    group_sizes: list[int] | None = None,
+    y_scale: Tensor | None = None,
+) -> Tensor:
+    """The scaled product of int8 or MX operands. Each `*_dtype` names what some bytes hold."""
+    backend = backend_for(x1)
+    type = Type.int8 if output_dtype is None else type_of("output_dtype", output_dtype)
+    left = _operand(backend, "x1", x1, x1_dtype, None)
+    weight_scale, out_offset = (
+        values_view(backend, "scale", scale, scale_dtype),
+        backend.view("offset", offset),
+    )
+    row_scale = None
+    if pertoken_scale is not None:
+        row_scale = values_view(backend, "pertoken_scale", pertoken_scale, pertoken_scale_dtype)
+    elif left.type == Type.int8 and type in (Type.int8, Type.float16):
+        weight_scale = _calls.with_encoded_scale(backend, weight_scale, out_offset)
+    out = _calls.quant_matmul(
+        backend,
+        left,
+        _operand(backend, "x2", x2, x2_dtype, left.size(-1)),
+        row_scale,
+        weight_scale,
+        type,
+        backend.view("bias", bias),
+        out_offset,
+        backend.view("y_scale", y_scale),
+        _packed_group_sizes(group_sizes),
+    )
+    return tensor_of(out)
+
+
+@operator
+def npu_trans_quant_param(
+    scale: Tensor, offset: Tensor | None = None, round_mode: int = 0
+) -> Tensor:
+    """float32 scales and offsets as the int64 words that int8 results need."""
+    backend = backend_for(scale)
+    tables = backend.view("scale", scale), backend.view("offset", offset)
+    return tensor_of(_calls.quant_param(backend, *tables, round_mode))
+
+
+def _operand(backend: Torch, name: str, tensor: Tensor, dtype: DType | None, k: int | None) -> View:
+    """`k` is given for a weight, which may be NZ."""
+    view = backend.view(name, tensor) if k is None else _tiles.weight_view(backend, name, tensor)
+    type = type_of(f"{name}_dtype", tensor.dtype if dtype is None else dtype)
+    is_words = BITS[view.type] == 32 and type in NIBBLES
+    if type == view.type or (is_words and (view.type == Type.int32) == (type == Type.int4)):
+        return view
+    return _calls.holding(backend, name, view, type, _calls.packed_axis(view, k))
+
+
+def _packed_group_sizes(sizes: list[int] | None) -> int:
+    if not sizes:
+        return 0
+    if len(sizes) != 3 or not all(0 <= size <= 0xFFFF for size in sizes):
+        raise refusal(f"group_sizes is {sizes}; it must be three sizes of 0 to 65535: M, N and K")
+    return sizes[0] << 32 | sizes[1] << 16 | sizes[2]

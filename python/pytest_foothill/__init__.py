@@ -1,0 +1,45 @@
+"""The `pytest --foothill[=SOC]` option.
+
+pytest imports this in every run, so it stands apart from the package and loads nothing until asked.
+"""
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--foothill",
+        nargs="?",
+        const="",
+        metavar="SOC",
+        help="stand in for torch_npu on the CPU; --foothill=a2|a3|950 enforces that chip's rules",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> None:
+    """Runs before any conftest.py, which may import torch_npu."""
+    options = early_config.known_args_namespace
+    if options.foothill is None:
+        return
+    # Without the equals sign, `--foothill tests` would take the folder for a chip.
+    args[:] = ["--foothill=" if word == "--foothill" else word for word in args]
+    reread = parser.parse_known_args(args)
+    options.foothill, options.file_or_dir = reread.foothill, reread.file_or_dir
+    try:
+        from foothill import torch_npu
+
+        torch_npu.install(options.foothill or None)
+    except (ImportError, RuntimeError) as error:
+        raise pytest.UsageError(f"--foothill: {error}") from None
+
+
+def pytest_report_header(config: pytest.Config) -> str | None:
+    if config.getoption("foothill") is None:
+        return None
+    import foothill
+
+    rules = foothill.get_soc() or "any chip"
+    return f"foothill {foothill.__version__} stands in for torch_npu, with the rules of {rules}"
