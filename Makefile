@@ -5,18 +5,21 @@ CASES ?=
 # A new compiler's warnings should stop CI, but not a user's build.
 WERROR ?= OFF
 
-.PHONY: demo install test test-native test-sanitized test-emulated test-avx512 test-large test-full \
-	fuzz lint format bench bench-sweep bench-peers docs clean release sanitized aarch64
+.PHONY: demo install wheel test test-native test-python test-sanitized test-emulated test-avx512 \
+	test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
+	docs clean release sanitized aarch64 installed-wheel
 .NOTPARALLEL:
 
 LIBRARY_PACKAGES := g++ cmake ninja-build libhwy-dev libfmt-dev
-DEVELOP_PACKAGES := $(LIBRARY_PACKAGES) libgtest-dev nlohmann-json3-dev pkg-config
+DEVELOP_PACKAGES := $(LIBRARY_PACKAGES) libgtest-dev nlohmann-json3-dev pkg-config ccache
 CLANG_PACKAGES := clang libclang-rt-dev libomp-dev
 NEED := scripts/install-packages
 
+# So that the wheel reuses the kernels that the release build compiled.
+USE_CCACHE = -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
 # $(call configure,folder,options)
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFOOTHILL_WERROR=$(WERROR) $(2) \
-	$(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+	$(USE_CCACHE)
 build = cmake --build build/$(1) --parallel $(shell nproc) $(if $(2),--target $(2))
 
 release:
@@ -32,9 +35,36 @@ install: release
 	cmake --install build/release --prefix "$(PREFIX)" >/dev/null
 	@echo "Installed. To use it: source $(PREFIX)/set_env.sh"
 
-test: test-native test-sanitized test-emulated
+TOOLS := build/venv/bin
+# Without cached bytecode, each import of torch takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
+build/venv/ready: scripts/requirements.txt
+	@$(NEED) python3-venv python3-dev
+	python3 -m venv build/venv
+	$(TOOLS)/pip install --quiet --no-compile -r $<
+	@touch $@
+
+# libgomp stays outside, so that torch and Foothill share one thread pool.
+wheel: build/venv/ready
+	@$(NEED) $(DEVELOP_PACKAGES)
+	@rm -f build/foothill-*.whl dist/foothill-*.whl
+	CC=cc CXX=c++ CMAKE_ARGS="-DFOOTHILL_WERROR=$(WERROR) $(USE_CCACHE)" $(TOOLS)/pip wheel --quiet \
+		--no-deps --no-build-isolation -Cbuild-dir=build/wheel --wheel-dir build .
+	PATH="$(CURDIR)/$(TOOLS):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir dist \
+		build/foothill-*.whl
+
+installed-wheel: wheel
+	$(TOOLS)/pip install --quiet --no-deps --force-reinstall dist/foothill-*.whl
+
+test: test-native test-python test-sanitized test-emulated
+
+PYTEST_MARKS = not slow
+test-python: installed-wheel
+	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)'
 
 test-full: PERCENT = 100
+test-full: PYTEST_MARKS =
 test-full: test test-avx512 test-large fuzz
 
 # The share of each property test's seeds that the slow runs take.
@@ -59,7 +89,7 @@ FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_f
 
 test-sanitized: sanitized
 	FOOTHILL_TEST_PERCENT=$(PERCENT) build/sanitized/tests/foothill_tests $(SLOW)
-	$(FUZZ) -seed=1 -runs=10000 -verbosity=0 -print_final_stats=1
+	$(FUZZ) -seed=1 -runs=10000 -verbosity=0 -print_funcs=0 -print_final_stats=1
 
 fuzz: sanitized
 	@mkdir -p build/corpus
@@ -93,16 +123,9 @@ test-large: release
 	@$(call build,release,foothill_tests)
 	build/release/tests/foothill_tests --gtest_also_run_disabled_tests --gtest_filter='*Large.*'
 
-C_FILES = $(shell find bench examples include src tests -name '*.[ch]' -o -name '*.cc' -o -name '*.hpp')
-TOOLS := build/tools/bin
+C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cc' -o -name '*.hpp')
 
-$(TOOLS)/ruff: scripts/lint-requirements.txt
-	@$(NEED) python3-venv
-	python3 -m venv build/tools
-	$(TOOLS)/pip install --quiet -r $<
-	@touch $@
-
-lint: $(TOOLS)/ruff
+lint: build/venv/ready
 	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES) clang-format clang-tidy g++-aarch64-linux-gnu
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	$(TOOLS)/ruff check
@@ -110,10 +133,11 @@ lint: $(TOOLS)/ruff
 	$(TOOLS)/mypy
 	@$(call configure,lint,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_FUZZ=ON -DCMAKE_C_COMPILER=clang \
 		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+		-DFOOTHILL_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(TOOLS)/python \
 		$(if $(wildcard build/peers/ready),-DFOOTHILL_PEERS=$(CURDIR)/build/peers))
 	$(TOOLS)/python scripts/tidy.py build/lint
 
-format: $(TOOLS)/ruff
+format: build/venv/ready
 	@clang-format -i $(C_FILES)
 	$(TOOLS)/ruff format
 
@@ -132,6 +156,21 @@ bench-peers: release build/peers/ready
 	@bench/peers/run build/peers build/release/bench/peers/libfoothill_peers.so \
 		--cases '$(CASES)' --plot build/peers.png
 
+# Huge pages, and no page faults for torch's temporaries.
+BEST_FOR_TORCH := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000
+
+bench-python: release installed-wheel
+	@$(call build,release,foothill_peers)
+	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers \
+		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_peers.so
+
+bench-models: installed-wheel
+	$(TOOLS)/python -c 'from pydoc_data.topics import topics; print(*topics.values())' >build/manual.txt
+	$(TOOLS)/foothill eval HuggingFaceTB/SmolLM2-135M-Instruct --text build/manual.txt \
+		--scheme w8a8_dynamic w4a16 w4a4_mxfp4_dualscale --plot build/layer-errors.png --force
+	$(TOOLS)/python bench/python/memory.py
+	GLIBC_TUNABLES=$(BEST_FOR_TORCH) $(TOOLS)/python bench/python/decode.py
+
 # Rewrites the support matrix from the table that the code reads.
 docs: release
 	@$(call build,release,print_support_matrix)
@@ -139,4 +178,4 @@ docs: release
 	{ echo; build/release/tests/print_support_matrix | sed '$$d'; } >>docs/chips.md
 
 clean:
-	rm -rf build
+	rm -rf build dist

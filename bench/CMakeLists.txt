@@ -8,7 +8,4 @@ target_compile_options(foothill_workloads PUBLIC -O1)
 add_executable(foothill_bench main.cc sweep.cc)
 target_link_libraries(foothill_bench PRIVATE foothill_workloads)
 
-# `make bench-peers` installs the peers and then names their folder.
-if(FOOTHILL_PEERS)
-  add_subdirectory(peers)
-endif()
+add_subdirectory(peers)

@@ -22,7 +22,7 @@ def jobs_in(build: Path) -> list[Job]:
     seen: set[str] = set()
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file, flags = entry["file"], flags_of(entry["command"])
-        if file in seen and not file.endswith("/table.cc"):
+        if "/site-packages/" in file or (file in seen and not file.endswith("/table.cc")):
             continue
         seen.add(file)
         jobs.append((file, flags))

@@ -1,8 +1,15 @@
-add_library(foothill_peers MODULE bridge.cc ggml.cc)
+add_library(foothill_peers MODULE EXCLUDE_FROM_ALL bridge.cc)
 target_include_directories(foothill_peers PRIVATE ..)
-target_include_directories(foothill_peers SYSTEM PRIVATE ${FOOTHILL_PEERS}/source/vendor/llama.cpp/ggml/include)
-target_link_directories(foothill_peers PRIVATE ${FOOTHILL_PEERS}/ggml/bin)
-target_link_libraries(foothill_peers PRIVATE foothill_workloads ggml ggml-base ggml-cpu)
+target_link_libraries(foothill_peers PRIVATE foothill_workloads)
+
+# `make bench-peers` installs the peers and then names their folder.
+if(EXISTS ${FOOTHILL_PEERS}/ggml)
+  target_sources(foothill_peers PRIVATE ggml.cc)
+  target_compile_definitions(foothill_peers PRIVATE FOOTHILL_HAS_GGML)
+  target_include_directories(foothill_peers SYSTEM PRIVATE ${FOOTHILL_PEERS}/source/vendor/llama.cpp/ggml/include)
+  target_link_directories(foothill_peers PRIVATE ${FOOTHILL_PEERS}/ggml/bin)
+  target_link_libraries(foothill_peers PRIVATE ggml ggml-base ggml-cpu)
+endif()
 
 if(EXISTS ${FOOTHILL_PEERS}/onednn)
   target_sources(foothill_peers PRIVATE onednn.cc)

@@ -6,8 +6,10 @@ namespace {
 
 std::string last_error;
 
-bench::Job make_job(const std::string& kind, const std::string& name, int64_t m) {
+bench::Job make_job(const std::string& kind, const std::string& name, [[maybe_unused]] int64_t m) {
+#ifdef FOOTHILL_HAS_GGML
   if (kind == "ggml") return bench::ggml_matmul(name, m);
+#endif
 #ifdef FOOTHILL_HAS_ONEDNN
   if (kind == "oneDNN") return bench::onednn_matmul(name, m);
 #endif

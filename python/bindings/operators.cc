@@ -12,6 +12,7 @@
 #include "aclnnop/aclnn_ops_nn.h"
 #include "foothill/foothill.h"
 #include "status.h"
+#include "workspace.h"
 
 namespace nb = nanobind;
 
@@ -85,19 +86,6 @@ template <typename T>
 struct Argument<const T*> : Argument<T*> {
   using Argument<T*>::Argument;
 };
-
-// One for each thread, kept between calls because fresh pages cost more than a small operator.
-void* workspace_of(uint64_t bytes) {
-  thread_local std::unique_ptr<void, Release<aclrtFree>> memory;
-  thread_local uint64_t size = 0;
-  if (bytes > size) {
-    void* larger = nullptr;
-    check(aclrtMalloc(&larger, bytes, ACL_MEM_MALLOC_HUGE_FIRST));
-    memory.reset(larger);
-    size = bytes;
-  }
-  return memory.get();
-}
 
 void run(SecondPhase second, uint64_t workspace_bytes, aclOpExecutor* planned) {
   // Repeatable, so that it is ours to destroy however the second phase ends.

@@ -50,12 +50,9 @@ def run(operator: str, *arguments: object) -> None:
 def _extent(view: View) -> tuple[int, int]:
     if 0 in view.shape:
         return 0, 0
-    spans = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    if view.tiles:
-        spans = [prod(view.tiles) - 1]
-    first, last = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-    bits = BITS[view.type]
-    return view.address + first * bits // 8, view.address + ceil_div((last + 1) * bits, 8)
+    last = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
+    count = prod(view.tiles) if view.tiles else last + 1
+    return view.address, view.address + ceil_div(count * BITS[view.type], 8)
 
 
 def _merged(extents: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 FormatLike = DTypeLike
 """A format's name, or the ml_dtypes or en_dtypes type of that name."""
 
-DTYPES = {
+DTYPES: dict[Type, np.dtype[Any]] = {
     each: np.dtype(getattr(ml_dtypes, each.name, None) or each.name)
     for each in Type
     if each not in NIBBLES and each != Type.hifloat8
@@ -49,7 +49,7 @@ def view_of(name: str, array: ArrayLike) -> View: ...
 @overload
 def view_of(name: str, array: ArrayLike | None) -> View | None: ...
 def view_of(name: str, array: ArrayLike | None) -> View | None:
-    """Copies only what strides in elements cannot describe."""
+    """Copies only what the C API cannot describe, such as a reversed axis."""
     if array is None:
         return None
     values = np.asarray(array)
@@ -61,7 +61,7 @@ def view_of(name: str, array: ArrayLike | None) -> View | None:
         if type is None or type in NIBBLES:
             hint = "; pack 4-bit values with pack_int4 or pack_fp4" if type is not None else ""
             raise refusal(f"{name} has dtype {values.dtype}, which no operator takes{hint}")
-    if any(stride % values.itemsize for stride in values.strides):
+    if any(stride < 0 or stride % values.itemsize for stride in values.strides):
         values = values.copy()
     strides = [stride // values.itemsize for stride in values.strides]
     return View(values.ctypes.data, type, values.shape, strides, (), values)
@@ -77,7 +77,7 @@ class _NumPy(Backend):
 
     def allocate(self, shape: Shape, type: Type) -> View:
         # Zeros, as some modes leave rows unwritten. Fresh pages are zero for free.
-        array = np.zeros(shape, DTYPES.get(type, np.uint8))
+        array = np.zeros(shape, DTYPES.get(type, DTYPES[Type.uint8]))
         return View.described(shape, type)._replace(address=array.ctypes.data, owner=array)
 
 

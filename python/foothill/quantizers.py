@@ -122,7 +122,7 @@ def counts_view(name: str, counts: ArrayLike | None, dtype: DTypeLike) -> View |
     """Takes integers of any type, as NumPy's own functions do."""
     if counts is None:
         return None
-    given = np.asarray(counts)
+    given: Array = np.asarray(counts)
     if given.dtype.kind in "iu" and np.array_equal(given.astype(dtype), given):
         given = given.astype(dtype, copy=False)
     return view_of(name, given)

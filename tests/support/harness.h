@@ -91,7 +91,9 @@ std::vector<std::string> instruction_sets();
 
 }  // namespace support
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name being declared.
 #define SUITE_ON_EACH_ISA(name)                                                    \
   using name = support::OnEachIsa;                                                 \
   INSTANTIATE_TEST_SUITE_P(, name, testing::ValuesIn(support::instruction_sets()), \
                            [](const auto& isa) { return isa.param; })
+// NOLINTEND(bugprone-macro-parentheses)

@@ -12,6 +12,9 @@ from foothill.checkpoint.schemes import DUAL_LEVEL, W4A16, W8A8, Tensors
 from foothill.checkpoint.shards import FLOATS, Entry
 from foothill.formats import cast, pack_fp4
 
+_Form = tuple[tuple[str, ...], list[tuple[int, ...]]]
+"""The dtypes and the shapes that a tensor may have."""
+
 _PARTS = {
     DUAL_LEVEL: ("weight", "weight_scale", "weight_dual_scale"),
     W4A16: ("weight_packed", "weight_scale", "weight_shape"),
@@ -98,8 +101,7 @@ def find_layer(
 
 def _check_parts(layer: StoredLayer) -> None:
     n, k = layer.n, layer.k
-    Form = tuple[tuple[str, ...], list[tuple[int, ...]]]  # noqa: N806
-    forms: dict[str, Form] = {"bias": (FLOATS, [(n,)]), "mul_scale": (FLOATS, [(k,), (1, k)])}
+    forms: dict[str, _Form] = {"bias": (FLOATS, [(n,)]), "mul_scale": (FLOATS, [(k,), (1, k)])}
     if layer.scheme == DUAL_LEVEL:
         pairs, groups = ceil_div(k, 2 * BLOCK), ceil_div(k, LEVEL0_BLOCK)
         blocks = [(n, ceil_div(k, BLOCK)), (n, 2 * pairs), (n, pairs, 2)]

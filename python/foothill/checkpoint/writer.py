@@ -88,7 +88,8 @@ class ShardWriter:
     def finish(self) -> None:
         """Names the shards, now that their number is known."""
         self._flush()
-        count, weight_map = len(self._shards), {}
+        count = len(self._shards)
+        weight_map: dict[str, str] = {}
         for number, names in enumerate(self._shards, 1):
             file = f"{self._stem}{f'-{number:05}-of-{count:05}' if count > 1 else ''}.safetensors"
             self._draft(number).rename(self._folder / file)

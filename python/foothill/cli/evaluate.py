@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> Report:
     accuracies = evaluation.measure_accuracy(versions, progress(windows, "predicting", "windows"))
     speeds = evaluation.measure_speed(versions, windows[0])
 
-    results = []
+    results: list[dict[str, Any]] = []
     for (name, model), accuracy, speed in zip(models.items(), accuracies, speeds, strict=True):
         compared = reference is not None
         errors = {}

@@ -102,16 +102,27 @@ def prefill_rate(model: Any, window: Tensor) -> float:
 
 @torch.inference_mode()
 def decode_rate(model: Any, window: Tensor, tokens: int = _DECODED_TOKENS) -> float:
-    """Greedy steps with a cache, after a short prompt."""
-    room = getattr(model.config, "max_position_embeddings", None) or _PROMPT_TOKENS + tokens
-    prompt = window[: min(_PROMPT_TOKENS, room // 2)]
-    tokens = min(tokens, room - len(prompt))
-    output = model(prompt[None], use_cache=True, logits_to_keep=1)
-    start = time.perf_counter()
-    for _ in range(tokens):
-        token = output.logits[:, -1:].argmax(-1)
-        output = model(token, past_key_values=output.past_key_values, use_cache=True)
-    return tokens / (time.perf_counter() - start)
+    """Greedy steps of `generate`, after a short prompt."""
+    room = getattr(model.config, "max_position_embeddings", None) or _PROMPT_TOKENS + tokens + 1
+    prompt = window[None, : min(_PROMPT_TOKENS, room // 2)]
+    steps = min(tokens + 1, room - prompt.shape[1])
+    times = []
+
+    def note_time(ids: Tensor, scores: Tensor) -> Tensor:
+        times.append(time.perf_counter())
+        return scores
+
+    model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        do_sample=False,
+        num_beams=1,
+        use_cache=True,
+        min_new_tokens=steps,
+        max_new_tokens=steps,
+        logits_processor=[note_time],
+    )
+    return (len(times) - 1) / (times[-1] - times[0])
 
 
 def measure_speed(models: list[Any], window: Tensor) -> list[tuple[float, float]]:

@@ -24,7 +24,7 @@ class W8A8FeedForward(Packed):
         self.gate_proj, self.up_proj, self.down_proj = gate_proj, up_proj, down_proj
         self.in_features, self.out_features = gate_proj.in_features, down_proj.out_features
         self.half_dtype = gate_proj.half_dtype
-        self.register_load_state_dict_post_hook(_forget_operands)
+        self.register_load_state_dict_post_hook(_forget_operands)  # type: ignore[no-untyped-call]
 
     def _prepare(self, type: Type) -> Operands:
         halves = self.gate_proj, self.up_proj

@@ -62,7 +62,7 @@ class Packed(torch.nn.Module, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # Views hold addresses, which mean nothing to a copy.
-        return {**super().__getstate__(), "_operands": {}}
+        return {**super().__getstate__(), "_operands": {}}  # type: ignore[no-untyped-call]
 
 
 class QuantizedLinear(Packed):
@@ -113,10 +113,10 @@ class QuantizedLinear(Packed):
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={'bias' in self.arrays}"
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:  # type: ignore[override]
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
         destination.update({prefix + name: to_tensor(a) for name, a in self.stored().items()})
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state: dict[str, Tensor],
         prefix: str,

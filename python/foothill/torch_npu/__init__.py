@@ -3,11 +3,12 @@
 Call install(), or run pytest with --foothill, to make `import torch_npu` give this module.
 """
 
+import sys
 from typing import TYPE_CHECKING
 
 from foothill.torch_npu import npu
 from foothill.torch_npu._install import install
-from foothill.torch_npu._missing import missing
+from foothill.torch_npu._missing import refuse_attribute
 from foothill.torch_npu.dtypes import (
     float4_e1m2fn_x2,
     float4_e2m1fn_x2,
@@ -69,4 +70,4 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        raise missing("torch_npu", name)
+        return refuse_attribute("torch_npu", name, sys._getframe(1))

@@ -45,7 +45,7 @@ def install(soc: str | None = None) -> None:
     ):
         setattr(owner, name, value)
     torch.serialization.register_package(5, lambda storage: None, _load_on_cpu)
-    _NpuIsCpu().__enter__()
+    _NpuIsCpu().__enter__()  # type: ignore[no-untyped-call]
     _enter_in_new_threads()
 
 

@@ -6,6 +6,7 @@ with no other owner: torch drops that mark, at no cost, before any write.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -90,8 +91,8 @@ def _copy_tiles(source: torch.UntypedStorage, target: torch.UntypedStorage) -> N
 @functools.cache
 def _survive_deepcopy() -> None:
     """torch has no hook for this, so wrap its two methods, once a first tensor is tiled."""
-    copy_storage = torch.UntypedStorage.__deepcopy__
-    copy_parameter = torch.nn.Parameter.__deepcopy__
+    copy_storage: Callable[..., Any] = torch.UntypedStorage.__deepcopy__
+    copy_parameter: Callable[..., Any] = torch.nn.Parameter.__deepcopy__
 
     def storage_copy(self: torch.UntypedStorage, memo: dict[Any, Any]) -> torch.UntypedStorage:
         result: torch.UntypedStorage = copy_storage(self, memo)
@@ -104,5 +105,5 @@ def _survive_deepcopy() -> None:
             _copy_tiles(self.untyped_storage(), result.untyped_storage())
         return result
 
-    torch.UntypedStorage.__deepcopy__ = storage_copy  # type: ignore[method-assign]
+    torch.UntypedStorage.__deepcopy__ = storage_copy  # type: ignore[method-assign, assignment]
     torch.nn.Parameter.__deepcopy__ = parameter_copy  # type: ignore[method-assign]

@@ -71,11 +71,11 @@ FOOTHILL_KERNEL void load_typed(const ScaleWindow window, float* out) {
     }
     uint8_t gathered[kCellWidth * kSize];
     if (!whole || window.column_stride != 1) {
-      for (int64_t column = 0; column < kCellWidth; ++column) {
-        std::memcpy(gathered + column * kSize,
-                    row + std::min(column, window.columns - 1) * window.column_stride * kSize,
-                    kSize);
-      }
+      // Two loops, since g++ makes slow gather instructions of one that clamps the column.
+      for (int64_t column = 0; column < window.columns; ++column)
+        std::memcpy(gathered + column * kSize, row + column * window.column_stride * kSize, kSize);
+      for (int64_t column = window.columns; column < kCellWidth; ++column)
+        std::memcpy(gathered + column * kSize, gathered + (window.columns - 1) * kSize, kSize);
       row = gathered;
     }
     unrolled<kCellWidth / kLanes>(

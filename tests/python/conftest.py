@@ -1,0 +1,55 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import foothill
+
+os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def default_settings():
+    yield
+    foothill.set_soc(None)
+    foothill.set_isa(None)
+    foothill.set_num_threads(None)
+    foothill.set_check(False)
+    foothill.set_log(False)
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """The folder of a tiny float model."""
+    from tiny_models import save_llama
+
+    return save_llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def quantized(llama, tmp_path_factory):
+    """That model's folder in each scheme. Tests must not change them."""
+    from foothill.cli import main
+    from tiny_models import SCHEMES
+
+    folders = {scheme: tmp_path_factory.mktemp(scheme) for scheme in SCHEMES}
+    for scheme, folder in folders.items():
+        assert main(["quantize", str(llama), str(folder), "--scheme", scheme]) == 0
+    return folders
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command, and returns its status, output and errors."""
+    from foothill.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,125 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers.pytorch_utils import Conv1D
+
+import emulation
+import foothill
+from emulation import error_of, rough
+from foothill.nn import QuantizedLinear, W8A8FeedForward, quantize_
+from tiny_models import DUAL_LEVEL, SCHEMES, TOKENS, W4A16, W8A8, float_model, logits_of
+
+
+def quantized_names(model):
+    return {name for name, each in model.named_modules() if isinstance(each, QuantizedLinear)}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(
+    n=st.integers(1, 70),
+    pairs=st.integers(1, 600),
+    dtype=st.sampled_from([torch.float32, torch.float16, torch.bfloat16]),
+    transposed=st.booleans(),
+    group_size=st.sampled_from([32, 128]),
+)
+def test_a_layer_agrees_with_its_emulation(scheme, n, pairs, dtype, transposed, group_size):
+    k = 2 * pairs - (scheme != DUAL_LEVEL and n % 2)
+    weight, bias, x = (
+        rough(n, k, dtype=dtype),
+        rough(n, dtype=dtype),
+        rough(2, 3, k, dtype=dtype, seed=1),
+    )
+    weight[n // 2, : k // 2] = 0
+    layer = Conv1D(n, k) if transposed else torch.nn.Linear(k, n)
+    layer.weight.data, layer.bias.data = weight.T.contiguous() if transposed else weight, bias
+    model = quantize_(
+        torch.nn.Sequential(layer), scheme, group_size=group_size if scheme == W4A16 else None
+    )
+    half = torch.float16 if dtype == torch.float16 else torch.bfloat16
+    y, exact = model(x), emulation.linear(scheme, x.to(half), weight, bias, group_size)
+    assert y.dtype == dtype
+    if scheme == W8A8:
+        # An activation on a rounding boundary may fall either way.
+        assert error_of(y, exact) < 0.01
+    else:
+        emulation.assert_near(y.to(half), exact)
+
+
+@pytest.mark.parametrize("soc", [None, "a2", "950"])
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_fused_block_agrees_with_its_emulation(llama, bias, soc, capfd):
+    model = float_model(llama)
+    block, x = model.model.layers[0].mlp, rough(9, 128, dtype=torch.bfloat16)
+    if bias:
+        block.up_proj.bias = torch.nn.Parameter(rough(576, dtype=x.dtype))
+    gate, up = (
+        emulation.linear(W8A8, x, each.weight, each.bias)
+        for each in (block.gate_proj, block.up_proj)
+    )
+    hidden = torch.mul(*emulation.int8_rows(gate * gate.sigmoid() * up))
+    exact = (hidden @ emulation.fake_int8_weight(block.down_proj.weight, x.dtype).T).detach()
+
+    fused = quantize_(model, W8A8).model.layers[0].mlp
+    foothill.set_soc(soc)
+    foothill.set_log(True)
+    assert error_of(fused(x), exact) < 0.005
+    assert capfd.readouterr().err.count("aclnnDequantSwigluQuantV2(x=INT32[9, 1152]") == 1
+
+
+def test_only_plain_swiglu_blocks_are_fused(llama):
+    model = float_model(llama)
+    model.model.layers[1].mlp.act_fn = torch.nn.GELU()
+    quantize_(model, W8A8)
+    assert [isinstance(each.mlp, W8A8FeedForward) for each in model.model.layers] == [True, False]
+
+
+def test_skip(llama):
+    names = quantized_names(
+        quantize_(float_model(llama), W8A8, skip=["layers.0", "[qk]_proj", "mlp.up_proj"])
+    )
+    kept = "self_attn.v_proj", "self_attn.o_proj", "mlp.gate_proj", "mlp.down_proj"
+    assert names == {f"model.layers.1.{name}" for name in kept}
+    assert len(quantized_names(quantize_(float_model(llama), W8A8, skip="lm_head"))) == 14
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"scheme": "w2"}, "scheme is 'w2'; it must be one of"),
+        ({"scheme": W4A16, "skip": ["proj"]}, "skip has 'proj'; it must match"),
+        ({"scheme": W4A16, "skip": ["*"]}, "no float linear layer"),
+        ({"scheme": W4A16, "group_size": 48}, "multiple of 32"),
+        ({"scheme": W8A8, "group_size": 64}, "only w4a16"),
+        ({"scheme": W8A8}, r"layers\.1\.mlp\.down_proj\.weight holds nan for output 3, input 4"),
+    ],
+)
+def test_a_refusal_leaves_the_model_as_it_was(llama, options, message):
+    model = float_model(llama)
+    model.model.layers[1].mlp.down_proj.weight.data[3, 4] = torch.nan
+    with pytest.raises(ValueError, match=message):
+        quantize_(model, **options)
+    assert not quantized_names(model)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_quantized_model_behaves_as_a_module(llama, scheme):
+    model = quantize_(float_model(llama), scheme)
+    logits = logits_of(model)
+    assert (
+        model.generate(TOKENS, min_new_tokens=3, max_new_tokens=3)[0, 24] == logits[0, -1].argmax()
+    )
+    assert torch.equal(logits_of(copy.deepcopy(model)), logits)
+
+    block, x = model.model.layers[0].mlp, rough(3, 128, dtype=torch.bfloat16)
+    expected = block(x)
+    assert torch.equal(pickle.loads(pickle.dumps(block)).half()(x), expected)
+    assert block(x[:0]).shape == (0, 128)
+    other = model.model.layers[1].mlp
+    other.load_state_dict(block.state_dict())
+    assert torch.equal(other(x), expected)
+    with pytest.raises(ValueError, match=r"\[\.\.\., 128\]"):
+        block(x.T)

@@ -1,0 +1,83 @@
+"""Small models with random weights, and ways to tamper with their files."""
+
+import json
+import shutil
+from pydoc_data.topics import topics
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+SCHEMES = DUAL_LEVEL, W4A16, W8A8 = "w4a4_mxfp4_dualscale", "w4a16", "w8a8_dynamic"
+TEXT = topics["assignment"]
+TOKENS = torch.arange(24)[None] * 7 % 96
+
+
+def _save(model, folder, dtype, **options):
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.03 * torch.randn_like(parameter))
+    model.to(dtype).save_pretrained(folder, **options)
+    letters = ["?", *(letter for letter in map(chr, range(32, 127)) if letter != "?"), "\n"]
+    tokenizer = Tokenizer(models.BPE(dict(zip(letters, range(96), strict=True)), [], unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split("", "isolated")
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    return folder
+
+
+def save_llama(folder, dtype=torch.bfloat16, shard_size="1GB", **changes):
+    torch.manual_seed(0)
+    settings = {
+        "vocab_size": 96,
+        "hidden_size": 128,
+        "intermediate_size": 576,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 128,
+        "tie_word_embeddings": True,
+    }
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**settings | changes))
+    return _save(model, folder, dtype, max_shard_size=shard_size)
+
+
+def save_gpt2(folder):
+    """With the hub's names for GPT-2's tensors, which lack the base model's prefix."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 96, "n_embd": 64, "n_layer": 2, "n_head": 2, "n_positions": 64}
+    config = transformers.GPT2Config(**sizes, bos_token_id=1, eos_token_id=1)
+    _save(transformers.GPT2LMHeadModel(config), folder, torch.float32)
+    rewrite(folder, lambda state: {k.removeprefix("transformer."): v for k, v in state.items()})
+    return folder
+
+
+def float_model(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+
+def logits_of(model):
+    with torch.no_grad():
+        return model(TOKENS).logits
+
+
+def copy_of(folder, tmp_path):
+    return shutil.copytree(folder, tmp_path / "copy")
+
+
+def weights_file(folder):
+    (path,) = folder.glob("*.safetensors")
+    return path
+
+
+def rewrite(folder, change, metadata=None):
+    """`change` edits the tensors, or returns others."""
+    state = {name: tensor.clone() for name, tensor in load_file(weights_file(folder)).items()}
+    changed = change(state)
+    save_file(changed if isinstance(changed, dict) else state, weights_file(folder), metadata)
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    changed = change(content)
+    path.write_text(json.dumps(changed if isinstance(changed, dict) else content))
