@@ -11,35 +11,43 @@ from foothill.nn import DualLevelLinear, load, quantize_
 from foothill.nn.evaluation import decode_rate
 
 ROUNDS, TOKENS, TARGET = 15, 4, 5
-E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]).bfloat16()
+PAIRS = torch.stack([E2M1.repeat(16), E2M1.repeat_interleave(16)], -1).view(torch.int32)[:, 0]
 
 
 class LookUpLinear(torch.nn.Module):
-    """Expands the packed weight on each call, and multiplies in bfloat16.
+    """The usual emulation: look each code up, apply the scales, and multiply in bfloat16.
 
-    To give it its best: one look-up for each byte, both scales folded ahead of time, and
-    activations that are not quantized.
+    It is spared quantizing the activations, and both levels of scales are folded ahead of time.
     """
 
     def __init__(self, layer: DualLevelLinear) -> None:
         super().__init__()
         state = layer.state_dict()
-        pairs = torch.stack([E2M1.repeat(16), E2M1.repeat_interleave(16)], -1)
-        self.table, self.codes = pairs.bfloat16().view(torch.int32)[:, 0], state["weight"]
+        self.codes = state["weight"]
         level1 = 2 ** (state["weight_scale"].float() - 127)
         level0 = state["weight_dual_scale"].repeat_interleave(16, 1)[:, : level1.shape[1]]
         self.scale = (level0 * level1[..., None]).bfloat16()
 
+    def look_up(self) -> torch.Tensor:
+        return E2M1[torch.stack([self.codes & 15, self.codes >> 4], -1).long()]
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        values = self.table.index_select(0, self.codes.view(-1).int()).view(torch.bfloat16)
-        weight = (values.view(len(self.codes), -1, 32) * self.scale).flatten(1)
+        weight = (self.look_up().view(len(self.codes), -1, 32) * self.scale).flatten(1)
         return torch.nn.functional.linear(x.bfloat16(), weight).to(x.dtype)
 
 
-def emulated(model: Any) -> Any:
+class TunedLookUpLinear(LookUpLinear):
+    """The fastest that we could make it in eager torch: one 32-bit look-up for each byte."""
+
+    def look_up(self) -> torch.Tensor:
+        return PAIRS.index_select(0, self.codes.view(-1).int()).view(torch.bfloat16)
+
+
+def emulated(model: Any, emulation: type[LookUpLinear]) -> Any:
     for name, layer in list(model.named_modules()):
         if isinstance(layer, DualLevelLinear):
-            stand_in, x = LookUpLinear(layer), torch.randn(8, layer.in_features)
+            stand_in, x = emulation(layer), torch.randn(8, layer.in_features)
             if (stand_in(x) - layer(x)).norm() > 0.3 * layer(x).norm():
                 raise RuntimeError(f"the emulation of {name} is wrong")
             model.set_submodule(name, stand_in)
@@ -51,8 +59,9 @@ def main() -> int:
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     name, scheme = parser.parse_args().model, DualLevelLinear.scheme
     models = {
-        "dual-level": quantize_(load(name, torch.float32), scheme),
-        "table look-up": emulated(quantize_(load(name, torch.float32), scheme)),
+        "dual-level": quantize_(load(name), scheme),
+        "table look-up": emulated(quantize_(load(name), scheme), LookUpLinear),
+        "table look-up, tuned": emulated(quantize_(load(name), scheme), TunedLookUpLinear),
         "float32": load(name, torch.float32),
         "bfloat16": load(name, torch.bfloat16),
     }

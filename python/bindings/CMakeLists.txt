@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc operators.cc workspace.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc operators.cc replay.cc workspace.cc)
 target_link_libraries(_core PRIVATE foothill)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/prefix/lib64)
 if(SKBUILD)

@@ -8,6 +8,7 @@
 
 #include "foothill/foothill.h"
 #include "operators.h"
+#include "replay.h"
 #include "status.h"
 
 namespace nb = nanobind;
@@ -73,14 +74,20 @@ void add_device(nb::module_& core) {
 }  // namespace
 
 NB_MODULE(_core, core) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature.
+                          // Models often live until exit, and their replays with them.
+  nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   core.def("version", foothillGetVersion);
   core.def("run", [](std::string_view name, const nb::tuple& arguments) {
-    call_operator(name, arguments, Phases::kBoth);
+    const PlannedCall call = plan_call(name, arguments);
+    const nb::gil_scoped_release unlocked;
+    call.run();
   });
-  core.def("validate", [](std::string_view name, const nb::tuple& arguments) {
-    call_operator(name, arguments, Phases::kFirst);
-  });
+  core.def("validate",
+           [](std::string_view name, const nb::tuple& arguments) { plan_call(name, arguments); });
+  nb::class_<Replay>(core, "Replay")
+      .def(nb::init<nb::list, uintptr_t, uintptr_t>())
+      .def("run", &Replay::run, nb::call_guard<nb::gil_scoped_release>());
   core.def("tiled_storage", tiled_storage);
   add_settings(core);
   add_device(core);

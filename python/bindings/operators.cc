@@ -20,12 +20,6 @@ namespace binding {
 namespace {
 
 using Sizes = std::vector<int64_t>;
-using SecondPhase = aclnnStatus (*)(void*, uint64_t, aclOpExecutor*, aclrtStream);
-
-template <auto kRelease>
-struct Release {
-  void operator()(auto* resource) const { kRelease(resource); }
-};
 
 // Converts a Python argument to a C parameter, and keeps it alive for the call.
 template <typename T>
@@ -79,7 +73,7 @@ struct Argument<aclTensor*> {
     if (!tensor) check(ACLNN_ERR_PARAM_INVALID);
   }
   aclTensor* get() const { return tensor.get(); }
-  std::unique_ptr<aclTensor, Release<aclDestroyTensor>> tensor;
+  TensorPointer tensor;
 };
 
 template <typename T>
@@ -87,44 +81,52 @@ struct Argument<const T*> : Argument<T*> {
   using Argument<T*>::Argument;
 };
 
-void run(SecondPhase second, uint64_t workspace_bytes, aclOpExecutor* planned) {
-  // Repeatable, so that it is ours to destroy however the second phase ends.
-  const std::unique_ptr<aclOpExecutor, Release<aclDestroyAclOpExecutor>> executor(planned);
-  if (second == nullptr) return;
-  check(aclSetAclOpExecutorRepeatable(planned));
-  check(second(workspace_of(workspace_bytes), workspace_bytes, planned, nullptr));
-  check(aclrtSynchronizeStream(nullptr));
+template <typename T>
+void keep_tensor(Argument<T>& argument, PlannedCall& call) {
+  if constexpr (std::is_base_of_v<Argument<aclTensor*>, Argument<T>>)
+    call.tensors.push_back(std::move(argument.tensor));
 }
 
-template <typename... Parameters>
-void call_phases(aclnnStatus (*first)(Parameters...), SecondPhase second, const nb::tuple& given) {
-  // The last two parameters receive the workspace's size and the executor.
-  constexpr size_t kCount = sizeof...(Parameters) - 2;
-  if (given.size() != kCount) throw nb::type_error("wrong number of arguments for this operator");
-  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    const std::tuple<Argument<std::tuple_element_t<kIndex, std::tuple<Parameters...>>>...>
-        arguments{nb::handle(given[kIndex])...};
-    const nb::gil_scoped_release unlocked;
-    uint64_t bytes = 0;
-    aclOpExecutor* executor = nullptr;
-    check(first(std::get<kIndex>(arguments).get()..., &bytes, &executor));
-    run(second, bytes, executor);
-  }
-  (std::make_index_sequence<kCount>());
+template <typename... Parameters, size_t... kIndex>
+PlannedCall plan_with(aclnnStatus (*first)(Parameters...), SecondPhase second,
+                      const nb::tuple& given, std::index_sequence<kIndex...> /*indices*/) {
+  if (given.size() != sizeof...(kIndex))
+    throw nb::type_error("wrong number of arguments for this operator");
+  std::tuple<Argument<std::tuple_element_t<kIndex, std::tuple<Parameters...>>>...> arguments{
+      nb::handle(given[kIndex])...};
+  PlannedCall call{.second = second};
+  aclOpExecutor* executor = nullptr;
+  check(first(std::get<kIndex>(arguments).get()..., &call.workspace_bytes, &executor));
+  call.executor.reset(executor);
+  check(aclSetAclOpExecutorRepeatable(executor));
+  call.tensors.reserve(sizeof...(kIndex));
+  (keep_tensor(std::get<kIndex>(arguments), call), ...);
+  return call;
 }
+
+// The last two parameters receive the workspace's size and the executor.
+template <typename... Parameters>
+auto given_indices(aclnnStatus (*first)(Parameters...))
+    -> std::make_index_sequence<sizeof...(Parameters) - 2>;
 
 template <auto kFirst, SecondPhase kSecond>
-void call(const nb::tuple& arguments, Phases phases) {
-  call_phases(kFirst, phases == Phases::kBoth ? kSecond : nullptr, arguments);
+PlannedCall plan(const nb::tuple& arguments) {
+  return plan_with(kFirst, kSecond, arguments, decltype(given_indices(kFirst))());
 }
 
 }  // namespace
 
-#define OPERATOR(name) \
-  { #name, call < name##GetWorkspaceSize, name> }
+void PlannedCall::run() const {
+  check(second(workspace_of(workspace_bytes), workspace_bytes, executor.get(), nullptr));
+  check(aclrtSynchronizeStream(nullptr));
+}
 
-void call_operator(std::string_view name, const nb::tuple& arguments, Phases phases) {
-  static const std::unordered_map<std::string_view, void (*)(const nb::tuple&, Phases)> operators{
+// clang-format off
+#define OPERATOR(name) {#name, plan<name##GetWorkspaceSize, name>}
+// clang-format on
+
+PlannedCall plan_call(std::string_view name, const nb::tuple& arguments) {
+  static const std::unordered_map<std::string_view, PlannedCall (*)(const nb::tuple&)> operators{
       OPERATOR(aclnnCast),
       OPERATOR(aclnnConvertWeightToINT4Pack),
       OPERATOR(aclnnDequantSwigluQuantV2),
@@ -144,7 +146,7 @@ void call_operator(std::string_view name, const nb::tuple& arguments, Phases pha
       OPERATOR(foothillDequantizeMx),
       OPERATOR(foothillEncode),
   };
-  operators.at(name)(arguments, phases);
+  return operators.at(name)(arguments);
 }
 
 nb::tuple tiled_storage(nb::handle view, int partner_type) {

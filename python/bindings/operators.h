@@ -3,13 +3,34 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
 #include <string_view>
+#include <vector>
+
+#include "aclnn/aclnn_base.h"
 
 namespace binding {
 
-enum class Phases { kFirst, kBoth };
+template <auto kRelease>
+struct Releaser {
+  void operator()(auto* resource) const { kRelease(resource); }
+};
 
-void call_operator(std::string_view name, const nanobind::tuple& arguments, Phases phases);
+using TensorPointer = std::unique_ptr<aclTensor, Releaser<aclDestroyTensor>>;
+using SecondPhase = aclnnStatus (*)(void*, uint64_t, aclOpExecutor*, aclrtStream);
+
+// A call after its first phase.
+struct PlannedCall {
+  std::unique_ptr<aclOpExecutor, Releaser<aclDestroyAclOpExecutor>> executor;  // Repeatable.
+  SecondPhase second = nullptr;
+  uint64_t workspace_bytes = 0;
+  std::vector<TensorPointer> tensors;  // As aclSetTensorAddr counts them; null where absent.
+
+  // Needs no GIL.
+  void run() const;
+};
+
+PlannedCall plan_call(std::string_view name, const nanobind::tuple& arguments);
 
 // The storage shape and format that aclnnNpuFormatCast wants for the tiles of a view.
 nanobind::tuple tiled_storage(nanobind::handle view, int partner_type);

@@ -16,11 +16,6 @@ TYPES = {dtype: each for each, dtype in DTYPES.items()} | {torch.float4_e2m1fn_x
 CPU = torch.device("cpu")
 
 
-def dense_view(tensor: torch.Tensor) -> View:
-    """For a real tensor of a known dtype."""
-    return View(tensor.data_ptr(), TYPES[tensor.dtype], tensor.shape, tensor.stride(), (), tensor)
-
-
 def tensor_of(view: View) -> torch.Tensor:
     tensor: torch.Tensor = view.owner
     return tensor
@@ -44,12 +39,12 @@ class Torch(Backend):
         type = TYPES.get(tensor.dtype)
         if type is None:
             raise refusal(f"{name} has dtype {tensor.dtype}, which no operator takes")
-        if tensor.device != self.device:
+        if not (tensor.is_cpu if self.device is CPU else tensor.device == self.device):
             raise refusal(f"{name} is on {tensor.device}; it must be on {self.device}")
         return View(self.address(tensor), type, tensor.shape, tensor.stride(), (), tensor)
 
     def allocate(self, shape: Shape, type: Type) -> View:
-        tensor = torch.empty(shape, dtype=DTYPES.get(type, torch.uint8), device=self.device)
+        tensor = torch.empty(size=shape, dtype=DTYPES.get(type, torch.uint8), device=self.device)
         return View(self.address(tensor), type, shape, tensor.stride(), (), tensor)
 
     def call(self, operator: str, *arguments: object) -> None:
@@ -92,6 +87,6 @@ TORCH, ZEROING, META = Torch(), Zeroing(), Meta()
 
 
 def backend_for(tensor: torch.Tensor) -> Torch:
-    if isinstance(tensor, torch._subclasses.FakeTensor):
+    if type(tensor) is not torch.Tensor and isinstance(tensor, torch._subclasses.FakeTensor):
         return Fake(tensor.device)
     return META if tensor.is_meta else TORCH

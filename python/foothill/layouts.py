@@ -73,8 +73,10 @@ def from_nz(a: NZ | Array, shape: Shape | None = None) -> Array:
 
 def matrix_view(name: str, matrix: NZ | ArrayLike) -> View:
     if not isinstance(matrix, NZ):
-        return view_of(name, np.asarray(matrix))
-    memory, shape = view_of(name, np.ascontiguousarray(matrix.tiles)), matrix._tiled_matrix
+        plain: View = view_of(name, matrix)
+        return plain
+    memory: View = view_of(name, np.ascontiguousarray(matrix.tiles))
+    shape = matrix._tiled_matrix
     view = memory._replace(shape=shape, strides=dense_strides(shape), tiles=memory.shape)
     return view.transposed() if matrix.transposed else view
 

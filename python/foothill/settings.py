@@ -7,6 +7,7 @@ from foothill import _core
 
 _threads_are_chosen = False
 _threads_of_host = 0
+_revision = 0
 
 
 def get_prefix() -> Path:
@@ -22,6 +23,7 @@ def get_soc() -> str | None:
 def set_soc(name: str | None) -> None:
     """Enforces the rules of "a2", "a3", "950" or a full name. None accepts what any chip does."""
     _core.set_soc(name)
+    _revise()
 
 
 def get_isa() -> str:
@@ -32,6 +34,7 @@ def get_isa() -> str:
 def set_isa(name: str | None) -> None:
     """Names the best instruction set that may be used. None lifts the limit."""
     _core.set_isa(name)
+    _revise()
 
 
 def get_num_threads() -> int:
@@ -42,6 +45,7 @@ def set_num_threads(count: int | None) -> None:
     """None or 0 restores the default, under which calls from torch use torch's count."""
     global _threads_are_chosen, _threads_of_host
     _core.set_num_threads(count or 0)
+    _revise()
     _threads_are_chosen, _threads_of_host = bool(count), 0
 
 
@@ -52,6 +56,7 @@ def get_check() -> bool:
 def set_check(enabled: bool) -> None:
     """Reports what a chip would punish silently, such as INT4 values out of range."""
     _core.set_check(enabled)
+    _revise()
 
 
 def get_log() -> bool:
@@ -61,6 +66,7 @@ def get_log() -> bool:
 def set_log(enabled: bool) -> None:
     """Prints each call, with its shapes, kernel and time, to standard error."""
     _core.set_log(enabled)
+    _revise()
 
 
 def _follow_threads(count: int) -> None:
@@ -70,3 +76,10 @@ def _follow_threads(count: int) -> None:
         _threads_of_host = count
         if not _threads_are_chosen and not os.environ.get("FOOTHILL_NUM_THREADS", "").strip():
             _core.set_num_threads(count)
+            _revise()
+
+
+def _revise() -> None:
+    """Outdates the calls that were planned under the old settings."""
+    global _revision
+    _revision += 1

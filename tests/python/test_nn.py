@@ -1,5 +1,6 @@
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -123,3 +124,18 @@ def test_a_quantized_model_behaves_as_a_module(llama, scheme):
     assert torch.equal(other(x), expected)
     with pytest.raises(ValueError, match=r"\[\.\.\., 128\]"):
         block(x.T)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_repeated_calls_follow_their_inputs_and_the_settings(llama, scheme, capfd):
+    block = quantize_(float_model(llama), scheme).model.layers[0].mlp
+    inputs = [rough(1, 2, 128, seed=seed) for seed in range(32)]
+    foothill.set_check(True)  # Which plans every call anew.
+    expected = [block(x) for x in inputs]
+    foothill.set_check(False)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(torch.equal, pool.map(block, inputs), expected))
+    foothill.set_isa("portable")
+    foothill.set_log(True)
+    block(inputs[0])
+    assert "kernel=portable/" in capfd.readouterr().err

@@ -350,3 +350,12 @@ def test_calls_use_torch_s_thread_count_unless_told_otherwise():
         assert foothill.get_num_threads() == 1
     finally:
         torch.set_num_threads(before)
+
+
+def test_arguments_of_the_wrong_python_type_are_named():
+    with pytest.raises(RuntimeError, match="smooth_scales"):
+        torch_npu.npu_dynamic_quant(X, smooth_scales=1.0)
+    with pytest.raises(RuntimeError, match="input"):
+        torch_npu.npu_dynamic_quant(X.numpy())
+    with pytest.raises(RuntimeError, match="block_size"):
+        torch_npu.npu_dynamic_mx_quant(X, block_size="32")

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 from foothill import _calls
+from foothill._backend import Backend
 from foothill._numpy import view_of
-from foothill._torch import TORCH
 from foothill._view import Type, View
 from foothill.nn._arrays import aligned
-from foothill.nn.linear import Operands, Packed, W8A8Linear
+from foothill.nn.linear import W8A8Linear
+from foothill.nn.packed import Operands, Packed
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _GLU = _calls.Glu()
@@ -24,16 +25,15 @@ class W8A8FeedForward(Packed):
         self.gate_proj, self.up_proj, self.down_proj = gate_proj, up_proj, down_proj
         self.in_features, self.out_features = gate_proj.in_features, down_proj.out_features
         self.half_dtype = gate_proj.half_dtype
-        self.register_load_state_dict_post_hook(_forget_operands)  # type: ignore[no-untyped-call]
 
     def _prepare(self, type: Type) -> Operands:
         halves = self.gate_proj, self.up_proj
-        self._operands.clear()
+        self.forget()
         codes = aligned(np.concatenate([half.arrays["codes"] for half in halves]))
         # The two layers now read from the joined matrix, so the weights are held once.
         for half, rows in zip(halves, np.split(codes, 2), strict=True):
             half.arrays["codes"] = rows
-            half._operands.clear()
+            half.forget()
         scale = np.concatenate([half.served_scale(type) for half in halves])
         operands = {
             "codes": view_of("weight", codes).transposed(),
@@ -46,19 +46,15 @@ class W8A8FeedForward(Packed):
             operands["bias"] = view_of("bias", bias[None])
         return operands
 
-    def _multiply(self, x: View, operands: Operands) -> View:
-        codes, row_scale, _ = _calls.dynamic_quant(TORCH, x)
+    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
+        codes, row_scale, _ = _calls.dynamic_quant(backend, x)
         weight, scale = operands["codes"], operands["scale"]
-        sums = _calls.quant_matmul(TORCH, codes, weight, None, scale, Type.int32)
+        sums = _calls.quant_matmul(backend, codes, weight, None, scale, Type.int32)
         # A2 and A3 need groups, so all rows make one.
         counts = view_of("group_index", np.array(x.shape[:1], np.int64))
         tables = operands["group_scale"], row_scale, operands.get("bias")
-        hidden = _calls.dequant_swiglu_quant(TORCH, sums, _GLU, *tables, group_index=counts)
-        return self.down_proj.multiply_codes(*hidden, x.type)
-
-
-def _forget_operands(block: W8A8FeedForward, keys: object) -> None:
-    block._operands.clear()
+        hidden = _calls.dequant_swiglu_quant(backend, sums, _GLU, *tables, group_index=counts)
+        return self.down_proj.multiply_codes(backend, *hidden, x.type)
 
 
 def fuse_feed_forwards(model: torch.nn.Module) -> None:

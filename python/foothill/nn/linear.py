@@ -1,6 +1,6 @@
 """Linear layers whose weights stay packed. They are for inference, on the CPU."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,61 +8,14 @@ import torch
 from torch import Tensor
 
 from foothill import _calls
+from foothill._backend import Backend
 from foothill._numpy import DTYPES, Array, view_of
-from foothill._torch import TORCH, TYPES, tensor_of
+from foothill._torch import TYPES
 from foothill._view import Type, View, ceil_div
 from foothill.checkpoint.schemes import DUAL_LEVEL, INT4_BIAS, W4A16, W8A8, Tensors
 from foothill.layouts import NZ, from_nz, matrix_view, to_nz
 from foothill.nn._arrays import aligned, to_array, to_tensor
-
-Operands = dict[str, View]
-
-
-class Packed(torch.nn.Module, ABC):
-    """A module that maps rows of 16-bit values through the library."""
-
-    in_features: int
-    out_features: int
-    half_dtype = torch.bfloat16
-    """What inputs of other float types are rounded to; the result has the input's type."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._operands: dict[Type, Operands] = {}
-
-    @abstractmethod
-    def _prepare(self, type: Type) -> Operands:
-        """The constant arguments, for activations of this type."""
-
-    @abstractmethod
-    def _multiply(self, x: View, operands: Operands) -> View: ...
-
-    def operands(self, type: Type) -> Operands:
-        if type not in self._operands:
-            self._operands[type] = self._prepare(type)
-        return self._operands[type]
-
-    def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_dynamo_compiling():
-            untraced: Tensor = torch.compiler.disable(Packed.forward)(self, x)
-            return untraced
-        shape, dtype = x.shape, x.dtype
-        if not shape or shape[-1] != self.in_features or not dtype.is_floating_point:
-            raise ValueError(
-                f"x is {dtype} {list(shape)}; it must be floats of [..., {self.in_features}]"
-            )
-        if 0 in shape:
-            return x.new_empty((*shape[:-1], self.out_features))
-        is_half = dtype == torch.bfloat16 or dtype == torch.float16
-        x = (x if is_half else x.to(self.half_dtype)).contiguous()
-        source, k = TORCH.view("x", x), shape[-1]
-        rows = View(source.address, source.type, (x.numel() // k, k), (k, 1), (), x)
-        y = tensor_of(self._multiply(rows, self.operands(rows.type))).view(*shape[:-1], -1)
-        return y if is_half else y.to(dtype)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Views hold addresses, which mean nothing to a copy.
-        return {**super().__getstate__(), "_operands": {}}  # type: ignore[no-untyped-call]
+from foothill.nn.packed import Operands, Packed
 
 
 class QuantizedLinear(Packed):
@@ -91,7 +44,6 @@ class QuantizedLinear(Packed):
         self.arrays = self._pack(tensors)
         for name in tensors.keys() & {"bias", "mul_scale"}:
             self.arrays[name] = tensors[name].astype(np.float32).reshape(-1)
-        self._operands = {}
 
     def stored(self) -> Tensors:
         extras = {name: self.arrays[name] for name in ("bias", "mul_scale") if name in self.arrays}
@@ -139,6 +91,7 @@ class QuantizedLinear(Packed):
                     f"{prefix}{name} is {new.dtype} {new.shape}, not {old.dtype} {old.shape}"
                 )
         self._adopt(tensors)
+        Packed.outdate_all()
 
 
 class DualLevelLinear(QuantizedLinear):
@@ -175,10 +128,10 @@ class DualLevelLinear(QuantizedLinear):
             "level1": view_of("level1", self.arrays["level1"]).relabelled(Type.float8_e8m0fnu),
         }
 
-    def _multiply(self, x: View, operands: Operands) -> View:
-        codes = _calls.dual_level_quant(TORCH, x, operands.get("mul_scale"))
+    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
+        codes = _calls.dual_level_quant(backend, x, operands.get("mul_scale"))
         weight = operands["codes"], operands["level0"], operands["level1"]
-        return _calls.dual_level_matmul(TORCH, codes, weight, operands.get("bias"), x.type)
+        return _calls.dual_level_matmul(backend, codes, weight, operands.get("bias"), x.type)
 
 
 class W4A16Linear(QuantizedLinear):
@@ -214,10 +167,12 @@ class W4A16Linear(QuantizedLinear):
             "scale": view_of("scale", self.arrays["scale"].astype(DTYPES[type], copy=False)),
         }
 
-    def _multiply(self, x: View, operands: Operands) -> View:
+    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
         group_size = self.group_size if self.group_size < self.in_features else 0
         codes, scale, bias = operands["codes"], operands["scale"], operands.get("bias")
-        return _calls.weight_quant_matmul(TORCH, x, codes, scale, bias=bias, group_size=group_size)
+        return _calls.weight_quant_matmul(
+            backend, x, codes, scale, bias=bias, group_size=group_size
+        )
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, group_size={self.group_size}"
@@ -248,14 +203,14 @@ class W8A8Linear(QuantizedLinear):
             "scale": view_of("scale", self.served_scale(type)),
         }
 
-    def _multiply(self, x: View, operands: Operands) -> View:
-        codes, row_scale, _ = _calls.dynamic_quant(TORCH, x, Type.int8, operands.get("mul_scale"))
-        return self.multiply_codes(codes, row_scale, x.type)
+    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
+        codes, row_scale, _ = _calls.dynamic_quant(backend, x, Type.int8, operands.get("mul_scale"))
+        return self.multiply_codes(backend, codes, row_scale, x.type)
 
-    def multiply_codes(self, codes: View, row_scale: View, type: Type) -> View:
+    def multiply_codes(self, backend: Backend, codes: View, row_scale: View, type: Type) -> View:
         operands = self.operands(type)
         weight, scale, bias = operands["codes"], operands["scale"], operands.get("bias")
-        return _calls.quant_matmul(TORCH, codes, weight, row_scale, scale, type, bias)
+        return _calls.quant_matmul(backend, codes, weight, row_scale, scale, type, bias)
 
 
 def make_linear(

@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 LIBRARY = torch.library.Library("foothill", "DEF")
 NAMES: list[str] = []
 
+_STRIDED = torch.strided
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, torch.dtype, bool, int, float, str, list, type(None)}
 _SCHEMA_TYPES: dict[object, str] = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",
@@ -69,7 +71,36 @@ def operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
     """The function serves real and fake tensors alike. Its results have no gradient."""
     dispatch = _register(function)
     LIBRARY.impl(NAMES[-1], torch.library.fallthrough_kernel, "Autograd")
-    return dispatch
+
+    # The dispatcher costs more than a small operator, so skip it where it would add nothing.
+    @functools.wraps(function)
+    def shortcut(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if _is_plain_call((*args, *kwargs.values())):
+            try:
+                return function(*args, **kwargs)
+            except (AttributeError, TypeError):
+                pass  # The dispatcher names the argument whose type is wrong.
+        return dispatch(*args, **kwargs)
+
+    return shortcut
+
+
+def _is_plain_call(arguments: tuple[object, ...]) -> bool:
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+    ):
+        return False
+    for argument in arguments:
+        if type(argument) not in _PLAIN_TYPES:
+            return False
+        if isinstance(argument, Tensor) and (argument.is_neg() or argument.layout is not _STRIDED):
+            return False
+    return True
 
 
 def cast_operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

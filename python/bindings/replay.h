@@ -1,0 +1,30 @@
+#pragma once
+
+#include <mutex>
+
+#include "operators.h"
+
+namespace binding {
+
+// A chain of calls from one input to one output, planned once and run on any such pair.
+class Replay {
+ public:
+  // `calls` holds (name, arguments) pairs, whose views have these two addresses among others.
+  Replay(nanobind::list calls, uintptr_t input, uintptr_t output);
+
+  // Needs no GIL.
+  void run(uintptr_t input, uintptr_t output);
+
+ private:
+  struct Slot {
+    size_t call, tensor;
+    bool is_input;
+  };
+
+  nanobind::list owners_;
+  std::vector<PlannedCall> calls_;
+  std::vector<Slot> slots_;
+  std::mutex running_;  // The values between two calls have one place.
+};
+
+}  // namespace binding
