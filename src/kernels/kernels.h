@@ -24,6 +24,8 @@ struct Quantization {
   PerColumn divisor{1};
   float multiplier = 1;
   PerColumn offset{-0.0F};  // Unlike +0, adding -0 changes no value.
+  // A promise: there is no divisor or table, and every result rounds to a value of the type.
+  bool in_range = false;
 };
 
 // One operand of the SwiGLU: ((x + integer_bias) * column_scales) * row_scale + bias.
@@ -72,6 +74,16 @@ struct MxRule {
   bool raises_subnormals = false;
 };
 
+inline constexpr int64_t kMostMxColumns = 2048;
+
+// Rows that make one MX block in each column. Pitches count bytes.
+struct MxColumns {
+  const uint8_t* x;
+  uint8_t *codes, *exponents;
+  int64_t rows, columns, x_pitch, codes_pitch;
+  int64_t upcoming;  // From these rows to the next block's, for prefetching.
+};
+
 struct Kernels {
   const char* isa;
 
@@ -96,6 +108,9 @@ struct Kernels {
   // mx_exponents leaves the scales' inverses in place of the peaks.
   void (*raise_peaks)(aclDataType x_type, const uint8_t* x, int64_t count, float* peaks);
   void (*mx_exponents)(const MxRule& rule, float* peaks, int64_t count, uint8_t* exponents);
+
+  // Does a whole block at once if the case is a common one. If not, it writes no codes.
+  bool (*try_mx_columns)(const MxRule& rule, aclDataType x_type, const MxColumns& block);
 
   MatmulKernels matmul;
 };

@@ -145,6 +145,8 @@ struct MatmulKernels {
   const Product* int8;
   const Product* few_int8;
 
+  // Joins four strips of 8-byte rows, `strip_pitch` apart, into an even number of 32-byte rows.
+  void (*join_strips)(const uint8_t* from, int64_t strip_pitch, int64_t rows, uint8_t* to);
   // Fills groups x 64 floats, repeating the last column where there are fewer.
   void (*load_scales)(const ScaleWindow& window, float* out);
   // Writes 64 values of each row.

@@ -7,7 +7,7 @@ namespace fh::FOOTHILL_ISA {
 
 inline constexpr int kTileRows = 6, kTileVectors = 2;
 inline constexpr int kInt8TileRows = 6;
-inline constexpr int kByteTileRows = 4, kByteTileVectors = 2;
+inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
 
 // Stops g++ from regrouping a chain of integer additions, which makes it run out of registers.
 HWY_INLINE Ints in_order(__m256i sum) {

@@ -74,22 +74,23 @@ HWY_INLINE bool with_type(aclDataType type, const Use& use) {
 // A plain cast overflows to Inf or NaN where the format has them; a quantizer never does.
 enum class Overflow { kPlainCast, kSaturate };
 
-template <int kCodeBits>
+// kInRange is for values that need no care for NaN or overflow.
+template <int kCodeBits, bool kInRange = false>
 struct IntegerEncoder {
   static constexpr bool kSigned = true;
   static constexpr int kBits = kCodeBits;
 
   HWY_INLINE Ints operator()(Floats v) const {
     constexpr float kLimit = 1 << (kBits - 1);
-    const Floats clamped =
-        hn::Min(hn::Max(hn::IfThenElseZero(hn::Eq(v, v), v), splat(-kLimit)), splat(kLimit - 1));
+    if constexpr (!kInRange)
+      v = hn::Min(hn::Max(hn::IfThenElseZero(hn::Eq(v, v), v), splat(-kLimit)), splat(kLimit - 1));
     // The sum's last place is 1, so the addition rounds and leaves the integer in the low bits.
     const Floats anchor = splat(0x1.8p23F);
-    return hn::Sub(as_ints(hn::Add(clamped, anchor)), as_ints(anchor));
+    return hn::Sub(as_ints(hn::Add(v, anchor)), as_ints(anchor));
   }
 };
 
-template <int kCodeBits, bool kNearestEven>
+template <int kCodeBits, bool kNearestEven, bool kInRange = false>
 class MinifloatEncoder {
  public:
   static constexpr bool kSigned = false;
@@ -106,14 +107,14 @@ class MinifloatEncoder {
         negative_threshold_(splat(threshold(mode, RoundMode::kFloor))) {}
 
   HWY_INLINE Ints operator()(Floats v) const {
-    const Ints magnitude = hn::Min(magnitude_bits(v), ceiling_);
+    const Ints magnitude = kInRange ? magnitude_bits(v) : hn::Min(magnitude_bits(v), ceiling_);
     const Ints exponent = hn::Max(hn::And(magnitude, splat(0x7F800000)), lowest_exponent_);
     const Ints first_code =
         hn::ShiftRightSame(hn::Sub(exponent, lowest_exponent_), 23 - mantissa_bits_);
-    const Ints code =
-        hn::Min(hn::Add(first_code, last_places(v, as_floats(magnitude), exponent)), top_code_);
+    const Ints code = hn::Add(first_code, last_places(v, as_floats(magnitude), exponent));
     const Ints sign = hn::And(shift_in_zeros<32 - kBits>(as_ints(v)), splat(1 << (kBits - 1)));
-    return hn::IfThenElse(is_nan(v), nan_code_, hn::Or(code, sign));
+    if constexpr (kInRange) return hn::Or(code, sign);
+    return hn::IfThenElse(is_nan(v), nan_code_, hn::Or(hn::Min(code, top_code_), sign));
   }
 
  private:
@@ -146,54 +147,91 @@ class MinifloatEncoder {
   Floats positive_threshold_, negative_threshold_;
 };
 
-// Nearest, ties away from zero.
+// Nearest, ties away from zero. That depends only on a float's upper bits, so it works on bytes.
 class HiFloat8Encoder {
  public:
-  static constexpr bool kSigned = false;
-  static constexpr int kBits = 8;
-
   explicit HiFloat8Encoder(Overflow overflow)
-      : ceiling_(as_ints(splat(hifloat8::kLargest * (overflow == Overflow::kSaturate ? 1 : 1.5F)))),
-        nan_code_(splat(overflow == Overflow::kSaturate ? 0U : hifloat8::kNanCode)) {}
+      : top_code_(bytes(hifloat8::kInfinityCode - (overflow == Overflow::kSaturate ? 1 : 0))),
+        nan_code_(bytes(overflow == Overflow::kSaturate ? 0 : hifloat8::kNanCode)) {}
 
-  HWY_INLINE Ints operator()(Floats v) const {
-    const Ints magnitude = hn::Min(magnitude_bits(v), ceiling_);
-    const Ints distance = hn::Abs(exponent_of(magnitude));
-    const auto beyond = [&](int limit) {
-      return hn::VecFromMask(kInts, hn::Gt(distance, splat(limit)));
+  HWY_INLINE Bytes operator()(std::array<Floats, 4> v) const {
+    // A NaN becomes all ones, since its payload may lie in the lower half.
+    const auto upper_halves = [](Floats first, Floats second) {
+      const auto marked = [](Floats x) {
+        return hn::BitCast(kShorts, hn::Or(as_ints(x), hn::VecFromMask(kInts, is_nan(x))));
+      };
+      return hn::BitCast(kBytes, hn::ConcatOdd(kShorts, marked(second), marked(first)));
     };
-    const Ints dropped = hn::Sub(hn::Sub(hn::Sub(splat(20), beyond(3)), beyond(7)), beyond(15));
-    const Ints rounded = hn::Add(magnitude, hn::ShiftRight<1>(hn::Shl(splat(1), dropped)));
-    const Ints fraction = hn::Shr(hn::And(rounded, splat(0x7FFFFF)), dropped);
+    const Bytes first = upper_halves(v[0], v[1]), second = upper_halves(v[2], v[3]);
+    const Signed high = hn::BitCast(kSigned, hn::ConcatOdd(kBytes, second, first)),
+                 low = hn::BitCast(kSigned, hn::ConcatEven(kBytes, second, first));
+    const Bytes field =
+        hn::BitCast(kBytes, hn::Sub(hn::Add(high, high), ones(hn::Lt(low, bytes(0)))));
+    const Signed exponent =
+        hn::Sub(hn::BitCast(kSigned, hn::Min(field, hn::Set(kBytes, 127 + 16))), bytes(127));
 
-    const Ints exponent = exponent_of(rounded);
-    const Ints index = hn::And(hn::Abs(exponent), splat(15));
-    const Ints first =
-        hn::IfThenElse(hn::Lt(exponent, splat(0)), look_up(load_table(kBelowOne), index),
-                       look_up(load_table(kFromOne), index));
-    Ints code = hn::Add(hn::And(first, splat(0xFF)), fraction);
-    code = hn::IfThenElse(hn::Lt(exponent, splat(-15)),
-                          hn::Max(hn::Add(exponent, splat(23)), splat(1)), code);
-    code = hn::Or(code, hn::And(shift_in_zeros<24>(as_ints(v)), splat(0x80)));
-    code = hn::IfThenZeroElse(hn::Lt(magnitude, as_ints(splat(0x1p-23F))), code);
-    return hn::IfThenElse(is_nan(v), nan_code_, code);
+    const Signed four_bits = hn::And(shifted<3>(low), bytes(15));
+    const Signed magnitude = encode_magnitude(exponent, four_bits);
+    const Signed code = hn::IfThenZeroElse(hn::Lt(exponent, bytes(-23)),
+                                           hn::Or(magnitude, hn::And(high, bytes(0x80))));
+    return hn::BitCast(kBytes,
+                       hn::IfThenElse(hn::Eq(hn::And(high, low), bytes(-1)), nan_code_, code));
   }
 
  private:
-  static HWY_INLINE Ints exponent_of(Ints magnitude) {
-    return hn::Sub(hn::ShiftRight<23>(magnitude), splat(127));
+  static constexpr hn::ScalableTag<int8_t> kSigned{};
+  using Signed = hn::Vec<hn::ScalableTag<int8_t>>;
+
+  static HWY_INLINE Signed bytes(int value) { return hn::Set(kSigned, static_cast<int8_t>(value)); }
+  static HWY_INLINE Signed ones(hn::Mask<hn::ScalableTag<int8_t>> mask) {
+    return hn::VecFromMask(kSigned, mask);
+  }
+  // The neighbouring byte's bits come in at the top.
+  template <int kBits>
+  static HWY_INLINE Signed shifted(Signed v) {
+    return hn::BitCast(kSigned, hn::ShiftRight<kBits>(hn::BitCast(kShorts, v)));
+  }
+  static HWY_INLINE Signed entry(const ByteTable& table, Signed index) {
+    return hn::BitCast(kSigned,
+                       hn::TableLookupBytes(load_table(table), hn::BitCast(kBytes, index)));
   }
 
-  static constexpr auto kFirstCodes = [](int sign) {
+  HWY_INLINE Signed encode_magnitude(Signed unrounded, Signed four_bits) const {
+    const Signed half = hn::IfThenElse(hn::Lt(unrounded, bytes(-15)), bytes(8),
+                                       entry(kHalfStep, hn::Min(hn::Abs(unrounded), bytes(15))));
+    const Signed rounded = hn::Add(four_bits, half);
+    const Signed exponent = hn::Sub(unrounded, ones(hn::Gt(rounded, bytes(15))));
+    const Signed distance = hn::Min(hn::Abs(exponent), bytes(15));
+    const Signed fraction = hn::IfThenElse(
+        hn::Gt(distance, bytes(7)), hn::And(shifted<3>(rounded), bytes(1)),
+        hn::IfThenElse(hn::Gt(distance, bytes(3)), hn::And(shifted<2>(rounded), bytes(3)),
+                       hn::And(shifted<1>(rounded), bytes(7))));
+    const Signed code =
+        hn::Add(fraction, hn::IfThenElse(hn::Lt(exponent, bytes(0)), entry(kBelowOne, distance),
+                                         entry(kFromOne, distance)));
+    const auto overflows =
+        hn::Or(hn::Gt(exponent, bytes(15)), hn::Eq(code, bytes(hifloat8::kInfinityCode)));
+    return hn::IfThenElse(hn::Lt(exponent, bytes(-15)),
+                          hn::Max(hn::Add(exponent, bytes(23)), bytes(1)),
+                          hn::IfThenElse(overflows, top_code_, code));
+  }
+
+  // By the exponent's distance from 0.
+  static constexpr auto kByDistance = [](auto value_at) {
     ByteTable table{};
     for (int distance = 0; distance < 16; ++distance)
-      table[distance] = static_cast<uint8_t>(hifloat8::first_code(sign * distance));
+      table[distance] = static_cast<uint8_t>(value_at(distance));
     return table;
   };
-  alignas(16) static constexpr ByteTable kFromOne = kFirstCodes(1);
-  alignas(16) static constexpr ByteTable kBelowOne = kFirstCodes(-1);
+  alignas(16) static constexpr ByteTable kFromOne = kByDistance(hifloat8::first_code);
+  alignas(16) static constexpr ByteTable kBelowOne = kByDistance([](int distance) {
+    return hifloat8::first_code(-distance);
+  });
+  alignas(16) static constexpr ByteTable kHalfStep = kByDistance([](int distance) {
+    return 8 >> hifloat8::mantissa_bits(distance);
+  });
 
-  Ints ceiling_, nan_code_;
+  Signed top_code_, nan_code_;
 };
 
 // Encodes value_at(first, lanes) for each vector of a run.
@@ -202,6 +240,21 @@ HWY_INLINE void encode_run(const Encoder& encode, int64_t count, uint8_t* codes,
                            const ValueAt& value_at) {
   write_codes<Encoder::kBits, Encoder::kSigned>(
       count, codes, [&](int64_t i, auto lanes) { return encode(value_at(i, lanes)); });
+}
+
+template <typename ValueAt>
+HWY_INLINE void encode_run(const HiFloat8Encoder& encode, int64_t count, uint8_t* codes,
+                           const ValueAt& value_at) {
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto at = [&](int v) { return value_at(i + v * kLanes, Whole()); };
+    store(encode({at(0), at(1), at(2), at(3)}), codes + i);
+  }
+  for (; i < count; i += kLanes) {
+    const int64_t lanes = std::min(kLanes, count - i);
+    const Floats v = value_at(i, lanes);
+    store(encode({v, v, v, v}), codes + i, lanes);
+  }
 }
 
 // Calls use(encoder) for an FP8 or FP4 type. Only FP4 has a choice of mode.

@@ -27,15 +27,19 @@ struct SignedByteDecoder {
   }
 };
 
-// Every 8-bit float is a BFLOAT16 value. The decoders below find its two bytes a vector at a time.
-HWY_INLINE std::array<Floats, 4> join_bfloat16_bytes(Bytes high, Bytes low) {
-  const Ints odd_bytes = splat(0xFF00FF00), upper = splat(0xFFFF0000);
-  const Ints even = hn::Or(hn::And(hn::ShiftLeft<8>(as_ints(high)), odd_bytes),
-                           hn::AndNot(odd_bytes, as_ints(low)));
-  const Ints odd = hn::Or(hn::And(as_ints(high), odd_bytes),
-                          hn::AndNot(odd_bytes, hn::ShiftRight<8>(as_ints(low))));
+// Every 8-bit float is a BFLOAT16 value. `even` has those of each quad's codes 0 and 2.
+HWY_INLINE std::array<Floats, 4> widen_bfloat16_pairs(Ints even, Ints odd) {
+  const Ints upper = splat(0xFFFF0000);
   return {as_floats(hn::ShiftLeft<16>(even)), as_floats(hn::ShiftLeft<16>(odd)),
           as_floats(hn::And(even, upper)), as_floats(hn::And(odd, upper))};
+}
+
+HWY_INLINE std::array<Floats, 4> join_bfloat16_bytes(Bytes high, Bytes low) {
+  const Ints odd_bytes = splat(0xFF00FF00);
+  return widen_bfloat16_pairs(hn::Or(hn::And(hn::ShiftLeft<8>(as_ints(high)), odd_bytes),
+                                     hn::AndNot(odd_bytes, as_ints(low))),
+                              hn::Or(hn::And(as_ints(high), odd_bytes),
+                                     hn::AndNot(odd_bytes, hn::ShiftRight<8>(as_ints(low)))));
 }
 
 struct alignas(16) BytePatch {
@@ -88,30 +92,68 @@ class Float8Decoder {
   }();
 };
 
-// A code meets the table for its own 16 and all earlier ones, so each holds the change from the
-// last.
+// Bits 3 to 6 of a code pick a family of eight. Within one, the BFLOAT16 bits rise in equal steps,
+// once the exponent bits of the negative families are flipped.
 class HiFloat8Decoder {
  public:
   HWY_INLINE std::array<Floats, 4> operator()(Ints quad) const {
     const Bytes codes = hn::BitCast(kBytes, quad), sign = hn::Set(kBytes, 0x80);
-    Bytes low = hn::VecFromMask(kBytes, hn::Eq(codes, sign));  // All ones are a NaN.
-    Bytes high = hn::Or(hn::And(codes, sign), low), index = hn::AndNot(sign, codes);
-    for (const BytePatch& patch : kPatches) {
-      patch.apply(index, high, low);
-      index = hn::Sub(index, hn::Set(kBytes, 16));
-    }
-    return join_bfloat16_bytes(high, low);
+    const Bytes magnitude = hn::AndNot(sign, codes);
+    const auto not_finite =
+        hn::Or(hn::Eq(codes, sign), hn::Eq(magnitude, hn::Set(kBytes, hifloat8::kInfinityCode)));
+    if (HWY_UNLIKELY(!hn::AllFalse(kBytes, not_finite))) return one_by_one(quad);
+
+    const Bytes family = hn::ShiftRight<3>(magnitude);
+    const auto entry = [&](const ByteTable& table) {
+      return hn::TableLookupBytes(load_table(table), family);
+    };
+    const auto shorts = [](Bytes v) { return hn::BitCast(kUnsigned, v); };
+    const auto index = shorts(hn::Add(
+        hn::Xor(hn::And(codes, hn::Set(kBytes, 7)), entry(kFamilies.flip)), entry(kFamilies.lead)));
+    const auto step = shorts(entry(kFamilies.step));
+    const auto high = shorts(hn::IfThenZeroElse(
+        hn::Eq(codes, hn::Zero(kBytes)), hn::Or(entry(kFamilies.high), hn::And(codes, sign))));
+
+    const auto low_byte = hn::Set(kUnsigned, 0xFF);
+    const Ints even = as_ints(hn::Add(hn::ShiftLeft<8>(high),
+                                      hn::Mul(hn::And(index, low_byte), hn::And(step, low_byte))));
+    const Ints odd = as_ints(hn::Add(hn::AndNot(low_byte, high),
+                                     hn::Mul(hn::ShiftRight<8>(index), hn::ShiftRight<8>(step))));
+    return widen_bfloat16_pairs(even, odd);
   }
 
  private:
-  static constexpr auto kPatches = [] {
-    const auto bits = [](size_t code) {
-      return std::bit_cast<uint32_t>(kValues<ACL_HIFLOAT8>[code]);
-    };
-    std::array<BytePatch, 8> patches{};
-    for (size_t code = 0; code < 128; ++code)
-      patches[code / 16].set(code % 16, bits(code) ^ (code < 16 ? 0 : bits(code - 16)));
-    return patches;
+  static constexpr hn::ScalableTag<uint16_t> kUnsigned{};
+
+  static HWY_INLINE std::array<Floats, 4> one_by_one(Ints quad) {
+    uint8_t codes[kLanes][4];
+    float values[4][kLanes];
+    store(quad, codes);
+#pragma GCC unroll 1
+    for (int i = 0; i < 4 * kLanes; ++i)
+      values[i % 4][i / 4] = kValues<ACL_HIFLOAT8>[codes[i / 4][i % 4]];
+    return {load(kFloats, values[0]), load(kFloats, values[1]), load(kFloats, values[2]),
+            load(kFloats, values[3])};
+  }
+
+  // bits = (high << 8) + (((code & 7) ^ flip) + lead) * step
+  struct alignas(16) Families {
+    ByteTable flip, lead, step, high;
+  };
+  static constexpr Families kFamilies = [] {
+    Families families{};
+    for (uint32_t family = 0; family < 16; ++family) {
+      const uint32_t flip = family >= 14 ? 6 : family == 10 || family == 11 ? 4 : 0;
+      const auto bits = [&](uint32_t index) {
+        return std::bit_cast<uint32_t>(kValues<ACL_HIFLOAT8>[family * 8 + (index ^ flip)]) >> 16;
+      };
+      const uint32_t step = bits(2) - bits(1), first = bits(1) - step;
+      families.flip[family] = flip;
+      families.step[family] = step;
+      families.lead[family] = first % 256 / step;
+      families.high[family] = first >> 8;
+    }
+    return families;
   }();
 };
 

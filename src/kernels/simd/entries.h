@@ -18,6 +18,8 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
 void raise_peaks(aclDataType x_type, const uint8_t* x, int64_t count, float* peaks);
 void mx_exponents(const MxRule& rule, float* peaks, int64_t count, uint8_t* exponents);
 
+bool try_mx_columns(const MxRule& rule, aclDataType x_type, const MxColumns& block);
+
 // Quantizes up to kMostHalves values, in two levels if level0 is given. False if the general path
 // must.
 inline constexpr int64_t kMostHalves = 4096;
@@ -28,6 +30,7 @@ bool try_mxfp4_halves(const MxRule& rule, aclDataType x_type, const uint8_t* x,
 extern const Product kFloatProduct, kBFloat16Product, kFewFloatsProduct, kFewFixedProduct;
 extern const Product kMxfp4Product, kFewMxfp4Product, kMxfp8Product, kFewMxfp8Product;
 extern const Product kInt8Product, kFewInt8Product;
+void join_strips(const uint8_t* from, int64_t strip_pitch, int64_t rows, uint8_t* to);
 void load_scales(const ScaleWindow& window, float* out);
 void finish(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out, int64_t pitch);
 

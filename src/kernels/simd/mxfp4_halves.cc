@@ -91,16 +91,21 @@ HWY_INLINE bool choose_scales(int32_t* peaks, int64_t blocks, uint8_t* exponents
 // How many quarters of a binade a magnitude lies above a quarter of the scale; -1 if it does not.
 // A tie whose lower code is even falls just short.
 template <aclDataType kType>
-HWY_INLINE Shorts steps_of(Shorts v, const int32_t* quarter) {
+HWY_INLINE Shorts steps_of(Shorts v, Shorts quarter) {
   const Shorts above =
       hn::BitCast(kShorts, hn::SaturatedSub(hn::BitCast(kUnsignedShorts, magnitude_of(v)),
-                                            hn::BitCast(kUnsignedShorts, splat(*quarter))));
+                                            hn::BitCast(kUnsignedShorts, quarter)));
   const Shorts even = hn::VecFromMask(
       kShorts, hn::Eq(hn::And(above, shorts(1 << (kMantissa<kType> - 1))), shorts(0)));
   return hn::ShiftRight<kMantissa<kType> - 2>(hn::Add(above, even));
 }
 
-// steps_in(first, second, their blocks) gives the steps of two vectors, as bytes from -1 up.
+// The word of the block that holds this byte of x, in every lane.
+HWY_INLINE Shorts of_block(const int32_t* words, uint64_t byte) {
+  return hn::BitCast(kShorts, splat(words[byte / kBlockBytes]));
+}
+
+// steps_in(first, second, their place) gives the steps of two vectors, as bytes from -1 up.
 template <typename StepsIn>
 HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const uint8_t* upcoming, uint8_t* codes,
                        const StepsIn& steps_in) {
@@ -111,8 +116,7 @@ HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const uint8_t* upcoming
     for (int64_t line = 0; line < 2 * kVectorBytes; line += kCacheLine)
       __builtin_prefetch(upcoming + byte + line, 0, 2);
     const Shorts first = load(kShorts, x + byte), second = load(kShorts, x + byte + kVectorBytes);
-    const Bytes steps =
-        steps_in(first, second, byte / kBlockBytes, (byte + kVectorBytes) / kBlockBytes);
+    const Bytes steps = steps_in(first, second, byte);
     const Bytes capped =
         hn::BitCast(kBytes, hn::Min(hn::BitCast(kSignedBytes, steps), hn::Set(kSignedBytes, 17)));
     const Bytes magnitudes =
@@ -160,28 +164,24 @@ HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quar
     store(hn::Or(start, hn::ShiftLeft<16>(start)), quarters + first);
   }
   if (!normal) return false;
-  encode(x, blocks, upcoming, codes,
-         [&](Shorts first, Shorts second, uint64_t first_block, uint64_t second_block) {
-           const Shorts a =
-               hn::Sub(magnitude_of(first), hn::BitCast(kShorts, splat(quarters[first_block])));
-           const Shorts b =
-               hn::Sub(magnitude_of(second), hn::BitCast(kShorts, splat(quarters[second_block])));
-           const auto within = hn::BitCast(
-               kSignedBytes,
-               saturate_to_bytes(hn::And(a, shorts(kBinade - 1)), hn::And(b, shorts(kBinade - 1))));
-           auto steps = hn::And(hn::BitCast(kSignedBytes, saturate_to_bytes(hn::ShiftRight<5>(a),
-                                                                            hn::ShiftRight<5>(b))),
-                                hn::Set(kSignedBytes, -4));
-           unrolled<3>([&](auto i) {
-             steps = hn::Sub(
-                 steps,
-                 hn::VecFromMask(
+  encode(x, blocks, upcoming, codes, [&](Shorts first, Shorts second, uint64_t byte) {
+    const Shorts a = hn::Sub(magnitude_of(first), of_block(quarters, byte));
+    const Shorts b = hn::Sub(magnitude_of(second), of_block(quarters, byte + kVectorBytes));
+    const auto within = hn::BitCast(
+        kSignedBytes,
+        saturate_to_bytes(hn::And(a, shorts(kBinade - 1)), hn::And(b, shorts(kBinade - 1))));
+    auto steps = hn::And(
+        hn::BitCast(kSignedBytes, saturate_to_bytes(hn::ShiftRight<5>(a), hn::ShiftRight<5>(b))),
+        hn::Set(kSignedBytes, -4));
+    unrolled<3>([&](auto i) {
+      steps = hn::Sub(
+          steps, hn::VecFromMask(
                      kSignedBytes,
                      hn::Gt(within, hn::Set(kSignedBytes,
                                             static_cast<int8_t>(starts[i + 1] - starts[0] - 1)))));
-           });
-           return hn::BitCast(kBytes, hn::Max(steps, hn::Set(kSignedBytes, -1)));
-         });
+    });
+    return hn::BitCast(kBytes, hn::Max(steps, hn::Set(kSignedBytes, -1)));
+  });
   return true;
 }
 
@@ -237,12 +237,46 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
     return true;
   }
   if (level0 != nullptr) x = rounded;
-  encode(x, blocks, upcoming, codes,
-         [&](Shorts first, Shorts second, uint64_t first_block, uint64_t second_block) {
-           return saturate_to_bytes(steps_of<kType>(first, peaks + first_block),
-                                    steps_of<kType>(second, peaks + second_block));
-         });
+  encode(x, blocks, upcoming, codes, [&](Shorts first, Shorts second, uint64_t byte) {
+    return saturate_to_bytes(steps_of<kType>(first, of_block(peaks, byte)),
+                             steps_of<kType>(second, of_block(peaks, byte + kVectorBytes)));
+  });
   return true;
+}
+
+// Each lane has a block, and so a scale, of its own.
+template <aclDataType kType>
+FOOTHILL_KERNEL bool quantize_columns(const MxColumns block) {
+  alignas(kCacheLine) uint8_t quarters[kMostMxColumns * 2];
+  const int64_t row_bytes = block.columns * 2;
+  std::memset(quarters, 0, row_bytes);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    for (int64_t byte = 0; byte < row_bytes; byte += kVectorBytes) {
+      const Shorts v = load(kShorts, block.x + row * block.x_pitch + byte);
+      store(hn::Max(load(kShorts, quarters + byte), magnitude_of(v)), quarters + byte);
+    }
+  }
+  for (int64_t first = 0; first < block.columns; first += kLanes) {
+    alignas(kCacheLine) int32_t peaks[kLanes];
+    store(hn::PromoteTo(kInts, load(kHalves, quarters + first * 2)), peaks);
+    if (!choose_scales<kType>(peaks, kLanes, block.exponents + first)) return false;
+    store(hn::DemoteTo(kHalves, shift_in_zeros<16>(load(kInts, peaks))), quarters + first * 2);
+  }
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const uint8_t* x = block.x + row * block.x_pitch;
+    encode(x, block.columns / kBlock, x + block.upcoming, block.codes + row * block.codes_pitch,
+           [&](Shorts first, Shorts second, uint64_t byte) {
+             return saturate_to_bytes(
+                 steps_of<kType>(first, load(kShorts, quarters + byte)),
+                 steps_of<kType>(second, load(kShorts, quarters + byte + kVectorBytes)));
+           });
+  }
+  return true;
+}
+
+bool is_common(const MxRule& rule, aclDataType x_type, int64_t count) {
+  return rule.type == ACL_FLOAT4_E2M1 && rule.mode == RoundMode::kRint && rule.divisor == 0 &&
+         x_type != ACL_FLOAT && count % (2 * kBlock) == 0;
 }
 
 }  // namespace
@@ -250,13 +284,16 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
 bool try_mxfp4_halves(const MxRule& rule, aclDataType x_type, const uint8_t* x,
                       const uint8_t* smoothing, int64_t count, uint8_t* codes, float* level0,
                       uint8_t* exponents) {
-  const bool common = rule.type == ACL_FLOAT4_E2M1 && rule.mode == RoundMode::kRint &&
-                      rule.block_size == kBlock && rule.divisor == 0;
-  if (!common || x_type == ACL_FLOAT || count > kMostHalves || count % (2 * kBlock) != 0)
+  if (!is_common(rule, x_type, count) || rule.block_size != kBlock || count > kMostHalves)
     return false;
   return (x_type == ACL_BF16
               ? quantize_typed<ACL_BF16>
               : quantize_typed<ACL_FLOAT16>)(x, smoothing, count, codes, level0, exponents);
+}
+
+bool try_mx_columns(const MxRule& rule, aclDataType x_type, const MxColumns& block) {
+  return is_common(rule, x_type, block.columns) &&
+         (x_type == ACL_BF16 ? quantize_columns<ACL_BF16> : quantize_columns<ACL_FLOAT16>)(block);
 }
 
 }  // namespace fh::FOOTHILL_ISA

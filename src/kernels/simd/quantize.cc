@@ -48,11 +48,24 @@ FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int6
   const bool only_multiplies = divisor.values == nullptr && divisor.value == 1 &&
                                offset.values == nullptr && offset.value == 0 &&
                                std::signbit(offset.value);
+  const auto product = [&](int64_t i, auto lanes) {
+    return hn::Mul(load(kFloats, values + i, lanes), multiplier);
+  };
+  if (how.in_range && (how.type == ACL_INT8 || how.type == ACL_INT4)) {
+    const auto sum = [&](int64_t i, auto lanes) {
+      return hn::Add(product(i, lanes), splat(offset.value));
+    };
+    if (how.type == ACL_INT4) return encode_run(IntegerEncoder<4, true>(), count, codes, sum);
+    if (only_multiplies) return encode_run(IntegerEncoder<8, true>(), count, codes, product);
+    return encode_run(IntegerEncoder<8, true>(), count, codes, sum);
+  }
+  if (how.in_range && (how.type == ACL_FLOAT8_E4M3FN || how.type == ACL_FLOAT8_E5M2)) {
+    const MinifloatEncoder<8, true, true> encode(minifloat_of(how.type), how.mode,
+                                                 Overflow::kSaturate);
+    return encode_run(encode, count, codes, product);
+  }
   with_encoder(how.type, how.mode, Overflow::kSaturate, [&](const auto& encode) {
-    if (only_multiplies)
-      return encode_run(encode, count, codes, [&](int64_t i, auto lanes) {
-        return hn::Mul(load(kFloats, values + i, lanes), multiplier);
-      });
+    if (only_multiplies) return encode_run(encode, count, codes, product);
     encode_run(encode, count, codes, [&](int64_t i, auto lanes) {
       const auto column = [&](const PerColumn& table) {
         return table.values != nullptr ? load(kFloats, table.values + i, lanes)

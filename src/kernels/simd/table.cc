@@ -14,6 +14,7 @@ constinit const Kernels kKernels = {
     .dual_level_quantize = dual_level_quantize,
     .raise_peaks = raise_peaks,
     .mx_exponents = mx_exponents,
+    .try_mx_columns = try_mx_columns,
     .matmul =
         {
             .floats = &kFloatProduct,
@@ -26,6 +27,7 @@ constinit const Kernels kKernels = {
             .few_mxfp8 = &kFewMxfp8Product,
             .int8 = &kInt8Product,
             .few_int8 = &kFewInt8Product,
+            .join_strips = join_strips,
             .load_scales = load_scales,
             .finish = finish,
         },

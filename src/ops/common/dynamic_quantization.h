@@ -14,7 +14,7 @@ inline Quantization quantization_for_peak(aclDataType type, RoundMode mode, floa
   // One multiplication may leave the peak an ulp short, which only a directed mode would notice.
   const bool nearest = mode == RoundMode::kRint || mode == RoundMode::kRound;
   if (nearest && std::isnormal(largest / peak))
-    return {.type = type, .mode = mode, .multiplier = largest / peak};
+    return {.type = type, .mode = mode, .multiplier = largest / peak, .in_range = true};
   return {.type = type, .mode = mode, .divisor = {peak}, .multiplier = largest};
 }
 

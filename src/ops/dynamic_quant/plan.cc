@@ -80,6 +80,9 @@ class DynamicQuantPlan final : public Plan {
     if (!offset_) return quantization_for_peak(type_, RoundMode::kRint, extent.peak);
     const float offset = largest - extent.highest / scale;
     store_unaligned(offset_.row(memory, row).address(), offset);
+    // A larger offset could lose enough in its sum to leave the range.
+    if (std::isnormal(1 / scale) && std::abs(offset) < 0x1p16F)
+      return {.type = type_, .multiplier = 1 / scale, .offset = {offset}, .in_range = true};
     return {.type = type_, .divisor = {scale < kInfinity ? scale : kNan}, .offset = {offset}};
   }
 

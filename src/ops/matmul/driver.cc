@@ -133,8 +133,8 @@ class Task {
       const uint8_t* prepared = prepare(k, depth);
       for (int64_t done = 0; done < slab.width; done += kCellWidth) {
         const int64_t n = slab.n + done;
-        weight_.locate({k, depth, n, std::min(kCellWidth, slab.width - done)}, buffers_.weight,
-                       cell);
+        weight_.locate(kernels_.matmul, {k, depth, n, std::min(kCellWidth, slab.width - done)},
+                       buffers_.weight, cell);
         cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
         cell.offsets = offsets_.load(kernels_, first_group, groups, n, buffers_.offsets);
         if (problem_.outer_scales)

@@ -30,7 +30,8 @@ void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
   const Matrix& weight = problem.weight;
   const int64_t per_byte = 8 / weight.bits();
   schedule.slab_depth = schedule.cell_depth = schedule.product->max_blocks * kBlock;
-  if (problem.m() > kStreamingRows) {
+  // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
+  if (problem.m() > kStreamingRows / (problem.x.bits() == 16 ? 2 : 1)) {
     schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
   } else if (weight.nz) {
     schedule.span = weight.transposed ? 256 : kCellWidth;

@@ -19,7 +19,8 @@ Block WeightSource::stored(const Region& region) const {
   return {region.k, region.n, region.depth, region.width};
 }
 
-void WeightSource::locate(const Region& region, uint8_t* spare, Cell& cell) const {
+void WeightSource::locate(const MatmulKernels& kernels, const Region& region, uint8_t* spare,
+                          Cell& cell) const {
   const Matrix& layout = weight_.layout;
   const Block block = stored(region);
   const bool whole = region.width == kCellWidth && region.depth % kBlock == 0;
@@ -36,6 +37,9 @@ void WeightSource::locate(const Region& region, uint8_t* spare, Cell& cell) cons
   cell.codes = spare;
   cell.row_pitch = padded.columns * bits_ >> 3;
   cell.run_pitch = kRunBytes;
+  if (whole && layout.nz && layout.strip_width * bits_ == 64 && cell.row_pitch == kRunBytes)
+    return kernels.join_strips(weight_.address(block.row, block.column),
+                               layout.strip_stride * bits_ >> 3, block.rows, spare);
   if (!whole) std::memset(spare, 0, padded.rows * cell.row_pitch);
   weight_.read(block, spare, cell.row_pitch);
 }

@@ -22,7 +22,7 @@ class WeightSource {
   explicit WeightSource(const BoundMatrix& weight);
 
   // Sets the cell's codes, pitches and blocks.
-  void locate(const Region& region, uint8_t* spare, Cell& cell) const;
+  void locate(const MatmulKernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
   Prefetcher prefetcher(const Region& region) const;
 
  private:

@@ -102,7 +102,8 @@ class MxColumnPlan final : public MxPlan {
   void run(const Addresses& memory, uint8_t* workspace) const override {
     const int64_t pieces = ceil_div(x_.length(), kWidth);
     run_tasks(pairs_.count() * pieces, workspace, [&](int64_t task, Buffers& buffers) {
-      const int64_t pair = task / pieces, first = task % pieces * kWidth,
+      // Down the rows first, so that the block below is the next one read.
+      const int64_t pair = task % pairs_.count(), first = task / pairs_.count() * kWidth,
                     count = std::min(kWidth, x_.length() - first);
       const int64_t top = pair / pairs_down_ * depth_;
       for (int64_t which = 0; which < 2; ++which) {
@@ -116,12 +117,26 @@ class MxColumnPlan final : public MxPlan {
 
  private:
   // A block of 32 such rows stays in the second-level cache between its two passes.
-  static constexpr int64_t kWidth = kPiece / 2;
+  static constexpr int64_t kWidth = kMostMxColumns;
+
+  bool try_at_once(const Addresses& memory, int64_t begin, int64_t end, int64_t first,
+                   int64_t count, uint8_t* exponents) const {
+    const auto run = [&](const Rows& rows, int64_t row) {
+      return rows.row(memory, std::min(row, end - 1)).part(first, count);
+    };
+    const Run x = run(x_, begin), next_x = run(x_, begin + 1), y = run(y_, begin),
+              next_y = run(y_, begin + 1);
+    if (!x.is_dense() || !y.is_dense() || !next_y.is_dense()) return false;
+    const int64_t pitch = next_x.address() - x.address();
+    return kernels_.try_mx_columns(rule_, x_.dtype(),
+                                   {x.address(), y.address(), exponents, end - begin, count, pitch,
+                                    next_y.address() - y.address(), (end - begin) * pitch});
+  }
 
   void quantize_block(const Addresses& memory, int64_t begin, int64_t end, int64_t first,
                       int64_t count, Buffers& buffers) const {
     std::fill_n(buffers.exponents, count, 0);
-    if (begin >= end) return;
+    if (begin >= end || try_at_once(memory, begin, end, first, count, buffers.exponents)) return;
     const auto x = [&](int64_t row) {
       return x_.row(memory, row).part(first, count).read(buffers.x);
     };
