@@ -77,6 +77,52 @@ TEST_P(Formats, PlainCastsRoundRightAtEveryBoundary) {
   }
 }
 
+// The encoder reads only a float's upper half, unless it is a NaN.
+TEST_P(Formats, HiFloat8EncodesEveryUpperHalf) {
+  Data values(ACL_FLOAT, {1 << 16});
+  for (uint64_t i = 0; i < values.codes.size(); ++i) values.codes[i] = i << 16 | 1;
+  EXPECT_TRUE(cast_to(ACL_HIFLOAT8, values).codes ==
+              Data(ACL_HIFLOAT8, values.shape, values.values()).codes);
+}
+
+// The matmuls have decoders of their own. Each code gets a column, and its own neighbours.
+TEST_P(Formats, EveryCodeOfAWeightDecodesExactly) {
+  for (const aclDataType type : {ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2, ACL_HIFLOAT8}) {
+    for (const int64_t k : {0, 1, 2, 3}) {
+      Data x(ACL_BF16, {k % 2 + 1, 4}, {1}), weight(type, {4, 256 * 16}),
+          expected(ACL_BF16, {x.size(0), 256 * 16});
+      for (int64_t code = 0; code < 256; ++code) {
+        weight.codes[k * weight.size(1) + code * 16] = code;
+        for (int64_t row = 0; row < x.size(0); ++row)
+          expected.codes[row * weight.size(1) + code * 16] =
+              reference::cast(ACL_BF16, reference::decode(type, code) + 0.0);
+      }
+      const Placed y(ACL_BF16, expected.shape);
+      ASSERT_TRUE(succeeded(call(FOOTHILL_OP(aclnnWeightQuantBatchMatmulV2), Placed(x),
+                                 Placed(weight), Placed(Data(ACL_BF16, {1}, {1})), nullptr, nullptr,
+                                 nullptr, nullptr, 0, y)));
+      EXPECT_TRUE(same_codes(y.read(), expected)) << type;
+    }
+  }
+}
+
+TEST(Codes, EncodeAndDecodeMatchTheReference) {
+  Random random(1);
+  for (const aclDataType type :
+       {ACL_FLOAT4_E2M1, ACL_FLOAT4_E1M2, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2, ACL_HIFLOAT8}) {
+    const Data values = boundaries(type), expected(type, values.shape, values.values());
+    const Placed codes = Placed::anyhow(Data(ACL_UINT8, values.shape), random),
+                 back = Placed::anyhow(Data(ACL_FLOAT, values.shape), random);
+    ASSERT_TRUE(succeeded(call(FOOTHILL_OP(foothillEncode), Placed::anyhow(values, random), type,
+                               nullptr, false, codes)));
+    EXPECT_TRUE(codes.read().codes == expected.codes && codes.rest_is_untouched()) << type;
+    ASSERT_TRUE(succeeded(call(FOOTHILL_OP(foothillDecode), codes, type, back)));
+    EXPECT_TRUE(same_codes(back.read(), Data(ACL_FLOAT, values.shape, expected.values()))) << type;
+    EXPECT_TRUE(refused(call(FOOTHILL_OP(foothillEncode), back, type, "up", false, codes),
+                        {"roundModeOptional", "up", "trunc"}));
+  }
+}
+
 // With v = -0 a static SwiGLU quantizes exactly its offsets.
 TEST_P(Formats, QuantizersRoundRightAtEveryBoundaryInEveryMode) {
   std::vector<std::pair<aclDataType, Rounding>> cases = {{ACL_INT8, Rounding::kRint},

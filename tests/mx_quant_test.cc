@@ -72,6 +72,27 @@ TEST_P(MxQuant, MatchesTheReferenceOnAnyAxis) {
   });
 }
 
+// Dense 16-bit rows of whole pairs of blocks take a path of their own.
+TEST_P(MxQuant, WholeColumnsMatchTheReference) {
+  for_seeds(30, [](Random& random) {
+    const MxQuantizer rule{.block_size = random.pick({32, 64})};
+    const Shape shape{random.between(1, 2), random.size(100), 64 * random.pick({1, 3, 33})};
+    const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16});
+    const Data x = random.one_in(3) ? random_input(random, type, shape)
+                                    : random.uniform(type, shape, -300, 500);
+    const MxQuantizer::Result expected = rule.quantize(x, 1);
+    const MxQuantCall quantizer{
+        .x = x,
+        .axis = 1,
+        .block_size = rule.block_size,
+        .y = random.any_codes(rule.type, shape),
+        .scale = random.any_codes(ACL_FLOAT8_E8M0, expected.exponents.shape)};
+    ASSERT_TRUE(succeeded(quantizer.run()));
+    expect_written(quantizer.y, expected.codes);
+    expect_written(quantizer.scale, expected.exponents);
+  });
+}
+
 TEST_P(MxQuant, DualLevelMatchesTheReference) {
   for_seeds(150, [](Random& random) {
     const MxQuantizer rule{.rounding = random.pick({Rounding::kRint, Rounding::kRint,

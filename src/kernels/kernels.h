@@ -41,7 +41,7 @@ struct GluInput {
 struct GluRow {
   aclDataType type;
   GluInput gate, linear;
-  bool interleaved;  // `gate` holds both operands, in turn.
+  bool interleaved;  // `gate` holds both operands, in turn. Only when clamped.
   bool clamped;      // The variant that uses the next three.
   float limit, alpha, linear_bias;
   const float* smoothing;  // Multiplies the result; may be null.

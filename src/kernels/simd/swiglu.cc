@@ -53,86 +53,92 @@ HWY_INLINE std::pair<int64_t, int64_t> split_pairs(int64_t pairs) {
   return {std::min(2 * pairs, kLanes), std::max<int64_t>(2 * pairs - kLanes, 0)};
 }
 
-// Short passes over a chunk that stays in the first-level cache. In one loop the chain from load to
-// store would be too long for the processor to overlap with the next.
-constexpr int64_t kChunk = 32 * kLanes;
+// Three stages, each a few vectors behind the last. From load to store the chain of operations is
+// too long for a processor to overlap with the next one, and separate passes would leave the
+// divider and the memory idle in turn.
+constexpr int64_t kLag = 8 * kLanes, kRing = 4 * kLag;
 
-struct Chunk {
-  alignas(kCacheLine) float gate[kChunk], linear[kChunk], denominator[kChunk];
-};
+enum class Variant { kPlain, kClamped, kInterleaved };
 
-template <aclDataType kType, bool kBiased>
-FOOTHILL_KERNEL void dequantize_chunk(const GluRow& from, int64_t first, int64_t count,
-                                      Chunk& chunk) {
-  const GluRow row = from;
-  if (!row.interleaved) {
-    return for_each_vector(count, [&](int64_t i, auto lanes) {
-      store(dequantize<kType, kBiased>(row.gate, first + i, lanes), chunk.gate + i);
-      store(dequantize<kType, kBiased>(row.linear, first + i, lanes), chunk.linear + i);
-    });
-  }
-  for_each_vector(count, [&](int64_t i, auto lanes) {
-    const auto [low_lanes, high_lanes] = split_pairs(lanes);
-    const Floats low = dequantize<kType, kBiased>(row.gate, 2 * (first + i), low_lanes);
-    const Floats high =
-        dequantize<kType, kBiased>(row.gate, 2 * (first + i) + low_lanes, high_lanes);
-    store(hn::ConcatEven(kFloats, high, low), chunk.gate + i);
-    store(hn::ConcatOdd(kFloats, high, low), chunk.linear + i);
-  });
-}
-
-template <bool kClamped>
-FOOTHILL_KERNEL Ints activate_chunk(const GluRow& row, int64_t first, int64_t count, Chunk& chunk,
-                                    float* out) {
-  const Floats limit = splat(row.limit), alpha = splat(row.alpha),
-               linear_bias = splat(row.linear_bias);
-  const int64_t pair_bytes = bits_of(row.type) / (row.interleaved ? 4 : 8);
-  const uint8_t* next_gate = row.gate.x + row.next_row + first * pair_bytes;
-  const uint8_t* next_linear = row.interleaved ? next_gate + kLanes * pair_bytes / 2
-                                               : row.linear.x + row.next_row + first * pair_bytes;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    __builtin_prefetch(next_gate + i * pair_bytes, 0, 2);
-    __builtin_prefetch(next_linear + i * pair_bytes, 0, 2);
-    const Floats gate = load(kFloats, chunk.gate + i);
-    const Floats z = kClamped ? hn::Mul(at_most(gate, limit), alpha) : gate;
-    store(
-        kClamped ? hn::IfThenElse(hn::Eq(z, z), sigmoid_denominator(z), z) : sigmoid_denominator(z),
-        chunk.denominator + i);
-  }
-  const float* smoothing = row.smoothing;
+template <aclDataType kType, bool kBiased, Variant kVariant>
+FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) {
+  constexpr bool kClamped = kVariant != Variant::kPlain,
+                 kInterleaved = kVariant == Variant::kInterleaved;
+  constexpr int64_t kStepBytes = bits_of(kType) / (kInterleaved ? 4 : 8);
+  alignas(kCacheLine) float gates[kRing], linears[kRing], denominators[kRing];
+  const auto slot = [](int64_t i) { return i & (kRing - 1); };
+  const uint8_t* next_gate = row.gate.x + row.next_row;
+  const uint8_t* next_linear =
+      kInterleaved ? next_gate + kLanes * kStepBytes / 2 : row.linear.x + row.next_row;
   Ints peak = splat(0);
-  for_each_vector(count, [&](int64_t i, auto lanes) {
-    Floats gate = load(kFloats, chunk.gate + i), linear = load(kFloats, chunk.linear + i);
-    if constexpr (kClamped) {
-      gate = at_most(gate, limit);
-      linear = hn::Add(at_least(at_most(linear, limit), hn::Neg(limit)), linear_bias);
+
+  const auto read = [&](int64_t i, auto lanes) {
+    __builtin_prefetch(next_gate + i * kStepBytes, 0, 2);
+    __builtin_prefetch(next_linear + i * kStepBytes, 0, 2);
+    Floats gate;
+    if constexpr (kInterleaved) {
+      const auto [low_lanes, high_lanes] = split_pairs(lanes);
+      const Floats low = dequantize<kType, kBiased>(row.gate, 2 * i, low_lanes);
+      const Floats high = dequantize<kType, kBiased>(row.gate, 2 * i + low_lanes, high_lanes);
+      gate = hn::ConcatEven(kFloats, high, low);
+      store(hn::ConcatOdd(kFloats, high, low), linears + slot(i));
+    } else {
+      gate = dequantize<kType, kBiased>(row.gate, i, lanes);
     }
-    Floats v = hn::Mul(hn::Div(gate, load(kFloats, chunk.denominator + i)), linear);
-    if (smoothing != nullptr) v = hn::Mul(v, load(kFloats, smoothing + first + i, lanes));
-    store(v, out + first + i, lanes);
+    store(kClamped ? at_most(gate, splat(row.limit)) : gate, gates + slot(i));
+  };
+  const auto exponentiate = [&](int64_t i) {
+    const Floats gate = load(kFloats, gates + slot(i));
+    const Floats z = kClamped ? hn::Mul(gate, splat(row.alpha)) : gate;
+    const Floats denominator = sigmoid_denominator(z);
+    store(kClamped ? hn::IfThenElse(hn::Eq(z, z), denominator, z) : denominator,
+          denominators + slot(i));
+  };
+  const auto write = [&](int64_t i, auto lanes) {
+    Floats linear = kInterleaved ? load(kFloats, linears + slot(i))
+                                 : dequantize<kType, kBiased>(row.linear, i, lanes);
+    if constexpr (kClamped)
+      linear = hn::Add(at_least(at_most(linear, splat(row.limit)), splat(-row.limit)),
+                       splat(row.linear_bias));
+    Floats v = hn::Mul(
+        hn::Div(load(kFloats, gates + slot(i)), load(kFloats, denominators + slot(i))), linear);
+    if (row.smoothing != nullptr) v = hn::Mul(v, load(kFloats, row.smoothing + i, lanes));
+    store(v, out + i, lanes);
     // As integers, magnitudes are ordered with NaN above Inf.
     peak = hn::Max(peak, keep(magnitude_bits(v), lanes));
-  });
-  return peak;
+  };
+
+  const int64_t lead = std::min(2 * kLag, count / kLanes * kLanes);
+  for (int64_t i = 0; i < lead; i += kLanes) read(i, Whole());
+  for (int64_t i = 0; i < lead - kLag; i += kLanes) exponentiate(i);
+  int64_t front = lead;
+  for (; front + kLanes <= count; front += kLanes) {
+    read(front, Whole());
+    exponentiate(front - kLag);
+    write(front - 2 * kLag, Whole());
+  }
+  if (front < count) read(front, count - front);
+  for (int64_t i = std::max<int64_t>(front - kLag, 0); i < count; i += kLanes) exponentiate(i);
+  const int64_t written = std::max<int64_t>(front - 2 * kLag, 0);
+  for_each_vector(count - written, [&](int64_t i, auto lanes) { write(written + i, lanes); });
+  return std::bit_cast<float>(largest_lane(peak));
+}
+
+template <aclDataType kType, bool kBiased>
+float activate_typed(const GluRow& row, int64_t count, float* out) {
+  if (row.interleaved) return activate_row<kType, kBiased, Variant::kInterleaved>(row, count, out);
+  if (row.clamped) return activate_row<kType, kBiased, Variant::kClamped>(row, count, out);
+  return activate_row<kType, kBiased, Variant::kPlain>(row, count, out);
 }
 
 }  // namespace
 
 float swiglu(const GluRow& row, int64_t count, float* out) {
   const bool biased = row.gate.integer_bias != nullptr || row.gate.bias != nullptr;
-  const auto dequantizer = row.type == ACL_BF16      ? dequantize_chunk<ACL_BF16, false>
-                           : row.type == ACL_FLOAT16 ? dequantize_chunk<ACL_FLOAT16, false>
-                           : biased                  ? dequantize_chunk<ACL_INT32, true>
-                                                     : dequantize_chunk<ACL_INT32, false>;
-  const auto activator = row.clamped ? activate_chunk<true> : activate_chunk<false>;
-  Chunk chunk;
-  Ints peak = splat(0);
-  for (int64_t first = 0; first < count; first += kChunk) {
-    const int64_t length = std::min(kChunk, count - first);
-    dequantizer(row, first, length, chunk);
-    peak = hn::Max(peak, activator(row, first, length, chunk, out));
-  }
-  return std::bit_cast<float>(largest_lane(peak));
+  return (row.type == ACL_BF16      ? activate_typed<ACL_BF16, false>
+          : row.type == ACL_FLOAT16 ? activate_typed<ACL_FLOAT16, false>
+          : biased                  ? activate_typed<ACL_INT32, true>
+                                    : activate_typed<ACL_INT32, false>)(row, count, out);
 }
 
 }  // namespace fh::FOOTHILL_ISA
