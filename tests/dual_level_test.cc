@@ -86,6 +86,17 @@ TEST_P(DualLevelMatmul, OppositeEndsOfTheExponentRangeCancel) {
   });
 }
 
+// Whole groups of 64 columns whose scales lie side by side have a kernel of their own.
+TEST_P(DualLevelMatmul, FewRowsMatchTheReferenceOverTheWholeExponentRange) {
+  for_seeds(24, [](Random& random) {
+    const int64_t k = random.pick({482, 512, 1024, 1100}), lowest = random.pick({0, 120, 244});
+    Operand x(random, random.between(1, 3), k, 244 - lowest, 254 - lowest);
+    Operand w(random, random.pick({64, 150}), k, lowest, lowest + 10);
+    w.level1.codes[random.between(0, w.level1.count() - 1)] = 255;
+    expect_matches_reference(x, w, ACL_BF16, random);
+  });
+}
+
 TEST_P(DualLevelMatmul, ANanScaleSpoilsOnlyItsRowOrColumnEvenOverZeros) {
   Random random(1);
   for (const int64_t m : {2, 9}) {

@@ -71,6 +71,10 @@ struct Cell {
   const uint8_t* group_of_block;
   const float* outer_scales;  // The level-0 scales of the 64 columns; may be null.
 
+  // In place of `scales`, for a product that asks: each column's kMaxCellBlocks E8M0 bytes.
+  const uint8_t* exponents;
+  int64_t exponent_pitch;
+
   // Where a block's row starts in `scales` and `offsets`.
   int64_t table_row(int64_t block) const { return group_of_block[block] * kCellWidth; }
   const uint8_t* address(int64_t row, int64_t byte) const {
@@ -104,6 +108,7 @@ struct Product {
   int64_t header_bytes, block_bytes;
   void (*prepare)(const ActivationRun& run, uint8_t* prepared);
   void (*multiply)(const Multiplication& job);
+  bool reads_exponents = false;  // Where a full cell has them side by side.
 };
 
 // A cell's share of a table of scales or offsets. Strides count elements.

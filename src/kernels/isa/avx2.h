@@ -26,6 +26,7 @@ struct ByteDot {
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
     return in_order(_mm256_add_epi16(sum.raw, _mm256_maddubs_epi16(codes.raw, bytes.raw)));
   }
+  static HWY_INLINE Ints join(Ints a, Ints b) { return Ints{_mm256_add_epi16(a.raw, b.raw)}; }
   static HWY_INLINE Ints finish(Ints sum) {
     return Ints{_mm256_madd_epi16(sum.raw, _mm256_set1_epi16(1))};
   }

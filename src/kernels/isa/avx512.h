@@ -19,6 +19,7 @@ struct ByteDot {
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
     return Ints{_mm512_dpbusd_epi32(sum.raw, codes.raw, bytes.raw)};
   }
+  static HWY_INLINE Ints join(Ints a, Ints b) { return hn::Add(a, b); }
   static HWY_INLINE Ints finish(Ints sum) { return sum; }
 };
 

@@ -24,6 +24,7 @@ struct ByteDot {
     return Ints(
         vdotq_s32(sum.raw, vreinterpretq_s8_s32(codes.raw), vreinterpretq_s8_s32(bytes.raw)));
   }
+  static HWY_INLINE Ints join(Ints a, Ints b) { return hn::Add(a, b); }
   static HWY_INLINE Ints finish(Ints sum) { return sum; }
 };
 
@@ -38,6 +39,9 @@ struct ByteDot {
     const int16x8_t pairs =
         vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
     return Ints(vreinterpretq_s32_s16(vaddq_s16(vreinterpretq_s16_s32(sum.raw), pairs)));
+  }
+  static HWY_INLINE Ints join(Ints a, Ints b) {
+    return as_ints(hn::Add(hn::BitCast(kShorts, a), hn::BitCast(kShorts, b)));
   }
   static HWY_INLINE Ints finish(Ints sum) {
     return Ints(vpaddlq_s16(vreinterpretq_s16_s32(sum.raw)));

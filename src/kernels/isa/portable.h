@@ -20,7 +20,8 @@ struct ShortDot {
 };
 
 // Adds four products of a code, 0..24, and a byte within 12 to each lane. The sum starts as zero,
-// takes at most eight steps, and is in the instruction set's own form until finish().
+// takes at most eight steps, those of sums that join() adds included, and is in the instruction
+// set's own form until finish().
 struct ByteDot {
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
     const auto low = [](Ints v) {
@@ -34,6 +35,7 @@ struct ByteDot {
                    hn::Add(hn::ShiftRight<16>(both), hn::ShiftRight<16>(hn::ShiftLeft<16>(both))));
   }
 
+  static HWY_INLINE Ints join(Ints a, Ints b) { return hn::Add(a, b); }
   static HWY_INLINE Ints finish(Ints sum) { return sum; }
 };
 

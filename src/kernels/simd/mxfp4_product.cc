@@ -1,27 +1,12 @@
-// E2M1 times E2M1 with an E8M0 scale for each block. Doubled, the values are integers up to 12,
-// so a block's dot product is exact in byte arithmetic.
-#include "kernels/simd/decoders.h"
+// The MXFP4 product for many rows, and the preparing of rows for both kinds.
 #include "kernels/simd/entries.h"
+#include "kernels/simd/mxfp4.h"
 #include "kernels/simd/tile.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
 
-// A block's dot product meets the activation's scale first and the weight's second. Holding the
-// first back by 2^11 until the cell ends keeps that step finite and exact for every exponent, so
-// the result is as if the two exponents had been added.
-constexpr int kHeadroom = 11;
-
-struct PreparedBlock {
-  uint8_t values[kBlock];
-  float scale;
-  float correction;  // Scaled; cancels the lift that makes the weight's codes unsigned.
-};
-
-struct PreparedRow {
-  float outer_scale;
-  PreparedBlock blocks[kMaxCellBlocks];
-};
+using namespace mxfp4;
 
 FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
   const hn::Full128<uint8_t> bytes;
@@ -51,25 +36,6 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
     out.scale = exponent == 0xFF ? kNan : zeros ? 1 : power_of_two(exponent - 127 - 2 - kHeadroom);
     out.correction = static_cast<float>(-kE2M1Lift * (lifted_sum - kBlock * kE2M1Lift)) * out.scale;
   }
-}
-
-HWY_INLINE Floats add_block(Floats part, Ints dot, const PreparedBlock& x,
-                            const float* weight_scales) {
-  return hn::MulAdd(
-      hn::MulAdd(to_floats(ByteDot::finish(dot)), splat(x.scale), splat(x.correction)),
-      load(kFloats, weight_scales), part);
-}
-
-HWY_INLINE void add_part(Floats part, const PreparedRow& x, const Cell& cell, int64_t column,
-                         float* sums) {
-  part = hn::Mul(part, splat(power_of_two(kHeadroom)));
-  if (cell.outer_scales != nullptr)
-    part = hn::Mul(hn::Mul(part, splat(x.outer_scale)), load(kFloats, cell.outer_scales + column));
-  store(hn::Add(load(kFloats, sums + column), part), sums + column);
-}
-
-HWY_INLINE const PreparedRow& row_of(const Multiplication& job, int64_t row) {
-  return *reinterpret_cast<const PreparedRow*>(job.prepared + row * job.prepared_pitch);
 }
 
 constexpr int kVectors = kByteTileVectors;
@@ -121,56 +87,14 @@ void multiply(const Multiplication& job) {
   });
 }
 
-// Straight from the caller's bytes, with the same arithmetic and so the same bits.
-
-template <int kRows, int64_t kPitch>
-FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, int64_t row) {
-  const Cell cell = job.cell;
-  const Bytes table = load_table(kLiftedE2M1);
-  Prefetcher prefetcher = job.prefetcher;
-  const PreparedRow* x[kRows];
-  unrolled<kRows>([&](auto r) { x[r] = &row_of(job, row + r); });
-  for (int64_t column = 0; column < kCellWidth; column += kLanes) {
-    Floats parts[kRows];
-    unrolled<kRows>([&](auto r) { parts[r] = splat(0.0F); });
-    for_each_piece<kPitch>(
-        cell, column, cell.blocks, [&](int64_t block, std::array<Ints, 4>& words) {
-          prefetcher.advance<kLanes / 4>();
-          Ints dots[kRows];
-          unrolled<kQuadsPerBlock>([&](auto quad) {
-            const Ints codes = look_up(table, quad % 2 == 0 ? low_nibbles(words[quad / 2])
-                                                            : high_nibbles(words[quad / 2]));
-            unrolled<kRows>([&](auto r) {
-              dots[r] = ByteDot::add(quad == 0 ? splat(0) : dots[r], codes,
-                                     splat_word(x[r]->blocks[block].values + quad * 4));
-            });
-          });
-          unrolled<kRows>([&](auto r) {
-            parts[r] = add_block(parts[r], dots[r], x[r]->blocks[block],
-                                 cell.scales + block * kCellWidth + column);
-          });
-        });
-    unrolled<kRows>([&](auto r) {
-      add_part(parts[r], *x[r], cell, column, job.sums + (row + r) * kCellWidth);
-    });
-  }
-  job.prefetcher = prefetcher;
-}
-
-void multiply_few(const Multiplication& job) {
-  if (job.rows == 1 && job.cell.row_pitch == kRunBytes)
-    return multiply_directly<1, kRunBytes>(job, 0);
-  for_each_tile<3>(job.rows,
-                   [&](int64_t row, auto rows) { multiply_directly<rows(), 0>(job, row); });
-}
-
 constexpr int64_t kHeaderBytes = offsetof(PreparedRow, blocks);
 
 }  // namespace
 
 constinit const Product kMxfp4Product{"int8-panels",         kMaxCellBlocks, kHeaderBytes,
                                       sizeof(PreparedBlock), prepare,        multiply};
-constinit const Product kFewMxfp4Product{"int8-direct",         kMaxCellBlocks, kHeaderBytes,
-                                         sizeof(PreparedBlock), prepare,        multiply_few};
+constinit const Product kFewMxfp4Product{
+    "int8-direct", kMaxCellBlocks, kHeaderBytes, sizeof(PreparedBlock),
+    prepare,       multiply_few,   true};
 
 }  // namespace fh::FOOTHILL_ISA

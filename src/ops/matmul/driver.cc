@@ -115,8 +115,8 @@ class Task {
   void multiply_slab(const Region& slab, const Region& next) {
     const int64_t cells =
         ceil_div(slab.depth, schedule_.cell_depth) * ceil_div(slab.width, kCellWidth);
-    Prefetcher weights = weight_.prefetcher(next), scales = table_prefetcher(scales_, next),
-               offsets = table_prefetcher(offsets_, next);
+    Prefetcher weights = schedule_.fetches_slabs ? weight_.prefetcher(next) : Prefetcher(),
+               scales = table_prefetcher(scales_, next), offsets = table_prefetcher(offsets_, next);
     Prefetcher outer_scales =
         outer_scales_.prefetcher(-1, next.k / kLevel0Size, 1, next.n, next.width);
     const int64_t weight_lines = ceil_div(weights.lines(), cells),
@@ -135,7 +135,11 @@ class Task {
         const int64_t n = slab.n + done;
         weight_.locate(kernels_.matmul, {k, depth, n, std::min(kCellWidth, slab.width - done)},
                        buffers_.weight, cell);
-        cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
+        cell.exponents = schedule_.product->reads_exponents && groups == kMaxCellBlocks
+                             ? scales_.side_by_side(first_group, n, cell.exponent_pitch)
+                             : nullptr;
+        if (cell.exponents == nullptr)
+          cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
         cell.offsets = offsets_.load(kernels_, first_group, groups, n, buffers_.offsets);
         if (problem_.outer_scales)
           cell.outer_scales =

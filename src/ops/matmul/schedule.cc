@@ -33,6 +33,12 @@ void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
   // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
   if (problem.m() > kStreamingRows / (problem.x.bits() == 16 ? 2 : 1)) {
     schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
+  } else if (weight.nz && schedule.product->reads_exponents &&
+             problem.scales.has_adjacent_groups() && weight.strip_width == 2 * kRunBytes) {
+    // A cell's eight strips are then long streams. They share cache sets, so a slab that was
+    // fetched early would only evict the current one.
+    schedule.span = 2048;
+    schedule.fetches_slabs = false;
   } else if (weight.nz) {
     schedule.span = weight.transposed ? 256 : kCellWidth;
     schedule.slab_depth = 512;

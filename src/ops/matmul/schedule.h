@@ -16,6 +16,7 @@ inline constexpr int64_t kMostBlockRows = 264;  // A multiple of every tile's he
 
 struct Schedule {
   const Product* product;
+  bool fetches_slabs = true;  // Whether the next slab of the weight is prefetched during this one.
   int threads;
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;

@@ -84,6 +84,13 @@ const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int6
   return out;
 }
 
+const uint8_t* ScaleSource::side_by_side(int64_t first_group, int64_t column,
+                                         int64_t& pitch) const {
+  if (!table_.has_adjacent_groups() || column + kCellWidth > table_.columns) return nullptr;
+  pitch = table_.column_stride * element_bytes_;
+  return address(first_group, column);
+}
+
 const int32_t* ScaleSource::load_integers(int64_t column, int32_t* out) const {
   for (int64_t i = 0; i < kCellWidth; ++i)
     out[i] = load_unaligned<int32_t>(address(0, std::min(column + i, table_.columns - 1)));
@@ -109,8 +116,7 @@ Prefetcher ScaleSource::prefetcher(int64_t loaded, int64_t first_group, int64_t 
             table_.pair_stride * step / 2 * element_bytes_, ceil_div(groups, step)};
   }
   const auto line_of = [&](int64_t group) { return group * element_bytes_ / kCacheLine; };
-  if (table_.row_stride != 1 || table_.pair_stride != 2 ||
-      (loaded >= 0 && line_of(loaded) == line_of(last_group)))
+  if (!table_.has_adjacent_groups() || (loaded >= 0 && line_of(loaded) == line_of(last_group)))
     return {};
   return {address(first_group, column), groups * element_bytes_, column_pitch, columns};
 }

@@ -40,6 +40,8 @@ class ScaleSource {
   // Returns `out`, filled with groups x 64 floats, or null for an absent table.
   const float* load(const Kernels& kernels, int64_t first_group, int64_t groups, int64_t column,
                     float* out) const;
+  // The table itself, if it has all 64 columns and each one's groups are adjacent; else null.
+  const uint8_t* side_by_side(int64_t first_group, int64_t column, int64_t& pitch) const;
   const int32_t* load_integers(int64_t column, int32_t* out) const;
   // The offsets that 64-bit scales carry beside the scale.
   void load_folded_offsets(int64_t column, float* out) const;
