@@ -26,10 +26,9 @@ class CheckpointError(ValueError):
 
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
-    return (
-        " ".join(line.strip() for line in lines[: 2 if lines and lines[0].endswith(":") else 1])
-        or type(error).__name__
-    )
+    # A line that ends in a colon has its point in the next.
+    kept = lines[:2] if lines and lines[0].endswith(":") else lines[:1]
+    return " ".join(line.strip() for line in kept) or type(error).__name__
 
 
 def find_folder(model: PathLike) -> Path:

@@ -67,10 +67,8 @@ class Checkpoint:
         for name, label in self.foreign.items():
             raise self.entries[name].error(f"is in the scheme {label}, which Foothill lacks")
         for entry in self.unquantized.values():
-            if entry.name.endswith(("weight", "weight_packed")) and entry.dtype not in (
-                *FLOATS,
-                "F64",
-            ):
+            is_weight = entry.name.endswith(("weight", "weight_packed"))
+            if is_weight and entry.dtype not in (*FLOATS, "F64"):
                 raise entry.error(f"is {entry.dtype}, but no description gives its scheme")
 
     def _find_description(self) -> Path | None:
@@ -143,9 +141,8 @@ def _w4a16_groups(config: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
         weights = group["weights"]
         if not weights.get("symmetric", True):
             return f"{method} with zero points", ()
-        if (weights["num_bits"], weights.get("type", "int")) != (4, "int") or group.get(
-            "input_activations"
-        ):
+        is_int4 = (weights["num_bits"], weights.get("type", "int")) == (4, "int")
+        if not is_int4 or group.get("input_activations"):
             return f"{method} other than {W4A16}", ()
         sizes.append(max(operator.index(weights.get("group_size") or 0), 0))
     return W4A16, tuple(sizes)

@@ -73,7 +73,10 @@ def measure_accuracy(models: list[Any], windows: Iterable[Tensor]) -> list[Accur
 
 @torch.inference_mode()
 def layer_errors(reference: Any, model: Any, window: Tensor) -> dict[str, float]:
-    """Each quantized layer's relative error on the float model's own inputs."""
+    """Each quantized layer's relative error on the float model's own inputs.
+
+    It is a mean over tokens, since one token's huge activations would otherwise hide the rest.
+    """
     errors = {}
     quantized = {
         name: each for name, each in model.named_modules() if isinstance(each, QuantizedLinear)
@@ -82,7 +85,8 @@ def layer_errors(reference: Any, model: Any, window: Tensor) -> dict[str, float]
 
     def compare(layer: torch.nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         difference = quantized[names[layer]](inputs[0]).float() - output.float()
-        errors[names[layer]] = float(difference.norm() / output.float().norm().clamp(min=1e-30))
+        sizes = output.float().norm(dim=-1).clamp(min=1e-30)
+        errors[names[layer]] = float((difference.norm(dim=-1) / sizes).mean())
 
     hooks = [layer.register_forward_hook(compare) for layer in names]
     try:

@@ -66,9 +66,8 @@ def quantize_checkpoint(
         shards = ShardWriter(folder, stem, shard_bytes, metadata)
         for entry in progress(list(source.entries.values())):
             quantized = entry.name in stored and entry.name.endswith(".weight")
-            for name, tensor in _convert(
-                source, entry, stored.get(entry.name), scheme, group_size
-            ).items():
+            tensors = _convert(source, entry, stored.get(entry.name), scheme, group_size)
+            for name, tensor in tensors.items():
                 shards.add(name, tensor)
                 description[name] = scheme.upper() if quantized else UNQUANTIZED
                 float_bytes += 0 if quantized else tensor.nbytes
