@@ -59,12 +59,12 @@ installed-wheel: wheel
 
 test: test-native test-python test-sanitized test-emulated
 
-PYTEST_MARKS = not slow
+PYTEST_MARKS := not slow
 test-python: installed-wheel
 	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)'
 
 test-full: PERCENT = 100
-test-full: PYTEST_MARKS =
+test-full: PYTEST_MARKS :=
 test-full: test test-avx512 test-large fuzz
 
 # The share of each property test's seeds that the slow runs take.
@@ -160,9 +160,9 @@ bench-peers: release build/peers/ready
 BEST_FOR_TORCH := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000
 
 bench-python: release installed-wheel
-	@$(call build,release,foothill_peers)
+	@$(call build,release,foothill_cases)
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers \
-		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_peers.so
+		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_cases.so
 
 bench-models: installed-wheel
 	$(TOOLS)/python -c 'from pydoc_data.topics import topics; print(*topics.values())' >build/manual.txt

@@ -1,6 +1,9 @@
-add_library(foothill_peers MODULE EXCLUDE_FROM_ALL bridge.cc)
-target_include_directories(foothill_peers PRIVATE ..)
-target_link_libraries(foothill_peers PRIVATE foothill_workloads)
+# foothill_cases has only our own cases, for `make bench-python`.
+foreach(name foothill_cases foothill_peers)
+  add_library(${name} MODULE EXCLUDE_FROM_ALL bridge.cc)
+  target_include_directories(${name} PRIVATE ..)
+  target_link_libraries(${name} PRIVATE foothill_workloads)
+endforeach()
 
 # `make bench-peers` installs the peers and then names their folder.
 if(EXISTS ${FOOTHILL_PEERS}/ggml)

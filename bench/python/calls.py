@@ -91,7 +91,7 @@ def alternating_and_apart() -> tuple[Turn, Turn]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bridge", help="path of libfoothill_peers.so, for the calls from C")
+    parser.add_argument("bridge", help="path of libfoothill_cases.so, for the calls from C")
     bridge = Bridge(parser.parse_args().bridge)
     torch.set_num_threads(bridge.threads)
     torch.manual_seed(0)

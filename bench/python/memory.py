@@ -9,6 +9,7 @@ import multiprocessing
 import re
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -86,8 +87,8 @@ def main() -> int:
         write_source(folder / "large", arguments.layers, arguments.vocabulary)
         largest = max(entry.nbytes for entry in Checkpoint(folder / "large").entries.values())
         for scheme in arguments.scheme:
-            with multiprocessing.get_context("spawn").Pool(1) as fresh:
-                peak = fresh.apply(peak_of, (folder, scheme, arguments.shard_size))
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                peak = fresh.submit(peak_of, folder, scheme, arguments.shard_size).result()
             shard = max(path.stat().st_size for path in (folder / "out").glob("*.safetensors"))
             bound = shard + 4 * largest
             print(f"{scheme}: peak {peak / 1e6:.0f} MB; the bound is {bound / 1e6:.0f} MB")

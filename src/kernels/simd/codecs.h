@@ -41,6 +41,18 @@ HWY_INLINE Floats load_floats(const void* array, int64_t first, Lanes lanes = {}
     return widen_bfloat16(load(kHalves, bytes + first * 2, lanes));
   } else if constexpr (kType == ACL_FLOAT8_E8M0) {
     return widen_e8m0(load_codes<8>(bytes, first, lanes));
+  } else if constexpr (kType == ACL_FLOAT8_E5M2) {
+    // The upper byte of a FLOAT16.
+    return Float16::widen(
+        hn::ShiftLeft<8>(hn::PromoteTo(kHalves, load(kLaneBytes, bytes + first, lanes))));
+  } else if constexpr (kType == ACL_FLOAT8_E4M3FN) {
+    // Moved to a FLOAT16's places, the fields give 1/256 of the value.
+    const Halves codes = hn::PromoteTo(kHalves, load(kLaneBytes, bytes + first, lanes));
+    const Halves magnitude = hn::And(codes, hn::Set(kHalves, 0x7F));
+    const Halves fields = hn::IfThenElse(hn::Eq(magnitude, hn::Set(kHalves, 0x7F)),
+                                         hn::Set(kHalves, 0x7E00), hn::ShiftLeft<7>(magnitude));
+    return hn::Mul(Float16::widen(hn::Or(fields, hn::ShiftLeft<8>(hn::Xor(codes, magnitude)))),
+                   splat(256.0F));
   } else if constexpr (is_fp4(kType)) {
     alignas(16) static constexpr ByteTable kQuarters = nibble_table<kType>(4, 0);
     const Ints codes = load_codes<4>(bytes, first, lanes);
