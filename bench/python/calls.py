@@ -76,8 +76,12 @@ def one_row_swiglus() -> tuple[Turn, Turn]:
 
 
 def alternating_and_apart() -> tuple[Turn, Turn]:
-    """Short calls, each on all threads, where a second pool's spinning would show most."""
-    x, a = activations(128), torch.randn(192, 192)
+    """Short calls on all threads, where a second pool would show most.
+
+    Taking turns also costs cache misses. One thread has those and no pool, so what it loses is
+    added to the time of the calls by themselves.
+    """
+    x, a = activations(24), torch.randn(128, 128)
 
     def ours() -> object:
         return torch_npu.npu_dynamic_quant(x)
@@ -85,8 +89,16 @@ def alternating_and_apart() -> tuple[Turn, Turn]:
     def theirs() -> object:
         return a @ a
 
-    own, other = turn_of(ours), turn_of(theirs)
-    return turn_of(lambda: (ours(), theirs())), lambda: own() + other()
+    own, other, both = turn_of(ours), turn_of(theirs), turn_of(lambda: (ours(), theirs()))
+
+    def apart() -> float:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        misses = both() - own() - other()
+        torch.set_num_threads(threads)
+        return own() + other() + misses
+
+    return both, apart
 
 
 def main() -> int:

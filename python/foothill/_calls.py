@@ -27,9 +27,11 @@ def holding(backend: Backend, name: str, x: View, type: Type, axis: int = -1) ->
     if BITS[x.type] != 8 or BITS[type] > 8 or x.type == Type.bool:
         wanted = f"{type.name}, or uint8 that holds it" if BITS[type] <= 8 else type.name
         raise refusal(f"{name} has dtype {x.type.name}; it must be {wanted}")
-    if type in NIBBLES and not x.shape:
+    if type not in NIBBLES:
+        return x.relabelled(type)
+    if not x.shape:
         raise refusal(f"{name} has no axis; packed 4-bit values need one")
-    if type in NIBBLES and x.size(axis) > 1 and x.strides[axis] != 1 and not x.tiles:
+    if x.strides[axis] != 1 and x.shape[axis] > 1 and not x.tiles:
         x = x.relabelled(Type.uint8)
         if axis == -1:
             x = cast(backend, x, x.type)

@@ -98,9 +98,9 @@ class View(NamedTuple):
 
     def relabelled(self, type: Type, axis: int = -1) -> "View":
         """The same bytes as another type. 4-bit values pair up along `axis`, of stride 1."""
-        if type not in NIBBLES:
-            return View(self.address, type, self.shape, self.strides, self.tiles, self.owner)
-        shape = replaced(self.shape, axis, 2 * self.size(axis))
-        strides = replaced([2 * stride for stride in self.strides], axis, 1)
-        tiles = (*self.tiles[:-1], 2 * self.tiles[-1]) if self.tiles else ()
-        return View(self.address, type, shape, strides, tiles, self.owner)
+        address, _, shape, strides, tiles, owner = self
+        if type in NIBBLES:
+            shape, strides = list(shape), [2 * stride for stride in strides]
+            shape[axis], strides[axis] = 2 * shape[axis], 1
+            tiles = tiles and (*tiles[:-1], 2 * tiles[-1])
+        return View(address, type, shape, strides, tiles, owner)

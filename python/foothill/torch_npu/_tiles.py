@@ -7,14 +7,14 @@ with no other owner: torch drops that mark, at no cost, before any write.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from foothill import _calls
-from foothill._torch import TORCH, Torch
+from foothill._torch import TORCH, Fake, Torch
 from foothill._view import Type, View, dense_strides, tiled_shape
 
 _ATTRIBUTE = "_foothill_tiles"
@@ -29,6 +29,7 @@ class Tiles:
     width: int
     format: int
     memory: Tensor | None
+    views: dict[torch.dtype, View] = field(default_factory=dict)
 
 
 def attach(plain: Tensor, width: int, format: int, memory: Tensor) -> None:
@@ -54,7 +55,7 @@ def find(tensor: Tensor) -> tuple[Tiles, bool] | None:
 
 def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
     """The NZ bytes if the tensor has them, else its plain values."""
-    found = None if isinstance(tensor, torch._subclasses.FakeTensor) else find(tensor)
+    found = None if isinstance(backend, Fake) else find(tensor)
     if found is None:
         return backend.view(name, tensor)
     tiles, transposed = found
@@ -62,16 +63,16 @@ def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
         plain = backend.view(name, tensor.mT if transposed else tensor)
         moved = plain.relabelled(_MOVED_AS[tiles.element_size])
         tiles.memory = _calls.to_tiles(backend, moved, tiles.width).owner
+        tiles.views = {}
         _watch(tensor)
-    memory = backend.view(name, tensor if tiles.memory is None else tiles.memory.view(tensor.dtype))
-    view = View(
-        memory.address,
-        memory.type,
-        tiles.shape,
-        dense_strides(tiles.shape),
-        tiled_shape(tiles.shape, tiles.width),
-        memory.owner,
-    )
+    view = tiles.views.get(tensor.dtype) if backend is TORCH else None
+    if view is None:
+        memory = tensor.new_empty(0) if tiles.memory is None else tiles.memory.view(tensor.dtype)
+        view = tiles.views[tensor.dtype] = backend.view(name, memory)._replace(
+            shape=tiles.shape,
+            strides=dense_strides(tiles.shape),
+            tiles=tiled_shape(tiles.shape, tiles.width),
+        )
     return view.transposed() if transposed else view
 
 
@@ -85,7 +86,7 @@ def _watch(tensor: Tensor) -> None:
 def _copy_tiles(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
     tiles = getattr(source, _ATTRIBUTE, None)
     if tiles is not None:
-        setattr(target, _ATTRIBUTE, replace(tiles, memory=None))
+        setattr(target, _ATTRIBUTE, replace(tiles, memory=None, views={}))
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from foothill._torch import Torch, backend_for, tensor_of
 from foothill._view import BITS, NIBBLES, Type, View
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._registry import operator
-from foothill.torch_npu.dtypes import DType, float8_e8m0fnu, type_of
-from foothill.torch_npu.formats import Format, get_npu_format, has_known_layout, values_view
+from foothill.torch_npu.dtypes import DType, type_of
+from foothill.torch_npu.formats import has_known_layout, values_view
 
 
 def npu_dual_level_quant_matmul(
@@ -25,7 +25,7 @@ def npu_dual_level_quant_matmul(
     output_dtype: DType = torch.bfloat16,
 ) -> Tensor:
     """x1 @ x2.T for FP4 bytes of [M, K/2] and, in NZ, [N, K/2]."""
-    if has_known_layout(x2) and get_npu_format(x2) == Format.ND:
+    if has_known_layout(x2) and _tiles.find(x2) is None:
         raise refusal("x2 has format ND; it must be FRACTAL_NZ, from npu_format_cast(x2, 29)")
     scales = x1_level0_scale, x2_level0_scale, x1_level1_scale, x2_level1_scale
     return _npu_dual_level_quant_matmul(x1, x2, *scales, bias=bias, output_dtype=output_dtype)
@@ -51,12 +51,12 @@ def _npu_dual_level_quant_matmul(
     left = (
         _calls.holding(backend, "x1", backend.view("x1", x1), Type.float4_e2m1fn),
         backend.view("x1_level0_scale", x1_level0_scale),
-        values_view(backend, "x1_level1_scale", x1_level1_scale, float8_e8m0fnu),
+        _exponents(backend, "x1_level1_scale", x1_level1_scale),
     )
     right = (
         weight,
         backend.view("x2_level0_scale", x2_level0_scale),
-        values_view(backend, "x2_level1_scale", x2_level1_scale, float8_e8m0fnu),
+        _exponents(backend, "x2_level1_scale", x2_level1_scale),
     )
     type = type_of("output_dtype", output_dtype)
     out = _calls.dual_level_matmul(backend, left, right, backend.view("bias", bias), type)
@@ -159,6 +159,10 @@ def _operand(backend: Torch, name: str, tensor: Tensor, dtype: DType | None, k: 
     if type == view.type or (is_words and (view.type == Type.int32) == (type == Type.int4)):
         return view
     return _calls.holding(backend, name, view, type, _calls.packed_axis(view, k))
+
+
+def _exponents(backend: Torch, name: str, tensor: Tensor) -> View:
+    return _calls.holding(backend, name, backend.view(name, tensor), Type.float8_e8m0fnu)
 
 
 def _packed_group_sizes(sizes: list[int] | None) -> int:
