@@ -27,6 +27,7 @@ from tiny_models import (
     rewrite,
     save_gpt2,
     save_llama,
+    save_neox,
     weights_file,
 )
 
@@ -48,6 +49,7 @@ SOURCES = {
         attention_bias=True,
     ),
     "gpt2": save_gpt2,
+    "gpt-neox": save_neox,
 }
 
 

@@ -52,6 +52,14 @@ def save_gpt2(folder):
     return folder
 
 
+def save_neox(folder):
+    """transformers renames its output layer as it loads."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2}
+    config = transformers.GPTNeoXConfig(**sizes, vocab_size=96, num_attention_heads=2)
+    return _save(transformers.GPTNeoXForCausalLM(config), folder, torch.bfloat16)
+
+
 def float_model(folder):
     return transformers.AutoModelForCausalLM.from_pretrained(folder)
 

@@ -110,9 +110,8 @@ class Checkpoint:
         try:
             label, group_sizes = _w4a16_groups(config)
         except (AttributeError, KeyError, TypeError) as error:
-            raise CheckpointError(
-                self.config_path, "has a malformed quantization_config"
-            ) from error
+            cause = f"has a malformed quantization_config ({type(error).__name__}: {error})"
+            raise CheckpointError(self.config_path, cause) from error
         for name, entry in self.entries.items():
             prefix, _, part = name.rpartition(".")
             reordered = f"{prefix}.weight_g_idx" in self.entries
@@ -141,7 +140,7 @@ def _w4a16_groups(config: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
         weights = group["weights"]
         if not weights.get("symmetric", True):
             return f"{method} with zero points", ()
-        is_int4 = (weights["num_bits"], weights.get("type", "int")) == (4, "int")
+        is_int4 = operator.index(weights["num_bits"]) == 4 and weights.get("type", "int") == "int"
         if not is_int4 or group.get("input_activations"):
             return f"{method} other than {W4A16}", ()
         sizes.append(max(operator.index(weights.get("group_size") or 0), 0))

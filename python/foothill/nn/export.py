@@ -104,10 +104,14 @@ def _check_tensors(source: Checkpoint, skeleton: Any, selected: dict[str, Any]) 
     names: dict[Any, list[str]] = {}
     for name, parameter in skeleton.named_parameters(remove_duplicate=False):
         names.setdefault(parameter, []).append(name)
+    matched = {
+        stored_name(skeleton, name, source.entries) for tied in names.values() for name in tied
+    }
+    spare_shapes = {entry.shape for name, entry in source.entries.items() if name not in matched}
     for parameter, tied in names.items():
         ours = tied[0].rpartition(".")[0] in selected
         found = [stored_name(skeleton, name, source.entries) for name in tied]
-        if not any(found) and (ours or not converted):
+        if not any(found) and (ours or not (converted or parameter.shape in spare_shapes)):
             raise source.missing(tied[0])
         for entry in (source.entries[name] for name in found if name):
             if entry.shape != parameter.shape:
