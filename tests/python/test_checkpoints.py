@@ -64,9 +64,8 @@ def test_a_reloaded_model_gives_the_logits_of_one_quantized_in_memory(
     loaded, in_memory = load(out), quantize_(float_model(folder), scheme)
     assert torch.equal(logits_of(loaded), logits_of(in_memory))
     assert not torch.equal(logits_of(loaded), logits_of(float_model(folder)))
-    assert [name for name, each in loaded.named_modules() if isinstance(each, torch.nn.Linear)] == [
-        "lm_head"
-    ]
+    floats = [each for each in loaded.modules() if isinstance(each, torch.nn.Linear)]
+    assert floats == [loaded.get_output_embeddings()]
     assert loaded.generate(TOKENS, min_new_tokens=4, max_new_tokens=4).shape == (1, 28)
 
 

@@ -45,7 +45,9 @@ def skeleton_of(checkpoint: Checkpoint) -> Any:
     """The model without its weights."""
     model_class, config = model_class_and_config(checkpoint)
     with blaming(checkpoint.config_path, "is not a valid config"), torch.device("meta"):
-        return model_class(config)
+        model = model_class(config)
+        model.tie_weights()
+        return model
 
 
 def stored_name(model: Any, name: str, stored: Any) -> str | None:
