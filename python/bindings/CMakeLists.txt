@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc operators.cc replay.cc workspace.cc)
+target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_core PRIVATE foothill)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/prefix/lib64)
 if(SKBUILD)
