@@ -11,6 +11,12 @@
 #define HWY_FLATTEN
 #endif
 
+// Only Highway's headers are used, and its assertions would need its library.
+#if HWY_IS_DEBUG_BUILD
+#undef HWY_DASSERT
+#define HWY_DASSERT(condition) static_cast<void>(0)
+#endif
+
 #include <hwy/highway.h>
 
 #include <array>
