@@ -214,3 +214,11 @@ def test_w8a8_keeps_a_real_model_s_perplexity(text, report):
         "results"
     ]
     assert rounded["perplexity"] < 1.05 * exact["perplexity"] < 30
+
+
+def test_progress_bars_show_only_on_a_terminal(llama, text, tmp_path, cli, monkeypatch):
+    command = "quantize", llama, tmp_path / "out", "--scheme", W8A8, "--force"
+    assert cli(*command)[2] == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "quantizing:" in cli(*command)[2]
+    assert "predicting:" in cli("eval", tmp_path / "out", *text)[2]
