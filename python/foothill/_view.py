@@ -47,6 +47,9 @@ BITS = {each: 4 if each in NIBBLES else 8 for each in Type} | {
 }
 
 
+_MOVED_AS = {8: Type.uint8, 16: Type.float16, 32: Type.int32}
+
+
 def ceil_div(size: int, divisor: int) -> int:
     return (size + divisor - 1) // divisor
 
@@ -104,3 +107,7 @@ class View(NamedTuple):
             shape[axis], strides[axis] = 2 * shape[axis], 1
             tiles = tiles and (*tiles[:-1], 2 * tiles[-1])
         return View(address, type, shape, strides, tiles, owner)
+
+    def movable(self) -> "View":
+        """Tiling only moves elements, so one type of each size serves for all."""
+        return self.relabelled(_MOVED_AS.get(BITS[self.type], self.type))

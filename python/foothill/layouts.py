@@ -8,10 +8,7 @@ from numpy.typing import ArrayLike
 from foothill import _calls
 from foothill._error import refusal
 from foothill._numpy import NUMPY, Array, array_of, view_of
-from foothill._view import BITS, Shape, Type, View, dense_strides, tiled_shape
-
-# Tiling only moves elements, so one type of each size serves for all.
-_MOVED_AS = {8: Type.uint8, 16: Type.float16, 32: Type.int32}
+from foothill._view import BITS, Shape, View, dense_strides, tiled_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +53,7 @@ def to_nz(a: ArrayLike, width: int | None = None) -> NZ:
         width = 256 // BITS[given.type]
     if width < 1:
         raise refusal(f"width is {width}; it must be a power of two from 2 to 64")
-    tiles = array_of(_calls.to_tiles(NUMPY, _movable(given), width))
+    tiles = array_of(_calls.to_tiles(NUMPY, given.movable(), width))
     return NZ(tiles.view(given.owner.dtype), tuple(given.shape))
 
 
@@ -68,7 +65,7 @@ def from_nz(a: NZ | Array, shape: Shape | None = None) -> Array:
         a = NZ(np.asarray(a), tuple(shape or ()))
     if a.transposed:
         return from_nz(a.T).swapaxes(-2, -1)
-    return array_of(_calls.from_tiles(NUMPY, _movable(matrix_view("a", a)))).view(a.tiles.dtype)
+    return array_of(_calls.from_tiles(NUMPY, matrix_view("a", a).movable())).view(a.tiles.dtype)
 
 
 def matrix_view(name: str, matrix: NZ | ArrayLike) -> View:
@@ -79,10 +76,6 @@ def matrix_view(name: str, matrix: NZ | ArrayLike) -> View:
     shape = matrix._tiled_matrix
     view = memory._replace(shape=shape, strides=dense_strides(shape), tiles=memory.shape)
     return view.transposed() if matrix.transposed else view
-
-
-def _movable(view: View) -> View:
-    return view.relabelled(_MOVED_AS.get(BITS[view.type], view.type))
 
 
 def _swapped(shape: tuple[int, ...]) -> tuple[int, ...]:

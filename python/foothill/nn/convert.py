@@ -24,18 +24,33 @@ def quantize_(
     `skip` holds names or shell patterns for layers that stay in float, such as "down_proj",
     "layers.0" or "layers.2?.mlp". The output layer always does. `group_size` is for w4a16.
     """
-    group_size = checked_group_size(scheme, group_size)
+    quantize_layers(model, scheme, skip, checked_group_size(scheme, group_size))
+    return model
+
+
+def quantize_layers(
+    model: torch.nn.Module,
+    scheme: str,
+    skip: str | Iterable[str],
+    group_size: int,
+    dtype: torch.dtype | None = None,
+) -> None:
+    """`dtype` is the model's own, if it was loaded in a wider one."""
     layers = {
-        layer: quantize_layer(name, layer, scheme, group_size)
+        layer: _quantize_layer(name, layer, scheme, group_size, dtype)
         for name, layer in select_layers(model, skip).items()
     }
     replace_layers(model, layers)
-    return model
 
 
 def is_transposed(module: torch.nn.Module) -> bool:
     """GPT-2's Conv1D is a linear layer that stores [K, N]."""
     return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
+
+
+def outputs_and_inputs(module: torch.nn.Module) -> tuple[int, int]:
+    rows, columns = module.get_parameter("weight").shape
+    return (columns, rows) if is_transposed(module) else (rows, columns)
 
 
 def linear_layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
@@ -65,14 +80,9 @@ def select_layers(model: torch.nn.Module, skip: str | Iterable[str]) -> dict[str
     return {name: layer for name, layer in layers.items() if name not in skipped}
 
 
-def quantize_layer(
-    name: str,
-    layer: torch.nn.Module,
-    scheme: str,
-    group_size: int,
-    dtype: torch.dtype | None = None,
+def _quantize_layer(
+    name: str, layer: torch.nn.Module, scheme: str, group_size: int, dtype: torch.dtype | None
 ) -> QuantizedLinear:
-    """`dtype` is the model's own, if the layer was loaded in a wider one."""
     weight = layer.get_parameter("weight").detach().to(dtype)
     values = to_array(weight)
     try:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foothill.nn.convert import linear_layers, quantize_layer, replace_layers, select_layers
+from foothill.nn.convert import linear_layers, quantize_layers
 from foothill.nn.linear import QuantizedLinear
 
 _ROUNDS = 3
@@ -40,11 +40,7 @@ def quantized_copy(
     """It shares the float tensors of the original."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     twin = copy.deepcopy(model, shared)
-    layers = {
-        layer: quantize_layer(name, layer, scheme, group_size, dtype)
-        for name, layer in select_layers(twin, skip).items()
-    }
-    replace_layers(twin, layers)
+    quantize_layers(twin, scheme, skip, group_size, dtype)
     return twin
 
 

@@ -15,7 +15,7 @@ from foothill.checkpoint.schemes import W4A16, Tensors, checked_group_size, quan
 from foothill.checkpoint.shards import FLOATS, Entry
 from foothill.checkpoint.writer import ShardWriter, check_target, staged, write_file
 from foothill.nn.architecture import skeleton_of, stored_name
-from foothill.nn.convert import is_transposed, linear_layers, select_layers
+from foothill.nn.convert import is_transposed, linear_layers, outputs_and_inputs, select_layers
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,7 @@ def quantize_checkpoint(
     ragged = [
         name
         for name, layer in selected.items()
-        if scheme == W4A16
-        and layer.get_parameter("weight").shape[0 if is_transposed(layer) else 1] % group_size
+        if scheme == W4A16 and outputs_and_inputs(layer)[1] % group_size
     ]
     source_bytes = sum(entry.nbytes for entry in source.entries.values())
     return Summary(len(selected), source_bytes, shards.total_bytes, float_bytes, files, ragged)

@@ -11,7 +11,7 @@ from foothill.checkpoint.files import PathLike, read_json
 from foothill.checkpoint.layer import StoredLayer
 from foothill.nn._arrays import to_tensor
 from foothill.nn.architecture import blaming, model_class_and_config, skeleton_of, stored_name
-from foothill.nn.convert import half_dtype_for, is_transposed, linear_layers, replace_layers
+from foothill.nn.convert import half_dtype_for, linear_layers, outputs_and_inputs, replace_layers
 from foothill.nn.linear import QuantizedLinear, make_linear
 
 
@@ -53,8 +53,7 @@ def _read_layer(stored: StoredLayer, module: torch.nn.Module, half: torch.dtype)
         layer = make_linear(stored.scheme, tensors, half, stored.group_size)
     except ValueError as error:
         raise stored.weight.error(str(error)) from error
-    shape = module.get_parameter("weight").shape
-    n, k = shape[::-1] if is_transposed(module) else shape
+    n, k = outputs_and_inputs(module)
     if (layer.out_features, layer.in_features) != (n, k):
         raise stored.weight.error(
             f"has {layer.in_features} inputs and {layer.out_features} outputs; "

@@ -15,10 +15,9 @@ from torch import Tensor
 
 from foothill import _calls
 from foothill._torch import TORCH, Fake, Torch
-from foothill._view import Type, View, dense_strides, tiled_shape
+from foothill._view import View, dense_strides, tiled_shape
 
 _ATTRIBUTE = "_foothill_tiles"
-_MOVED_AS = {1: Type.uint8, 2: Type.float16, 4: Type.int32}
 
 
 @dataclass
@@ -61,8 +60,7 @@ def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
     tiles, transposed = found
     if backend is TORCH and (tiles.memory is None or not torch._C._is_cow_tensor(tensor)):
         plain = backend.view(name, tensor.mT if transposed else tensor)
-        moved = plain.relabelled(_MOVED_AS[tiles.element_size])
-        tiles.memory = _calls.to_tiles(backend, moved, tiles.width).owner
+        tiles.memory = _calls.to_tiles(backend, plain.movable(), tiles.width).owner
         tiles.views = {}
         _watch(tensor)
     view = tiles.views.get(tensor.dtype) if backend is TORCH else None
