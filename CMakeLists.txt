@@ -6,6 +6,7 @@ option(FOOTHILL_WERROR "Treat warnings as errors" OFF)
 option(FOOTHILL_EMBED_FMT "Compile {fmt} in, so that the library does not need libfmt" OFF)
 option(FOOTHILL_FUZZ "Also build the libFuzzer target; needs clang" OFF)
 option(FOOTHILL_PYTHON "Also build the Python extension; needs nanobind" OFF)
+set(FOOTHILL_TIERS "" CACHE STRING "The tiers to build, with their bases; empty for all")
 set(FOOTHILL_SANITIZE "" CACHE STRING "A list of sanitizers")
 
 if(NOT CMAKE_BUILD_TYPE)

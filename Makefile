@@ -6,7 +6,7 @@ CASES ?=
 WERROR ?= OFF
 
 .PHONY: demo install wheel test test-native test-python test-sanitized test-emulated test-avx512 \
-	test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
+	test-newest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
 	docs clean release sanitized aarch64 installed-wheel
 .NOTPARALLEL:
 
@@ -17,6 +17,8 @@ NEED := scripts/install-packages
 
 # So that the wheel reuses the kernels that the release build compiled.
 USE_CCACHE = -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
+export CCACHE_BASEDIR = $(CURDIR)
+export CCACHE_SLOPPINESS = pch_defines,time_macros
 # $(call configure,folder,options)
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFOOTHILL_WERROR=$(WERROR) $(2) \
 	$(USE_CCACHE)
@@ -65,7 +67,8 @@ test-python: installed-wheel
 
 test-full: PERCENT = 100
 test-full: PYTEST_MARKS :=
-test-full: test test-avx512 test-large fuzz
+test-full: SANITIZED_TIERS =
+test-full: test test-avx512 test-newest test-large fuzz
 
 # The share of each property test's seeds that the slow runs take.
 PERCENT = 10
@@ -75,12 +78,13 @@ test-native: release
 	@$(call build,release)
 	ctest --test-dir build/release --output-on-failure
 
-# Also the build with clang.
+# Also the build with clang. It takes the widest tiers that the host may have.
+SANITIZED_TIERS = $(if $(shell grep -ow -m1 avx512f /proc/cpuinfo),avx512,$(if $(filter x86_64,$(shell uname -m)),avx2))
 sanitized:
 	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES)
 	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
 		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only" \
-		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON)
+		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON -DFOOTHILL_TIERS=$(SANITIZED_TIERS))
 	@$(call build,sanitized,foothill_fuzz foothill_tests)
 
 # The packer's warnings on standard error would bury the fuzzer's own report.
@@ -102,22 +106,44 @@ aarch64:
 
 # Older CPUs only need to show that dispatch is safe, so they take one seed of the properties.
 ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
-DISPATCH := --gtest_brief=1 --gtest_filter='KnownAnswers*:*Matches*:*Exact/*:*EveryLayout*:Cast*:Layer*'
+DISPATCH := --gtest_brief=1 --gtest_filter='Tiers.*:KnownAnswers*:*Matches*:*Exact/*:*EveryLayout*:Cast*:Layer*'
 test-emulated: export FOOTHILL_TEST_PERCENT = 1
 test-emulated: release aarch64
-	FOOTHILL_TEST_PERCENT=$(PERCENT) $(ARM) -cpu neoverse-n1 build/aarch64/tests/foothill_tests $(SLOW):*/portable
-	$(ARM) -cpu cortex-a53 build/aarch64/tests/foothill_tests $(DISPATCH)
+	FOOTHILL_TEST_BEST_TIER=neon_dot FOOTHILL_TEST_PERCENT=$(PERCENT) $(ARM) -cpu neoverse-n1 \
+		build/aarch64/tests/foothill_tests $(SLOW):*/portable
+	FOOTHILL_TEST_BEST_TIER=neon $(ARM) -cpu cortex-a53 build/aarch64/tests/foothill_tests $(DISPATCH)
 ifeq ($(shell uname -m),x86_64)
 	@$(call build,release,foothill_tests)
-	qemu-x86_64 -cpu max build/release/tests/foothill_tests $(DISPATCH)
-	qemu-x86_64 -cpu qemu64 build/release/tests/foothill_tests $(DISPATCH)
+	FOOTHILL_TEST_BEST_TIER=avx2 qemu-x86_64 -cpu max,-avx512f,-avx-vnni \
+		build/release/tests/foothill_tests $(DISPATCH)
+	FOOTHILL_TEST_BEST_TIER=portable qemu-x86_64 -cpu qemu64 build/release/tests/foothill_tests $(DISPATCH)
 endif
 
-# For a machine without AVX-512; one that has it covers that path in test-native.
+# Each tier that qemu lacks, on a processor whose best it is. test-native covers those of the host.
+BOCHS_CPUS := corei7_skylake_x:avx512_core corei7_icelake_u:avx512_vnni arrow_lake:avx_vnni \
+	sapphire_rapids:avx512
 test-avx512: release
 	@$(call build,release,foothill_tests)
-	FOOTHILL_TEST_PERCENT=$(PERCENT) CARRY=$(CURDIR)/tests/data \
-		scripts/run-on-avx512 build/release/tests/foothill_tests --gtest_filter='*/avx512'
+	set -e; for pair in $(BOCHS_CPUS); do \
+		AVX512_CPU=$${pair%:*} FOOTHILL_TEST_BEST_TIER=$${pair#*:} FOOTHILL_TEST_PERCENT=$(PERCENT) \
+		CARRY=$(CURDIR)/tests/data scripts/run-on-avx512 build/release/tests/foothill_tests \
+			--gtest_brief=1 --gtest_filter="Tiers.*:*/$${pair#*:}"; \
+	done
+
+# Today's compiler, Highway and {fmt}, beside Debian's.
+NEWEST := $(CURDIR)/build/conda
+build/conda/ready:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(NEWEST) --channel conda-forge \
+		gcc gxx libhwy fmt gtest nlohmann_json
+	@touch $@
+
+test-newest: build/conda/ready
+	@$(NEED) $(DEVELOP_PACKAGES)
+	@$(call configure,newest,-DFOOTHILL_DEVELOP=ON -DCMAKE_PREFIX_PATH=$(NEWEST) \
+		-DCMAKE_C_COMPILER=$(NEWEST)/bin/gcc -DCMAKE_CXX_COMPILER=$(NEWEST)/bin/g++)
+	@$(call build,newest,foothill_tests)
+	ctest --test-dir build/newest --output-on-failure -R 'suite|tiers'
 
 test-large: release
 	@$(call build,release,foothill_tests)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 Job = tuple[str, list[str]]
 
+IN_EVERY_TIER = "/w8a8_direct.cc"
+
 
 def flags_of(command: str) -> list[str]:
     words = shlex.split(command)
@@ -17,16 +19,16 @@ def flags_of(command: str) -> list[str]:
 
 
 def jobs_in(build: Path) -> list[Job]:
-    """Each file once, and one kernel for each further instruction set, to cover its header."""
+    """Each file once, and one product of each further tier, to cover what its flags select."""
     jobs: list[Job] = []
     seen: set[str] = set()
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file, flags = entry["file"], flags_of(entry["command"])
-        if "/site-packages/" in file or (file in seen and not file.endswith("/table.cc")):
+        if "/site-packages/" in file or (file in seen and not file.endswith(IN_EVERY_TIER)):
             continue
         seen.add(file)
         jobs.append((file, flags))
-        if file.endswith("/table.cc") and "-DFOOTHILL_ISA=portable" in flags:
+        if file.endswith(IN_EVERY_TIER) and "-DFOOTHILL_ISA=portable" in flags:
             neon = [flag.replace("portable", "neon") for flag in flags if "EMU128" not in flag]
             jobs.append((file, [*neon, "--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod"]))
     return jobs

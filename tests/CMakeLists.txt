@@ -14,11 +14,13 @@ find_path(JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 file(GLOB support_sources CONFIGURE_DEPENDS reference/*.cc support/*.cc)
 add_library(foothill_test_support OBJECT ${support_sources})
 target_include_directories(foothill_test_support PUBLIC .)
-target_link_libraries(foothill_test_support PUBLIC foothill gtest_for_tests)
+target_link_libraries(foothill_test_support PUBLIC foothill foothill_tier_list gtest_for_tests)
 target_compile_options(foothill_test_support PRIVATE -O2)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
-add_executable(foothill_tests ${sources})
+# No public call can be shown another machine's control groups.
+add_executable(foothill_tests ${sources} ../src/runtime/cpu_quota.cc)
+target_include_directories(foothill_tests PRIVATE ../src)
 target_include_directories(foothill_tests SYSTEM PRIVATE ${JSON_INCLUDE_DIR})
 target_compile_definitions(foothill_tests PRIVATE FOOTHILL_SOURCE="${PROJECT_SOURCE_DIR}")
 target_compile_options(foothill_tests PRIVATE -O0)
@@ -37,3 +39,5 @@ endif()
 
 add_test(NAME suite COMMAND foothill_tests --gtest_brief=1)
 add_test(NAME installed_use COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check ${PROJECT_BINARY_DIR})
+add_test(NAME tiers_share_nothing COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tiers-share-nothing
+  ${PROJECT_BINARY_DIR}/src/CMakeFiles)

@@ -25,7 +25,11 @@ class Error : public std::runtime_error {
 template <typename... Args>
 [[noreturn]] void fail(int status, fmt::format_string<const Args&...> message,
                        const Args&... args) {
+#if FMT_VERSION >= 100000
+  throw_error(status, message.get(), fmt::make_format_args(args...));
+#else
   throw_error(status, message, fmt::make_format_args(args...));
+#endif
 }
 
 // An operator's refusal. The message names the argument, what it was, and what would pass.

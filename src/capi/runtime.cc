@@ -99,14 +99,14 @@ size_t aclDataTypeSize(aclDataType dataType) { return bytes_of(dataType, 1); }
 float aclFloat16ToFloat(aclFloat16 value) {
   const DefaultFloatModes modes;
   float result = 0;
-  instruction_sets().front().kernels->convert(ACL_FLOAT16, &value, ACL_FLOAT, &result, 1);
+  tiers().front().kernels.convert(ACL_FLOAT16, &value, ACL_FLOAT, &result, 1);
   return result;
 }
 
 aclFloat16 aclFloatToFloat16(float value) {
   const DefaultFloatModes modes;
   aclFloat16 result = 0;
-  instruction_sets().front().kernels->convert(ACL_FLOAT, &value, ACL_FLOAT16, &result, 1);
+  tiers().front().kernels.convert(ACL_FLOAT, &value, ACL_FLOAT16, &result, 1);
   return result;
 }
 

@@ -18,7 +18,7 @@ aclnnStatus foothillSetIsa(const char* isa) {
 }
 
 aclnnStatus foothillGetIsa(const char** isa) {
-  return guard(__func__, [&] { *non_null(isa, "isa") = active_kernels().isa; });
+  return guard(__func__, [&] { *non_null(isa, "isa") = active_tier().name; });
 }
 
 aclnnStatus foothillSetNumThreads(int threads) {

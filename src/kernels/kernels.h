@@ -1,9 +1,8 @@
-// The table of kernels for one instruction set. Kernels compute on raw spans, which may have any
+// The table of kernels for one vector width. Kernels compute on raw spans, which may have any
 // alignment unless typed; they never allocate, throw, keep state or touch a byte beyond a span.
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "acl/acl_base.h"
 #include "kernels/matmul.h"
@@ -85,8 +84,6 @@ struct MxColumns {
 };
 
 struct Kernels {
-  const char* isa;
-
   // aclnnCast's rules between any two real types. An odd count of nibbles ends in a zero one.
   void (*convert)(aclDataType from_type, const void* from, aclDataType to_type, void* to,
                   int64_t count);
@@ -114,14 +111,5 @@ struct Kernels {
 
   MatmulKernels matmul;
 };
-
-struct InstructionSet {
-  const char* name;
-  bool (*is_supported)();
-  const Kernels* kernels;
-};
-
-// Those of this architecture, worst first. The first is always supported.
-std::span<const InstructionSet> instruction_sets();
 
 }  // namespace fh

@@ -8,14 +8,12 @@
 
 #include "acl/acl_base.h"
 #include "base/integer.h"
+#include "numeric/formats.h"
 
 namespace fh {
 
-inline constexpr int64_t kBlock = 32;
 inline constexpr int64_t kCellWidth = 64;
 inline constexpr int64_t kMaxCellBlocks = 16;
-// The dual-level matmul takes each cell as one level-0 group.
-inline constexpr int64_t kLevel0Size = kMaxCellBlocks * kBlock;
 inline constexpr int64_t kRunBytes = 32;
 
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
@@ -101,8 +99,15 @@ struct Multiplication {
   Prefetcher& prefetcher;
 };
 
+// What a product has to know to say whether it takes a matmul.
+struct Operands {
+  aclDataType x, weight;
+  bool k_contiguous, offsets;
+};
+
 struct Product {
-  const char* name;
+  const char* name;  // What foothillGetKernelName reports, so a released one stays.
+  bool (*takes)(const Operands& operands);
   int64_t max_blocks;
   // A prepared row takes header_bytes + blocks * block_bytes.
   int64_t header_bytes, block_bytes;
@@ -134,22 +139,6 @@ struct Epilogue {
 };
 
 struct MatmulKernels {
-  // 16-bit activations.
-  const Product* floats;
-  const Product* bfloat16_pairs;  // BFLOAT16 and no offsets; null without such an instruction.
-  const Product* few_floats;      // A few rows and 8-bit weights.
-  const Product* few_fixed;       // A few rows and 4-bit weights.
-  // E2M1 on both sides.
-  const Product* mxfp4;
-  const Product* few_mxfp4;  // A few rows and a K-contiguous weight.
-
-  // FP8 activations with block scales, and any FP8 or FP4 weight.
-  const Product* mxfp8;
-  const Product* few_mxfp8;
-  // INT8 on both sides. The sums are 32-bit integers.
-  const Product* int8;
-  const Product* few_int8;
-
   // Joins four strips of 8-byte rows, `strip_pitch` apart, into an even number of 32-byte rows.
   void (*join_strips)(const uint8_t* from, int64_t strip_pitch, int64_t rows, uint8_t* to);
   // Fills groups x 64 floats, repeating the last column where there are fewer.

@@ -63,6 +63,9 @@ constexpr int64_t bytes_of(aclDataType type, int64_t count) {
 }
 
 constexpr bool is_nibble(aclDataType type) { return bits_of(type) == 4; }
+constexpr bool is_fp8(aclDataType type) {
+  return type == ACL_FLOAT8_E4M3FN || type == ACL_FLOAT8_E5M2;
+}
 constexpr bool is_fp4(aclDataType type) { return is_nibble(type) && type != ACL_INT4; }
 
 }  // namespace fh

@@ -12,6 +12,9 @@ namespace fh {
 
 enum class RoundMode { kRint, kRound, kFloor, kCeil, kTrunc };
 
+// The values that share an E8M0 scale, and those that share the dual-level format's float scale.
+inline constexpr int64_t kBlock = 32, kLevel0Size = 512;
+
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 

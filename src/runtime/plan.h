@@ -53,10 +53,11 @@ class Plan {
 
   uint64_t workspace_bytes() const { return scratch_.total(threads_); }
   int threads() const { return threads_; }
-  std::string kernel_name() const { return std::string(kernels_.isa) + "/" + method(); }
+  std::string kernel_name() const { return std::string(tier_.name) + "/" + method(); }
 
  protected:
-  const Kernels& kernels_ = active_kernels();
+  const Tier& tier_ = active_tier();
+  const Kernels& kernels_ = tier_.kernels;
   int threads_ = 1;
   ScratchLayout scratch_;
 };

@@ -10,6 +10,8 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "kernels/cpu.h"
+#include "runtime/cpu_quota.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -49,16 +51,15 @@ class Setting {
   std::atomic<int> value_{kUnread};
 };
 
-// The position in instruction_sets() of the best usable one at or below the named one.
+// The position in tiers() of the best usable one at or below the named one.
 int parse_isa(const char* name, const char* text) {
-  const std::span<const InstructionSet> sets = instruction_sets();
   const std::string wanted = normalized(text);
   std::vector<const char*> names;
   int best = 0;
-  for (int index = 0; index < std::ssize(sets); ++index) {
-    if (sets[index].is_supported()) best = index;
-    if (wanted == sets[index].name) return best;
-    names.push_back(sets[index].name);
+  for (const Tier& tier : tiers()) {
+    if (cpu_has(tier.features)) best = static_cast<int>(names.size());
+    if (wanted == tier.name) return best;
+    names.push_back(tier.name);
   }
   require(wanted.empty(), "{} is \"{}\"; it must be {}", name, wanted, choices(names));
   return best;
@@ -83,7 +84,7 @@ int parse_threads(const char* name, const char* text) {
   // OMP_NUM_THREADS may list a count for each level of nesting.
   const std::string shared = normalized(std::getenv("OMP_NUM_THREADS"));
   const int count = thread_count_in(std::string_view(shared).substr(0, shared.find(',')));
-  return count > 0 ? count : std::clamp(omp_get_num_procs(), 1, kMaxThreads);
+  return count > 0 ? count : std::clamp(std::min(omp_get_num_procs(), cpu_quota()), 1, kMaxThreads);
 }
 
 int parse_chip(const char* name, const char* text) { return chip_number(name, normalized(text)); }
@@ -103,7 +104,7 @@ constinit Setting logging("FOOTHILL_LOG", parse_switch);
 
 }  // namespace
 
-const Kernels& active_kernels() { return *instruction_sets()[isa.get()].kernels; }
+const Tier& active_tier() { return tiers()[isa.get()]; }
 void set_isa(const char* name) { isa.set(parse_isa("isa", name)); }
 
 int thread_limit() { return threads.get(); }

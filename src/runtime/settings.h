@@ -2,12 +2,12 @@
 // A getter throws when its variable holds a value that is not understood.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/tiers.h"
 #include "runtime/chip.h"
 
 namespace fh {
 
-const Kernels& active_kernels();
+const Tier& active_tier();
 void set_isa(const char* name);
 
 int thread_limit();

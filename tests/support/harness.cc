@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "tier_list.h"
+
 namespace support {
 
 using testing::AssertionFailure;
@@ -116,9 +118,11 @@ void expect_same_for_any_thread_count(const std::function<std::vector<uint8_t>()
   foothill::check(foothillSetNumThreads(0));
 }
 
+#define NAME_OF(name, ...) #name,
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> usable;
-  for (const char* name : {"portable", "avx2", "avx512", "neon", "neon_dot"}) {
+  for (const char* name : {FOOTHILL_TIERS(NAME_OF)}) {
     const char* active = "";
     if (foothillSetIsa(name) == 0 && foothillGetIsa(&active) == 0 && std::string(name) == active)
       usable.emplace_back(name);

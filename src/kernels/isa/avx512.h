@@ -1,4 +1,4 @@
-// AVX-512 with VNNI and BF16. portable.h describes each item.
+// AVX-512. portable.h describes each item.
 #pragma once
 
 #include "kernels/isa/generic.h"
@@ -6,38 +6,12 @@
 namespace fh::FOOTHILL_ISA {
 
 inline constexpr int kTileRows = 6, kTileVectors = 4;
-inline constexpr int kInt8TileRows = 6;
 inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
-
-struct ShortDot {
-  static HWY_INLINE Ints add(Ints sum, Ints a, Ints b) {
-    return Ints{_mm512_dpwssd_epi32(sum.raw, a.raw, b.raw)};
-  }
-};
-
-struct ByteDot {
-  static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
-    return Ints{_mm512_dpbusd_epi32(sum.raw, codes.raw, bytes.raw)};
-  }
-  static HWY_INLINE Ints join(Ints a, Ints b) { return hn::Add(a, b); }
-  static HWY_INLINE Ints finish(Ints sum) { return sum; }
-};
-
-using Int8Dot = ByteDot;
-inline constexpr bool kInt8WeightsAreUnsigned = true;
 
 struct Float16 {
   static HWY_INLINE Floats widen(Halves halves) { return Floats{_mm512_cvtph_ps(halves.raw)}; }
   static HWY_INLINE Halves narrow(Floats v) {
     return Halves{_mm512_cvtps_ph(v.raw, _MM_FROUND_TO_NEAREST_INT)};
-  }
-};
-
-// Adds two products of BFLOAT16 values to each lane.
-struct BFloat16Dot {
-  static HWY_INLINE Floats add(Floats sum, Ints a, Ints b) {
-    return Floats{_mm512_dpbf16_ps(sum.raw, reinterpret_cast<__m512bh>(a.raw),
-                                   reinterpret_cast<__m512bh>(b.raw))};
   }
 };
 

@@ -1,12 +1,12 @@
-// Loads, stores and loops that every kernel shares. The files in this folder are compiled once for
-// each instruction set, into the namespace that FOOTHILL_ISA names.
+// Loads, stores and loops that every kernel shares. Kernels are compiled once for each tier that
+// lists them, into the namespace that FOOTHILL_ISA names.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
 #include <type_traits>
 
-#include FOOTHILL_ISA_HEADER
+#include "kernels/isa/dots.h"
 #include "kernels/kernels.h"
 #include "numeric/dtype.h"
 

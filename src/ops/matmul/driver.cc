@@ -255,7 +255,7 @@ class Task {
 
 MatmulPlan::MatmulPlan(MatmulProblem problem)
     : problem_(std::move(problem)),
-      schedule_(schedule_for(problem_, kernels_.matmul)),
+      schedule_(schedule_for(problem_, tier_)),
       x_batches_(problem_.x.batches(problem_.out.batch_shape)),
       weight_batches_(problem_.weight.batches(problem_.out.batch_shape)),
       out_batches_(problem_.out.batches(problem_.out.batch_shape)),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "runtime/threads.h"
 
 namespace fh {
@@ -10,20 +11,6 @@ namespace {
 constexpr int64_t kMostPreparedBytes = 4 << 20;
 // Up to here, the time goes into reading the weight rather than multiplying it.
 constexpr int64_t kStreamingRows = 32;
-
-const Product* choose_product(const MatmulProblem& problem, const MatmulKernels& kernels) {
-  const int64_t rows = problem.m();
-  if (problem.x.type == ACL_FLOAT4_E2M1) {
-    return rows <= 3 && problem.weight.transposed ? kernels.few_mxfp4 : kernels.mxfp4;
-  }
-  if (problem.x.type == ACL_INT8) return rows <= 2 ? kernels.few_int8 : kernels.int8;
-  if (problem.x_exponents) return rows == 1 ? kernels.few_mxfp8 : kernels.mxfp8;
-  if (is_nibble(problem.weight.type) && rows <= 8) return kernels.few_fixed;
-  if (rows == 1) return kernels.few_floats;
-  const bool pairs =
-      kernels.bfloat16_pairs != nullptr && problem.x.type == ACL_BF16 && !problem.offsets;
-  return pairs ? kernels.bfloat16_pairs : kernels.floats;
-}
 
 // Shapes a slab so that it is a few long runs of memory in the weight's layout.
 void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
@@ -53,9 +40,15 @@ void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
 
 }  // namespace
 
-Schedule schedule_for(const MatmulProblem& problem, const MatmulKernels& kernels) {
+Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
   Schedule schedule{};
-  schedule.product = choose_product(problem, kernels);
+  schedule.product =
+      tier.product_for({problem.x.type, problem.weight.type, problem.weight.transposed,
+                        static_cast<bool>(problem.offsets)},
+                       problem.m());
+  if (schedule.product == nullptr)
+    fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
+         problem.weight.type, tier.name);
   shape_slabs(problem, schedule);
 
   const int64_t m = problem.m(), panels = ceil_div(problem.n(), kCellWidth);

@@ -7,12 +7,12 @@
 
 #include <cstdint>
 
-#include "kernels/matmul.h"
+#include "kernels/tiers.h"
 #include "ops/matmul/problem.h"
 
 namespace fh {
 
-inline constexpr int64_t kMostBlockRows = 264;  // A multiple of every tile's height.
+inline constexpr int64_t kMostBlockRows = 264;  // Enough to repay decoding a cell.
 
 struct Schedule {
   const Product* product;
@@ -25,6 +25,6 @@ struct Schedule {
   int64_t prepared_cells;
 };
 
-Schedule schedule_for(const MatmulProblem& problem, const MatmulKernels& kernels);
+Schedule schedule_for(const MatmulProblem& problem, const Tier& tier);
 
 }  // namespace fh

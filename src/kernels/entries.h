@@ -1,4 +1,4 @@
-// The functions and products that table.cc lists. kernels.h and matmul.h give their contracts.
+// The functions that table.cc lists. kernels.h and matmul.h give their contracts.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -27,9 +27,6 @@ bool try_mxfp4_halves(const MxRule& rule, aclDataType x_type, const uint8_t* x,
                       const uint8_t* smoothing, int64_t count, uint8_t* codes, float* level0,
                       uint8_t* exponents);
 
-extern const Product kFloatProduct, kBFloat16Product, kFewFloatsProduct, kFewFixedProduct;
-extern const Product kMxfp4Product, kFewMxfp4Product, kMxfp8Product, kFewMxfp8Product;
-extern const Product kInt8Product, kFewInt8Product;
 void join_strips(const uint8_t* from, int64_t strip_pitch, int64_t rows, uint8_t* to);
 void load_scales(const ScaleWindow& window, float* out);
 void finish(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out, int64_t pitch);

@@ -1,5 +1,5 @@
+#include "kernels/entries.h"
 #include "kernels/simd/codecs.h"
-#include "kernels/simd/entries.h"
 
 namespace fh::FOOTHILL_ISA {
 

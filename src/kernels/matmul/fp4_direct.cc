@@ -1,9 +1,11 @@
 // The MXFP4 product for a few rows, straight from the caller's K-contiguous bytes.
-#include "kernels/simd/mxfp4.h"
-#include "kernels/simd/tile.h"
+#include "kernels/matmul/fp4.h"
+#include "kernels/matmul/tile.h"
 
-namespace fh::FOOTHILL_ISA::mxfp4 {
+namespace fh::FOOTHILL_ISA {
 namespace {
+
+using namespace fp4;
 
 // For any cell. A lane is a column, as in the panels.
 template <int kRows, int64_t kPitch>
@@ -158,9 +160,7 @@ FOOTHILL_KERNEL void multiply_along_k(const Multiplication& job, int64_t row) {
   }
 }
 
-}  // namespace
-
-void multiply_few(const Multiplication& job) {
+void multiply(const Multiplication& job) {
   if (job.cell.exponents != nullptr) {
     return for_each_tile<3>(job.rows, [&](int64_t row, auto rows) {
       (job.cell.run_pitch != kRunBytes ? multiply_along_k<rows(), true>
@@ -173,4 +173,17 @@ void multiply_few(const Multiplication& job) {
                    [&](int64_t row, auto rows) { multiply_directly<rows(), 0>(job, row); });
 }
 
-}  // namespace fh::FOOTHILL_ISA::mxfp4
+}  // namespace
+
+extern constinit const Product fp4_direct{
+    .name = "int8-direct",
+    .takes = [](const Operands& o) { return o.x == ACL_FLOAT4_E2M1 && o.k_contiguous; },
+    .max_blocks = kMaxCellBlocks,
+    .header_bytes = offsetof(PreparedRow, blocks),
+    .block_bytes = sizeof(PreparedBlock),
+    .prepare = prepare,
+    .multiply = multiply,
+    .reads_exponents = true,
+};
+
+}  // namespace fh::FOOTHILL_ISA

@@ -1,6 +1,6 @@
 // Widens a cell's scales or offsets, whichever way their table is stored.
-#include "kernels/simd/entries.h"
-#include "kernels/simd/reader.h"
+#include "kernels/entries.h"
+#include "kernels/simd/shuffles.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

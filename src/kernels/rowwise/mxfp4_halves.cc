@@ -3,8 +3,8 @@
 // the instructions.
 #include <bit>
 
-#include "kernels/simd/entries.h"
-#include "kernels/simd/reader.h"
+#include "kernels/entries.h"
+#include "kernels/simd/shuffles.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // Turns a quad of weight codes into four vectors of floats.
 #pragma once
 
-#include "kernels/simd/reader.h"
+#include "kernels/matmul/reader.h"
 
 namespace fh::FOOTHILL_ISA {
 

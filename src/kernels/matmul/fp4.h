@@ -2,9 +2,11 @@
 // so a block's dot product is exact in byte arithmetic.
 #pragma once
 
-#include "kernels/simd/decoders.h"
+#include "kernels/matmul/decoders.h"
 
-namespace fh::FOOTHILL_ISA::mxfp4 {
+namespace fh::FOOTHILL_ISA::fp4 {
+
+static_assert(kMaxCellBlocks * kBlock == kLevel0Size, "a cell is taken as one level-0 group");
 
 // A block's dot product meets the activation's scale first and the weight's second. Holding the
 // first back by 2^11 until the cell ends keeps that step finite and exact for every exponent, so
@@ -41,6 +43,6 @@ HWY_INLINE const PreparedRow& row_of(const Multiplication& job, int64_t row) {
   return *reinterpret_cast<const PreparedRow*>(job.prepared + row * job.prepared_pitch);
 }
 
-void multiply_few(const Multiplication& job);
+void prepare(const ActivationRun& run, uint8_t* prepared);
 
-}  // namespace fh::FOOTHILL_ISA::mxfp4
+}  // namespace fh::FOOTHILL_ISA::fp4

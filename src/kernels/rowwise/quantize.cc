@@ -2,8 +2,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/entries.h"
 #include "kernels/simd/codecs.h"
-#include "kernels/simd/entries.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

@@ -1,42 +1,11 @@
 // The MXFP4 product for many rows, and the preparing of rows for both kinds.
-#include "kernels/simd/entries.h"
-#include "kernels/simd/mxfp4.h"
-#include "kernels/simd/tile.h"
+#include "kernels/matmul/fp4.h"
+#include "kernels/matmul/tile.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
 
-using namespace mxfp4;
-
-FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
-  const hn::Full128<uint8_t> bytes;
-
-  const hn::Full128<uint64_t> sums;
-  const auto table = hn::Load(bytes, kLiftedE2M1.data());
-  const auto lift = hn::Set(bytes, kE2M1Lift);
-  auto& row = *reinterpret_cast<PreparedRow*>(prepared);
-  row.outer_scale = run.outer_scale;
-  for (int64_t block = 0; block < run.blocks; ++block) {
-    PreparedBlock& out = row.blocks[block];
-    const auto codes = load(bytes, run.values + block * kBlock / 2);
-    const auto quads =
-        interleave<uint32_t>(hn::TableLookupBytes(table, hn::And(codes, hn::Set(bytes, 15))),
-                             hn::TableLookupBytes(table, hn::ShiftRight<4>(codes)));
-    store(hn::Sub(quads[0], lift), out.values);
-    store(hn::Sub(quads[1], lift), out.values + 16);
-
-    const auto lifted_sum = static_cast<int32_t>(
-        hn::GetLane(hn::SumOfLanes(sums, hn::SumsOf8(hn::Add(quads[0], quads[1])))));
-
-    const int exponent = run.exponents[block];
-    // Quantizers give a block of zeros exponent 0, whose subnormal scale is slow on some CPUs.
-    const bool zeros =
-        exponent == 0 &&
-        hn::AllTrue(bytes, hn::Eq(hn::And(codes, hn::Set(bytes, 0x77)), hn::Zero(bytes)));
-    out.scale = exponent == 0xFF ? kNan : zeros ? 1 : power_of_two(exponent - 127 - 2 - kHeadroom);
-    out.correction = static_cast<float>(-kE2M1Lift * (lifted_sum - kBlock * kE2M1Lift)) * out.scale;
-  }
-}
+using namespace fp4;
 
 constexpr int kVectors = kByteTileVectors;
 constexpr int kWidth = kVectors * kLanes;
@@ -87,14 +56,46 @@ void multiply(const Multiplication& job) {
   });
 }
 
-constexpr int64_t kHeaderBytes = offsetof(PreparedRow, blocks);
-
 }  // namespace
 
-constinit const Product kMxfp4Product{"int8-panels",         kMaxCellBlocks, kHeaderBytes,
-                                      sizeof(PreparedBlock), prepare,        multiply};
-constinit const Product kFewMxfp4Product{
-    "int8-direct", kMaxCellBlocks, kHeaderBytes, sizeof(PreparedBlock),
-    prepare,       multiply_few,   true};
+FOOTHILL_KERNEL void fp4::prepare(const ActivationRun& run, uint8_t* prepared) {
+  const hn::Full128<uint8_t> bytes;
+
+  const hn::Full128<uint64_t> sums;
+  const auto table = hn::Load(bytes, kLiftedE2M1.data());
+  const auto lift = hn::Set(bytes, kE2M1Lift);
+  auto& row = *reinterpret_cast<PreparedRow*>(prepared);
+  row.outer_scale = run.outer_scale;
+  for (int64_t block = 0; block < run.blocks; ++block) {
+    PreparedBlock& out = row.blocks[block];
+    const auto codes = load(bytes, run.values + block * kBlock / 2);
+    const auto quads =
+        interleave<uint32_t>(hn::TableLookupBytes(table, hn::And(codes, hn::Set(bytes, 15))),
+                             hn::TableLookupBytes(table, hn::ShiftRight<4>(codes)));
+    store(hn::Sub(quads[0], lift), out.values);
+    store(hn::Sub(quads[1], lift), out.values + 16);
+
+    const auto lifted_sum = static_cast<int32_t>(
+        hn::GetLane(hn::SumOfLanes(sums, hn::SumsOf8(hn::Add(quads[0], quads[1])))));
+
+    const int exponent = run.exponents[block];
+    // Quantizers give a block of zeros exponent 0, whose subnormal scale is slow on some CPUs.
+    const bool zeros =
+        exponent == 0 &&
+        hn::AllTrue(bytes, hn::Eq(hn::And(codes, hn::Set(bytes, 0x77)), hn::Zero(bytes)));
+    out.scale = exponent == 0xFF ? kNan : zeros ? 1 : power_of_two(exponent - 127 - 2 - kHeadroom);
+    out.correction = static_cast<float>(-kE2M1Lift * (lifted_sum - kBlock * kE2M1Lift)) * out.scale;
+  }
+}
+
+extern constinit const Product fp4_panels{
+    .name = "int8-panels",
+    .takes = [](const Operands& o) { return o.x == ACL_FLOAT4_E2M1; },
+    .max_blocks = kMaxCellBlocks,
+    .header_bytes = offsetof(PreparedRow, blocks),
+    .block_bytes = sizeof(PreparedBlock),
+    .prepare = prepare,
+    .multiply = multiply,
+};
 
 }  // namespace fh::FOOTHILL_ISA

@@ -1,9 +1,8 @@
 // A few rows of 16-bit activations times 4-bit weights, straight from the caller's bytes.
 // Converting each nibble to a float would take longer than memory needs to deliver it, so the
 // activations become integers instead.
-#include "kernels/simd/decoders.h"
-#include "kernels/simd/entries.h"
-#include "kernels/simd/fixed_point.h"
+#include "kernels/matmul/decoders.h"
+#include "kernels/matmul/fixed_point.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
@@ -287,7 +286,14 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
 
 }  // namespace
 
-constinit const Product kFewFixedProduct{"int16-direct",     kMaxCellBlocks, 0,
-                                         sizeof(FixedBlock), prepare,        multiply};
+extern constinit const Product fixed_point_direct{
+    .name = "int16-direct",
+    .takes = [](const Operands& o) { return bits_of(o.x) == 16 && is_nibble(o.weight); },
+    .max_blocks = kMaxCellBlocks,
+    .header_bytes = 0,
+    .block_bytes = sizeof(FixedBlock),
+    .prepare = prepare,
+    .multiply = multiply,
+};
 
 }  // namespace fh::FOOTHILL_ISA

@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "kernels/simd/decoders.h"
+#include "kernels/matmul/decoders.h"
 
 namespace fh::FOOTHILL_ISA {
 

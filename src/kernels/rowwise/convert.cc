@@ -1,8 +1,8 @@
 // Casts go through a float, a double or a 64-bit integer, whichever keeps the rounding single.
 #include <cmath>
 
+#include "kernels/entries.h"
 #include "kernels/simd/codecs.h"
-#include "kernels/simd/entries.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

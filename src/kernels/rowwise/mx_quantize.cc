@@ -1,8 +1,8 @@
 // The MX quantizers: a power of two for each block, then codes.
 #include <bit>
 
-#include "kernels/simd/entries.h"
-#include "kernels/simd/reader.h"
+#include "kernels/entries.h"
+#include "kernels/simd/shuffles.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

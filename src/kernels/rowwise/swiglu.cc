@@ -1,7 +1,7 @@
 #include <bit>
 
+#include "kernels/entries.h"
 #include "kernels/simd/codecs.h"
-#include "kernels/simd/entries.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {

@@ -1,13 +1,13 @@
 // 16-bit or MXFP8 activations times any weight, in floating point.
-#include "kernels/simd/decoders.h"
-#include "kernels/simd/entries.h"
-#include "kernels/simd/tile.h"
+#pragma once
+
+#include "kernels/matmul/decoders.h"
+#include "kernels/matmul/tile.h"
 
 namespace fh::FOOTHILL_ISA {
-namespace {
 
 // Keeps a panel in the first-level cache, and a chain of additions short enough to stay accurate.
-constexpr int64_t kPanelBlocks = 4;
+inline constexpr int64_t kPanelBlocks = 4;
 static_assert(kQuadsBytes + kPanelBlocks * kBlock * kTileWidth * 4 <= kProductScratchBytes);
 
 // Panels of dequantized weights, and fused multiply-adds.
@@ -39,24 +39,6 @@ HWY_INLINE void add_to_sum(Floats dot, Floats scale, const uint8_t* factors, flo
   }
   store(hn::MulAdd(dot, scale, load(kFloats, sum)), sum);
 }
-
-// Panels of BFLOAT16 pairs. Codes are exact in them but scaled codes are not, so the scale waits
-// for the end of its group.
-template <typename Dot>
-struct Pairs {
-  static constexpr int kStepsPerQuad = 2;
-  static constexpr bool kScaled = false, kMx = false;
-
-  static HWY_INLINE void put(const std::array<Floats, 4>& values, int32_t* to) {
-    unrolled<2>([&](auto pair) {
-      store(hn::Or(shift_in_zeros<16>(as_ints(values[2 * pair])), as_ints(values[2 * pair + 1])),
-            to + pair * kTileWidth);
-    });
-  }
-  static HWY_INLINE Floats add(Floats sum, Floats a, Floats b) {
-    return Dot::add(sum, as_ints(a), as_ints(b));
-  }
-};
 
 template <typename Form, bool kOffsets, typename Decoder>
 FOOTHILL_KERNEL void fill_panel(const Cell cell, const Decoder decode, int64_t column,
@@ -127,7 +109,7 @@ void multiply(const Multiplication& job) {
 }
 
 // With a row or two there is nothing to share a panel with, so codes are used as they are decoded.
-constexpr int kDirectVectors = 4;
+inline constexpr int kDirectVectors = 4;
 
 template <typename Form, bool kOffsets, typename Decoder>
 FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, const Decoder decode, int64_t row,
@@ -172,50 +154,8 @@ void multiply_few(const Multiplication& job) {
       });
 }
 
-FOOTHILL_KERNEL void prepare_mx(const ActivationRun& run, uint8_t* prepared) {
-  uint16_t halves[kMaxCellBlocks * kBlock];
-  convert(run.type, run.values, ACL_BF16, halves, run.blocks * kBlock);
-  const ActivationRun widened{.type = ACL_BF16,
-                              .values = reinterpret_cast<const uint8_t*>(halves),
-                              .weight_type = run.weight_type};
-  for (int64_t block = 0; block < run.blocks; ++block, prepared += MxSingles::kBlockBytes) {
-    widen_like_weight(widened, block, prepared);
-    const int exponent = run.exponents[block] - 127,
-              inner = std::clamp(exponent, -MxSingles::kInnerRange, MxSingles::kInnerRange);
-    store_unaligned(prepared + kBlock * 4, power_of_two(inner) * unit_of(run.weight_type));
-    store_unaligned(prepared + kBlock * 4 + 4,
-                    exponent == 128 ? kNan : power_of_two(exponent - inner));
-  }
-}
-
-FOOTHILL_KERNEL void prepare_singles(const ActivationRun& run, uint8_t* prepared) {
-  for (int64_t block = 0; block < run.blocks; ++block)
-    widen_like_weight(run, block, prepared + block * kBlock * 4);
-}
-
-FOOTHILL_KERNEL void prepare_pairs(const ActivationRun& run, uint8_t* prepared) {
-  for (int64_t block = 0; block < run.blocks; ++block)
-    order_like_weight(run, block, prepared + block * kBlock * 2);
-}
-
-template <typename Dot>
-constexpr Product pairs_product() {
-  Product product{"bf16-pairs", kPanelBlocks * 2, 0, kBlock * 2, prepare_pairs, nullptr};
-  if constexpr (!std::is_void_v<Dot>) product.multiply = multiply<Pairs<Dot>>;
-  return product;
-}
-
-}  // namespace
-
-constinit const Product kFloatProduct{"f32-panels", kPanelBlocks,    0,
-                                      kBlock * 4,   prepare_singles, multiply<Singles>};
-constinit const Product kBFloat16Product = pairs_product<BFloat16Dot>();
-constinit const Product kFewFloatsProduct{"f32-direct", kPanelBlocks * 2, 0,
-                                          kBlock * 4,   prepare_singles,  multiply_few<Singles>};
-constinit const Product kMxfp8Product{"f32-mx-panels",        kPanelBlocks, 0,
-                                      MxSingles::kBlockBytes, prepare_mx,   multiply<MxSingles>};
-constinit const Product kFewMxfp8Product{
-    "f32-mx-direct",        kPanelBlocks * 2, 0,
-    MxSingles::kBlockBytes, prepare_mx,       multiply_few<MxSingles>};
+// Defined with the panels.
+void prepare_singles(const ActivationRun& run, uint8_t* prepared);
+void prepare_mx(const ActivationRun& run, uint8_t* prepared);
 
 }  // namespace fh::FOOTHILL_ISA

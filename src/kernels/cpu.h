@@ -1,0 +1,11 @@
+// What the processor can do, and the system lets it.
+#pragma once
+
+#include <string_view>
+
+namespace fh {
+
+// `features` are Linux's names, as /proc/cpuinfo has them, with blanks between.
+bool cpu_has(std::string_view features);
+
+}  // namespace fh

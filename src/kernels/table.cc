@@ -1,0 +1,19 @@
+#include "kernels/entries.h"
+
+namespace fh::FOOTHILL_ISA {
+
+constinit const Kernels kKernels = {
+    .convert = convert,
+    .quantize = quantize,
+    .swiglu = swiglu,
+    .pack_nibbles = pack_nibbles,
+    .load_row = load_row,
+    .mx_quantize = mx_quantize,
+    .dual_level_quantize = dual_level_quantize,
+    .raise_peaks = raise_peaks,
+    .mx_exponents = mx_exponents,
+    .try_mx_columns = try_mx_columns,
+    .matmul = {.join_strips = join_strips, .load_scales = load_scales, .finish = finish},
+};
+
+}  // namespace fh::FOOTHILL_ISA
