@@ -1,8 +1,10 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_library(foothill_workloads OBJECT cases.cc data.cc probes.cc workloads.cc)
+add_library(foothill_workloads OBJECT arithmetic_probe.cc cases.cc data.cc memory_probe.cc
+  workloads.cc ../src/kernels/cpu.cc)
+target_include_directories(foothill_workloads PRIVATE ../src)
 set_target_properties(foothill_workloads PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(foothill_workloads PUBLIC foothill OpenMP::OpenMP_CXX)
+target_link_libraries(foothill_workloads PUBLIC foothill foothill_tier_list OpenMP::OpenMP_CXX)
 target_compile_options(foothill_workloads PUBLIC -O1)
 
 add_executable(foothill_bench main.cc sweep.cc)

@@ -38,9 +38,11 @@ std::vector<Matmul> matmuls() {
           {"int4", [](Size size) { return weight_quant_matmul(size, {}); }}};
 }
 
-double share_of(const Workload& workload) {
-  return compare(workload.run, workload.limit).ratio.median;
+double share_of(const Workload& workload, std::string_view tier = {}) {
+  return compare(workload.run, workload.limit(tier).run).ratio.median;
 }
+
+double work_of(Size size) { return static_cast<double>(size.m * size.n * size.k); }
 
 void check_shapes(const Matmul& matmul, Checks& checks) {
   for (const int64_t m : {1, 512}) {
@@ -55,7 +57,7 @@ void check_shapes(const Matmul& matmul, Checks& checks) {
     if (m > 1) sizes.push_back({10 * m});
     for (const Size size : sizes) {
       const Workload other = matmul.make(size);
-      const double rate = compare(other.run, base.run).ratio.median * other.work / base.work;
+      const double rate = compare(other.run, base.run).ratio.median * work_of(size) / work_of({m});
       checks.at_least(matmul.name + " rate at M, N, K = " + std::to_string(size.m) + ", " +
                           std::to_string(size.n) + ", " + std::to_string(size.k),
                       rate, 0.8);
@@ -105,7 +107,7 @@ void check_avx2(const Matmul& matmul, Checks& checks) {
     return;
   for (const int64_t m : {1, 16, 512})
     checks.at_least(matmul.name + " share of AVX2's limit, M = " + std::to_string(m),
-                    share_of(matmul.make({m})), 0.5);
+                    share_of(matmul.make({m}), "avx2"), 0.5);
   foothill::check(foothillSetIsa(std::getenv("FOOTHILL_ISA")));
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <numeric>
 #include <vector>
 
 namespace bench {
@@ -36,6 +37,18 @@ struct Spread {
 inline Spread spread_of(std::vector<double> values) {
   std::ranges::sort(values);
   return {values[values.size() / 2], values[values.size() / 4], values[values.size() * 3 / 4]};
+}
+
+// The jobs' positions, from the fastest to the slowest in a few rounds.
+inline std::vector<size_t> ranked_by_speed(const std::vector<Job>& jobs) {
+  std::vector<std::vector<double>> times(jobs.size());
+  for (int round = 0; round < 5; ++round) {
+    for (size_t i = 0; i < jobs.size(); ++i) times[i].push_back(time_turn(jobs[i]));
+  }
+  std::vector<size_t> order(jobs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return spread_of(times[i]).median; });
+  return order;
 }
 
 struct Comparison {

@@ -33,12 +33,16 @@ double size_of(const Tensors& tensors) {
 }
 
 Workload streaming(Job run, const Tensors& inputs, const Tensors& outputs) {
-  return {std::move(run), [=] { stream(bytes_of(inputs), bytes_of(outputs)); }, "stream",
-          size_of(inputs) + size_of(outputs)};
+  const Traffic traffic{bytes_of(inputs), bytes_of(outputs)};
+  return {std::move(run), [=](std::string_view /*tier*/) -> Limit {
+            // The copies of the tensors keep their memory alive.
+            return {memory_probe([traffic, inputs, outputs] { return traffic; }), "stream",
+                    size_of(inputs) + size_of(outputs)};
+          }};
 }
 
 // make_weight() gives a fresh copy of a weight and its scales, and multiply(copy) uses one.
-Workload matmul(Size size, Operands operands, const std::function<Tensors()>& make_weight,
+Workload matmul(Size size, unsigned operands, const std::function<Tensors()>& make_weight,
                 const std::function<void(const Tensors&)>& multiply) {
   auto copies = std::make_shared<std::vector<Tensors>>(1, make_weight());
   const double bytes = size_of(copies->front());
@@ -46,11 +50,14 @@ Workload matmul(Size size, Operands operands, const std::function<Tensors()>& ma
   const auto next = [copies, turn = std::make_shared<size_t>()]() -> const Tensors& {
     return (*copies)[++*turn % copies->size()];
   };
-  const Job run = [=] { multiply(next()); };
-  if (size.m == 1 || !multiply_add(operands, 1))
-    return {run, [=] { stream(bytes_of(next())); }, "read", bytes};
-  const auto count = static_cast<double>(size.m * size.n * size.k);
-  return {run, [=] { multiply_add(operands, count); }, "peak", 2 * count};
+  const auto limit = [=](std::string_view tier) -> Limit {
+    const auto count = static_cast<double>(size.m * size.n * size.k);
+    const Job read = memory_probe([=] { return Traffic{bytes_of(next())}; });
+    const std::optional<Job> peak = arithmetic_probe(operands, count, tier);
+    if (!peak || ranked_by_speed({read, *peak}).back() == 0) return {read, "read", bytes};
+    return {*peak, "peak", 2 * count};
+  };
+  return {[=] { multiply(next()); }, limit};
 }
 
 }  // namespace
@@ -70,7 +77,7 @@ Workload dual_level_matmul(Size size) {
                level1 = exponents({size.n, pairs, 2});
   const Tensor out(ACL_BF16, {size.m, size.n});
   return matmul(
-      size, Operands::kNibbles,
+      size, kNibbles,
       [&] {
         return Tensors{copy_of(codes, 64), copy_of(level0), copy_of(level1)};
       },
@@ -97,7 +104,10 @@ Workload weight_quant_matmul(Size size, WeightForm form) {
     return Tensors{viewed(copy_of(codes, form.tile_width)), viewed(copy_of(scale)),
                    form.offsets ? viewed(copy_of(offset)) : Tensor()};
   };
-  return matmul(size, form.x_type == ACL_BF16 ? Operands::kBFloat16 : Operands::kFloats,
+  const bool integers =
+      form.type == ACL_INT8 || form.type == ACL_INT4 || form.type == ACL_FLOAT4_E2M1;
+  return matmul(size,
+                (form.x_type == ACL_BF16 ? kBFloat16 : kFloats) | (integers ? kShorts : kFloats),
                 make_weight, [=](const Tensors& w) {
                   shared_stream().run(FOOTHILL_OP(aclnnWeightQuantBatchMatmulV2), x, w[0], w[1],
                                       w[2], nullptr, nullptr, nullptr, form.group_size, y);
@@ -112,7 +122,7 @@ Workload int8_matmul(Size size, int64_t tile_width, bool transposed) {
                                     transposed ? Shape{size.n, size.k} : Shape{size.k, size.n}, 20),
                out(ACL_BF16, {size.m, size.n});
   return matmul(
-      size, Operands::kBytes,
+      size, kBytes,
       [&] {
         return Tensors{copy_of(codes, tile_width), copy_of(scale)};
       },
@@ -130,7 +140,7 @@ Workload mx_matmul(Size size, aclDataType type, int64_t tile_width, bool transpo
       heavy_tailed(type, transposed ? Shape{size.n, size.k} : Shape{size.k, size.n}, 1.5);
   const Tensor scale = exponents(transposed ? Shape{size.n, pairs, 2} : Shape{pairs, size.n, 2});
   return matmul(
-      size, type == ACL_FLOAT4_E2M1 ? Operands::kNibbles : Operands::kFloats,
+      size, type == ACL_FLOAT4_E2M1 ? kNibbles : kBFloat16,
       [&] {
         return Tensors{copy_of(codes, tile_width), copy_of(scale)};
       },

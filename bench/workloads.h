@@ -8,11 +8,17 @@
 
 namespace bench {
 
+// The same bytes, or the same number of multiply-adds, with nothing else to do.
+struct Limit {
+  Job run;
+  std::string name;
+  double work;  // In bytes or operations.
+};
+
 struct Workload {
   Job run;
-  Job limit;  // The same bytes, or the same number of multiply-adds, with nothing else to do.
-  std::string limit_name;
-  double work;  // In bytes or operations.
+  // The slower of the two. A tier's name confines the arithmetic to that tier's instructions.
+  std::function<Limit(std::string_view tier)> limit;
 };
 
 foothill::Stream& shared_stream();

@@ -14,7 +14,7 @@ bench::Job make_job(const std::string& kind, const std::string& name, [[maybe_un
   if (kind == "oneDNN") return bench::onednn_matmul(name, m);
 #endif
   for (const bench::Case& entry : bench::all_cases()) {
-    if (entry.name == name) return kind == "limit" ? entry.make().limit : entry.make().run;
+    if (entry.name == name) return kind == "limit" ? entry.make().limit("").run : entry.make().run;
   }
   throw std::runtime_error(kind + " is not installed");
 }
