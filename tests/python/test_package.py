@@ -53,6 +53,15 @@ def test_a_c_program_builds_against_the_bundled_library(tmp_path):
     assert output_of("bash", "-c", script, cwd=tmp_path)
 
 
+def test_the_vendor_s_library_names_open_and_share_one_state(tmp_path):
+    prefix, source = (
+        shlex.quote(str(each))
+        for each in (foothill.get_prefix(), ROOT / "tests/install/one_state.c")
+    )
+    script = f"source {prefix}/set_env.sh && cc {source} -ldl && ./a.out && echo shared"
+    assert output_of("bash", "-c", script, cwd=tmp_path) == "shared\n"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_pip_installs_it_in_a_bare_environment(source, tmp_path):
