@@ -7,7 +7,7 @@ WERROR ?= OFF
 
 .PHONY: demo install wheel test test-native test-python test-sanitized test-emulated test-avx512 \
 	test-newest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
-	docs clean release sanitized aarch64 installed-wheel
+	arm-tiles docs clean release sanitized aarch64 installed-wheel
 .NOTPARALLEL:
 
 LIBRARY_PACKAGES := g++ cmake ninja-build libhwy-dev libfmt-dev
@@ -104,6 +104,10 @@ aarch64:
 	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON --toolchain cmake/aarch64.cmake)
 	@$(call build,aarch64,foothill_tests)
 
+arm-tiles: aarch64
+	@$(NEED) llvm
+	python3 scripts/arm_tiles.py build/aarch64/src/CMakeFiles
+
 # Older CPUs only need to show that dispatch is safe, so they take one seed of the properties.
 ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
 DISPATCH := --gtest_brief=1 --gtest_filter='Tiers.*:KnownAnswers*:*Matches*:*Exact/*:*EveryLayout*:Cast*:Layer*'
@@ -169,7 +173,7 @@ format: build/venv/ready
 
 bench bench-sweep: release
 	@$(call build,release,foothill_bench)
-	build/release/bench/foothill_bench $(if $(filter bench-sweep,$@),--sweep,'$(CASES)')
+	build/release/bench/foothill_bench $(if $(filter bench-sweep,$@),--sweep) '$(CASES)'
 
 build/peers/ready: bench/peers/install bench/peers/requirements.txt
 	@$(NEED) $(LIBRARY_PACKAGES) python3-venv python3-dev

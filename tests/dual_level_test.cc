@@ -86,13 +86,24 @@ TEST_P(DualLevelMatmul, OppositeEndsOfTheExponentRangeCancel) {
   });
 }
 
-// Whole groups of 64 columns whose scales lie side by side have a kernel of their own.
 TEST_P(DualLevelMatmul, FewRowsMatchTheReferenceOverTheWholeExponentRange) {
   for_seeds(24, [](Random& random) {
     const int64_t k = random.pick({482, 512, 1024, 1100}), lowest = random.pick({0, 120, 244});
-    Operand x(random, random.between(1, 3), k, 244 - lowest, 254 - lowest);
+    Operand x(random, random.between(1, 8), k, 244 - lowest, 254 - lowest);
     Operand w(random, random.pick({64, 150}), k, lowest, lowest + 10);
     w.level1.codes[random.between(0, w.level1.count() - 1)] = 255;
+    expect_matches_reference(x, w, ACL_BF16, random);
+  });
+}
+
+TEST_P(DualLevelMatmul, OneGroupMayHoldEveryExponent) {
+  for_seeds(20, [](Random& random) {
+    Operand x(random, random.size(12), 512), w(random, 70, 512);
+    for (int64_t block = 0; block < 16; ++block) {
+      const int64_t exponent = block < 2 ? 254 * block : random.between(0, 254);
+      for (int64_t i = block; i < x.level1.count(); i += 16) x.level1.codes[i] = exponent;
+      for (int64_t i = block; i < w.level1.count(); i += 16) w.level1.codes[i] = 254 - exponent;
+    }
     expect_matches_reference(x, w, ACL_BF16, random);
   });
 }
@@ -119,7 +130,7 @@ TEST_P(DualLevelMatmul, HugeScalesOverZerosStayZeroAndOtherwiseOverflow) {
 // The largest sums that the 16-bit halves of the AVX2 path have to hold.
 TEST_P(DualLevelMatmul, LargestCodesDoNotOverflow) {
   Random random(1);
-  for (const int64_t m : {2, 8}) {
+  for (const int64_t m : {2, 9}) {
     Operand x(random, m, 512), w(random, 64, 512);
     for (int64_t i = 0; i < x.codes.count(); ++i) x.codes.codes[i] = i / 512 % 2 == 0 ? 7 : 15;
     for (int64_t i = 0; i < w.codes.count(); ++i) w.codes.codes[i] = i / 512 % 2 == 0 ? 7 : 15;

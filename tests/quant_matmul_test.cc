@@ -107,10 +107,16 @@ void check_int8(Random& random, int64_t m, int64_t n, int64_t k) {
 
 TEST_P(QuantMatmul, Int8IsExact) {
   for_seeds(250, [](Random& random) {
-    const int64_t m = random.size(16), n = random.size(140, 64);
+    const int64_t m = random.size(random.one_in(4) ? 30 : 12), n = random.size(140, 64);
     check_int8(random, m, n, random.size(random.one_in(4) ? 1100 : 200));
   });
   for_seeds(4, [](Random& random) { check_int8(random, 270, 66, 40); });
+}
+
+TEST_P(QuantMatmul, Int8IsExactOverSeveralDeepCells) {
+  for_seeds(12, [](Random& random) {
+    check_int8(random, random.size(7), 66, random.pick({2048, 2080, 4200}));
+  });
 }
 
 TEST_P(QuantMatmul, Int8SumsWrapAndNeverSaturateOnTheWay) {

@@ -71,9 +71,10 @@ std::string weight_quant_kernel(int64_t m) {
   return matmul.run().kernel;
 }
 
-template <aclDataType kType>
+template <aclDataType kType, bool kTransposed = false>
 std::string quant_kernel(int64_t m) {
   QuantMatmulCall matmul{{kType, {m, 64}}, {kType, {64, 6}}, {ACL_FLOAT, {m}}};
+  if (kTransposed) matmul.x2 = Placed(kType, {6, 64}).transposed();
   if (kType != ACL_INT8) {
     matmul.x1_scale = {ACL_FLOAT8_E8M0, {m, 1, 2}};
     matmul.x2_scale = {ACL_FLOAT8_E8M0, {1, 6, 2}};
@@ -108,12 +109,20 @@ void expect_kernels(std::string (*kernel_for)(int64_t m),
 
 TEST_P(Products, OfFp4) {
   expect_kernels(dual_level_kernel,
-                 {{"", "int8-direct 4:int8-panels"}, {"portable", "int8-panels"}});
+                 {{"", "int8-direct 5:int8-panels"},
+                  {"avx512_core avx512_vnni avx512", "int8-direct 9:int8-panels"},
+                  {"portable", "int8-panels"}});
   expect_kernels(quant_kernel<ACL_FLOAT4_E2M1>, {{"", "int8-panels"}});
 }
 
 TEST_P(Products, OfInt8) {
-  expect_kernels(quant_kernel<ACL_INT8>, {{"", "w8a8-direct 3:w8a8-panels"}});
+  expect_kernels(quant_kernel<ACL_INT8>, {{"", "w8a8-direct 5:w8a8-panels"},
+                                          {"portable avx2 neon", "w8a8-direct 3:w8a8-panels"}});
+  expect_kernels(quant_kernel<ACL_INT8, true>,
+                 {{"", "w8a8-direct 9:w8a8-panels"},
+                  {"portable", "w8a8-direct 3:w8a8-panels"},
+                  {"avx512_core neon_dot", "w8a8-direct 17:w8a8-panels"},
+                  {"avx512_vnni avx512", "w8a8-direct 25:w8a8-panels"}});
 }
 
 TEST_P(Products, OfMxfp8) {
@@ -121,10 +130,15 @@ TEST_P(Products, OfMxfp8) {
 }
 
 TEST_P(Products, Of16BitsByNibbles) {
-  std::map<std::string, std::string> kernels = {{"", "int16-direct 9:f32-panels"},
-                                                {"portable", "f32-panels"}};
+  std::map<std::string, std::string> kernels = {
+      {"", "int16-direct 9:int16-panels"},
+      {"avx512_core avx512_vnni avx512", "int16-direct 13:int16-panels"},
+      {"neon neon_dot", "int16-direct 5:f32-panels"},
+      {"portable", "f32-panels"}};
   expect_kernels(weight_quant_kernel<ACL_FLOAT16, ACL_INT4>, kernels);
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true>, kernels);
+  kernels.erase("avx512_core avx512_vnni avx512");
+  kernels["avx512_core avx512_vnni"] = "int16-direct 13:int16-panels";
   kernels["avx512"] = "int16-direct 9:bf16-pairs";
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4>, kernels);
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_FLOAT4_E2M1>, kernels);

@@ -98,8 +98,8 @@ void expect_matches_reference(const Problem& problem, Random& random) {
 TEST_P(WeightQuantMatmul, MatchesTheReference) {
   for_seeds(400, [](Random& random) {
     const aclDataType type = random.pick(kWeightTypes);
-    const int64_t m = random.one_in(4) ? 1 : random.size(16), n = random.size(140, 64),
-                  k = random.size(random.one_in(4) ? 1100 : 300);
+    const int64_t m = random.one_in(4) ? 1 : random.size(random.one_in(4) ? 30 : 12),
+                  n = random.size(140, 64), k = random.size(random.one_in(4) ? 1100 : 300);
     expect_matches_reference(random_problem(random, type, m, n, k), random);
   });
 }
@@ -130,8 +130,8 @@ TEST_P(WeightQuantMatmul, BatchesOnEitherSideOrBoth) {
 TEST_P(WeightQuantMatmul, ActivationsAreNeverRounded) {
   for_seeds(24, [](Random& random) {
     const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16});
-    Data x = random.one_in(2) ? random.finite_codes(type, {random.size(7), 128})
-                              : random.activations(type, {random.size(7), 128});
+    Data x = random.one_in(2) ? random.finite_codes(type, {random.size(20), 128})
+                              : random.activations(type, {random.size(20), 128});
     for (int64_t i = 0; i < x.count(); ++i) {
       if (std::abs(x[i]) < 0x1p-126) x.codes[i] = 0;
     }
@@ -146,12 +146,61 @@ TEST_P(WeightQuantMatmul, ActivationsAreNeverRounded) {
   });
 }
 
+// Each stretch of a row spans its own number of binades, so that some fit 16-bit integers, some
+// leave values over, and some stay in floats.
+Data activations_of_mixed_ranges(Random& random, aclDataType type, int64_t m, int64_t k) {
+  Data x = random.uniform(type, {m, k}, -2, 2);
+  for (int64_t i = 0, binades = 0; i < x.count(); ++i) {
+    if (i % k % 256 == 0) binades = random.pick({0, 0, 4, 9, 20});
+    x.codes[i] =
+        reference::cast(type, std::ldexp(x[i], -static_cast<int>(random.between(0, binades))));
+  }
+  return x;
+}
+
+TEST_P(WeightQuantMatmul, RowsOfAnyRangeGiveTheSameBitsInAnyBlockOfRows) {
+  for_seeds(30, [](Random& data) {
+    const int64_t m = data.pick({1, 4, 7, 11, 13, 70}),
+                  k = m == 11 ? 2100 : data.pick({256, 500, 800});
+    Problem problem = random_problem(data, data.pick({ACL_INT4, ACL_FLOAT4_E2M1}), m, 64, k);
+    problem.x = activations_of_mixed_ranges(data, problem.x.type, m, k);
+    expect_matches_reference(problem, data);
+    const uint64_t seed = data.bits();
+    expect_same_for_any_thread_count([&] {
+      Random random(seed);
+      const WeightQuantCall matmul = call_for(problem, random);
+      EXPECT_TRUE(succeeded(matmul.run()));
+      return matmul.y.bytes();
+    });
+  });
+}
+
+TEST_P(WeightQuantMatmul, TheLeastAndGreatestMxScalesKeepTheirWeights) {
+  for_seeds(12, [](Random& random) {
+    const bool least = random.one_in(2);
+    const double size = least ? 0x1p90 : 0x1p-90;
+    // Under each scale these weights are normal and finite.
+    Problem problem{
+        random.uniform(ACL_BF16, {random.pick({1, 5, 14}), 96}, size, 2 * size),
+        Data(ACL_FLOAT4_E2M1, {96, 64},
+             least ? std::vector{2.0, -6.0, 4.0} : std::vector{0.5, -1.5, 1.0}),
+        random.codes_between(ACL_FLOAT8_E8M0, {3, 64}, least ? 0 : 253, least ? 1 : 254)};
+    problem.group_size = 32;
+    expect_matches_reference(problem, random);
+  });
+}
+
+TEST_P(WeightQuantMatmul, RowsTooLongToKeepArePreparedAgain) {
+  Random random(1);
+  expect_matches_reference(random_problem(random, ACL_INT4, 66, 3, 41000), random);
+}
+
 TEST_P(WeightQuantMatmul, WeightsThatTheirOffsetCancelsAreExactlyZero) {
   for_seeds(12, [](Random& random) {
     const aclDataType type = random.pick({ACL_INT4, ACL_FLOAT4_E2M1, ACL_INT8});
     const double value = random.pick({-6.0, 3.0, 6.0});
     expect_matches_reference(
-        {random.activations(ACL_FLOAT16, {random.size(7), 96}, 100), Data(type, {96, 64}, {value}),
+        {random.activations(ACL_FLOAT16, {random.size(20), 96}, 100), Data(type, {96, 64}, {value}),
          Data(ACL_FLOAT16, {1}, {1000}), Data(ACL_FLOAT16, {1}, {-value})},
         random);
   });
@@ -164,16 +213,17 @@ TEST_P(WeightQuantMatmul, ExtremeDigitsDoNotOverflow) {
         {{-2047}, {2047}, {-2039}, {2040}, {1032}, {2047, -2047, 0.125 + 0x1p-9}});
     const Data offset =
         random.one_in(2) ? Data(ACL_FLOAT16, {1}, {random.pick({-8.0, 6.0, 8.5})}) : Data();
-    expect_matches_reference({Data(ACL_FLOAT16, {1, 64}, x), Data(type, {64, 64}, {-8, 7}),
-                              Data(ACL_FLOAT16, {1}, {0x1p-10}), offset},
-                             random);
+    expect_matches_reference(
+        {Data(ACL_FLOAT16, {random.pick({1, 4, 14}), 64}, x), Data(type, {64, 64}, {-8, 7}),
+         Data(ACL_FLOAT16, {1}, {0x1p-10}), offset},
+        random);
   });
 }
 
 TEST_P(WeightQuantMatmul, InfinityAndNanFollowIeee) {
   for_seeds(40, [](Random& random) {
     const aclDataType type = random.pick(kWeightTypes);
-    Problem problem = random_problem(random, type, random.size(7), 70, 100);
+    Problem problem = random_problem(random, type, random.size(20), 70, 100);
     for (const double special : {INFINITY, -INFINITY, NAN}) {
       if (random.one_in(2))
         problem.x.codes[random.between(0, problem.x.count() - 1)] =

@@ -4,6 +4,7 @@
 // multiplies a cell with activation rows that it prepared itself, and adds to their running sums.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "acl/acl_base.h"
@@ -14,6 +15,9 @@ namespace fh {
 
 inline constexpr int64_t kCellWidth = 64;
 inline constexpr int64_t kMaxCellBlocks = 16;
+// A product that reads no table of scales may ask for cells of up to this many blocks.
+inline constexpr int64_t kDeepCellBlocks = 64;
+inline constexpr int64_t kMostBlockRows = 264;  // That meet a cell at once.
 inline constexpr int64_t kRunBytes = 32;
 
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
@@ -23,35 +27,46 @@ inline constexpr int64_t kProductScratchBytes = 80 << 10;
 class Prefetcher {
  public:
   Prefetcher() = default;
-  Prefetcher(const uint8_t* start, int64_t row_bytes, int64_t pitch, int64_t rows)
-      : row_(start), pitch_(pitch), row_bytes_(row_bytes), rows_(rows) {}
+  // `near` asks for the first-level cache, not the second.
+  Prefetcher(const uint8_t* start, int64_t row_bytes, int64_t pitch, int64_t rows,
+             bool near = false)
+      : next_(start),
+        row_end_(start + row_bytes),
+        pitch_(pitch),
+        row_bytes_(row_bytes),
+        rows_left_(rows - 1),
+        near_(near) {}
 
-  // Asks for kLines more, or the rest of the row.
+  // Asks for kLines more, even if the row ends before them.
   template <int64_t kLines = 1>
   [[gnu::always_inline]] void advance() {
-    if (rows_ == 0) return;
-    for (int64_t line = 0; line < kLines; ++line) {
-      __builtin_prefetch(row_ + position_, 0, 2);
-      position_ += kCacheLine;
-      if (position_ >= row_bytes_) return next_row();
+    if (next_ >= row_end_) [[unlikely]] {
+      if (rows_left_ <= 0) return;
+      --rows_left_;
+      row_end_ += pitch_;
+      next_ = row_end_ - row_bytes_;
     }
+    if (near_) {
+      for (int64_t line = 0; line < kLines; ++line)
+        __builtin_prefetch(next_ + line * kCacheLine, 0, 3);
+    } else {
+      for (int64_t line = 0; line < kLines; ++line)
+        __builtin_prefetch(next_ + line * kCacheLine, 0, 2);
+    }
+    next_ += kLines * kCacheLine;
   }
-  void advance(int64_t lines) {
-    for (; lines > 0 && rows_ > 0; --lines) advance();
+  [[gnu::always_inline]] void advance(int64_t lines) {
+    for (; lines > 0; --lines) advance();
   }
   int64_t lines() const {
-    return rows_ * ceil_div(row_bytes_, kCacheLine) - position_ / kCacheLine;
+    return rows_left_ * ceil_div(row_bytes_, kCacheLine) +
+           ceil_div(std::max<int64_t>(row_end_ - next_, 0), kCacheLine);
   }
 
  private:
-  [[gnu::always_inline]] void next_row() {
-    position_ = 0;
-    row_ += pitch_;
-    --rows_;
-  }
-
-  const uint8_t* row_ = nullptr;
-  int64_t pitch_ = 0, row_bytes_ = 0, rows_ = 0, position_ = 0;
+  const uint8_t *next_ = nullptr, *row_end_ = nullptr;
+  int64_t pitch_ = 0, row_bytes_ = 0, rows_left_ = 0;
+  bool near_ = false;
 };
 
 // Byte b of stored row r lies at codes + r * row_pitch + b / 32 * run_pitch + b % 32.
@@ -68,10 +83,6 @@ struct Cell {
   const float* offsets;  // Added to the codes' values; may be null.
   const uint8_t* group_of_block;
   const float* outer_scales;  // The level-0 scales of the 64 columns; may be null.
-
-  // In place of `scales`, for a product that asks: each column's kMaxCellBlocks E8M0 bytes.
-  const uint8_t* exponents;
-  int64_t exponent_pitch;
 
   // Where a block's row starts in `scales` and `offsets`.
   int64_t table_row(int64_t block) const { return group_of_block[block] * kCellWidth; }
@@ -113,7 +124,6 @@ struct Product {
   int64_t header_bytes, block_bytes;
   void (*prepare)(const ActivationRun& run, uint8_t* prepared);
   void (*multiply)(const Multiplication& job);
-  bool reads_exponents = false;  // Where a full cell has them side by side.
 };
 
 // A cell's share of a table of scales or offsets. Strides count elements.

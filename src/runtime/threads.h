@@ -23,6 +23,24 @@ class DefaultFloatModes {
   std::fenv_t saved_{};
 };
 
+// While it lives, subnormal results count as zero, and operands too if asked. It acts only on x86,
+// where they can take a hundred times longer.
+class FlushSubnormals {
+ public:
+#if defined(__x86_64__)
+  explicit FlushSubnormals(bool operands) {
+    constexpr unsigned kResults = 0x8000, kOperands = 0x40;
+    __builtin_ia32_ldmxcsr(saved_ | kResults | (operands ? kOperands : 0));
+  }
+  ~FlushSubnormals() { __builtin_ia32_ldmxcsr(saved_); }
+
+ private:
+  unsigned saved_ = __builtin_ia32_stmxcsr();
+#else
+  explicit FlushSubnormals(bool /*operands*/) {}
+#endif
+};
+
 // How many threads repay waking them for work that takes about this many cycles on one.
 int threads_for(double cycles);
 

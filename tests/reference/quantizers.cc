@@ -29,7 +29,7 @@ uint64_t MxQuantizer::exponent_for(float peak) const {
 MxQuantizer::Result MxQuantizer::quantize_rows(const Data& x) const {
   const int64_t k = x.size(-1), pairs = (k + 2 * block_size - 1) / (2 * block_size);
   Shape scale_shape = x.shape;
-  scale_shape.back() = pairs;
+  scale_shape.at(scale_shape.size() - 1) = pairs;
   scale_shape.push_back(2);
   Result result{Data(type, x.shape), Data(ACL_FLOAT8_E8M0, scale_shape)};
   for (int64_t row = 0; row < x.count() / k; ++row) {

@@ -5,8 +5,9 @@
 
 namespace fh::FOOTHILL_ISA {
 
+inline constexpr int kRegisters = 16;
 inline constexpr int kTileRows = 6, kTileVectors = 2;
-inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
+inline constexpr int kScaledTileRows = 6;
 
 struct Float16 {
   static HWY_INLINE Floats widen(Halves halves) { return Floats{_mm256_cvtph_ps(halves.raw)}; }

@@ -5,8 +5,9 @@
 
 namespace fh::FOOTHILL_ISA {
 
+inline constexpr int kRegisters = 32;
 inline constexpr int kTileRows = 6, kTileVectors = 4;
-inline constexpr int kByteTileRows = 6, kByteTileVectors = 2;
+inline constexpr int kScaledTileRows = 6;
 
 struct Float16 {
   static HWY_INLINE Floats widen(Halves halves) { return Floats{_mm512_cvtph_ps(halves.raw)}; }
@@ -33,6 +34,11 @@ HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
   const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
   return {Ints{_mm512_permutex2var_epi32(a.raw, low, b.raw)},
           Ints{_mm512_permutex2var_epi32(a.raw, high, b.raw)}};
+}
+
+// Only this width has it. The low five bits of each index pick one of the table's 16-bit values.
+HWY_INLINE Ints permute_shorts(Ints table, Ints indices) {
+  return Ints{_mm512_permutexvar_epi16(indices.raw, table.raw)};
 }
 
 }  // namespace fh::FOOTHILL_ISA

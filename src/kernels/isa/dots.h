@@ -1,20 +1,32 @@
 // The dot-product instructions that a tier's flags allow. Each adds a few products to every lane.
 //
+// FloatDot     One product of floats.
 // ShortDot     Two products of signed 16-bit values, wrapping.
 // ByteDot      Four products of a code, 0..24, and a signed byte within 24. The sum starts as zero
-//              and takes at most eight steps, those of sums that join() adds included. Unless it
-//              kIsWide, it is in the instruction's own form until finish().
+//              and takes at most eight steps. Unless it kIsWide, it is in the instruction's own
+//              form until finish().
 // Int8Dot      Four products of full bytes, or two 16-bit ones where it is ShortDot.
 // BFloat16Dot  Two products of BFLOAT16 values, on the tiers that have it.
+//
+// Some also have add_lane(), which takes one lane of its last operand for all.
 #pragma once
 
 #include FOOTHILL_ISA_HEADER
 
 namespace fh::FOOTHILL_ISA {
 
+struct FloatDot {
+  static HWY_INLINE Floats add(Floats sum, Floats a, Floats b) { return hn::MulAdd(a, b, sum); }
+#if HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_EMU128
+  template <int kLane>
+  static HWY_INLINE Floats add_lane(Floats sum, Floats a, Floats b) {
+    return Floats(vfmaq_laneq_f32(sum.raw, a.raw, b.raw, kLane));
+  }
+#endif
+};
+
 struct WideSums {
   static constexpr bool kIsWide = true;
-  static HWY_INLINE Ints join(Ints a, Ints b) { return hn::Add(a, b); }
   static HWY_INLINE Ints finish(Ints sum) { return sum; }
 };
 
@@ -55,15 +67,25 @@ inline constexpr bool kInt8WeightsAreUnsigned = false;
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
+// In assembly, since g++ 12 copies or spills the sum around each of these intrinsics.
+#if defined(__AVX512VNNI__)
+#define FOOTHILL_VNNI(name, sum, a, b) asm(name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define FOOTHILL_VNNI(name, sum, a, b) \
+  asm("%{vex%} " name " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#endif
+
 struct ShortDot {
   static HWY_INLINE Ints add(Ints sum, Ints a, Ints b) {
-    return Ints{FOOTHILL_X86(dpwssd_epi32)(sum.raw, a.raw, b.raw)};
+    FOOTHILL_VNNI("vpdpwssd", sum.raw, a.raw, b.raw);
+    return sum;
   }
 };
 
 struct ByteDot : WideSums {
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
-    return Ints{FOOTHILL_X86(dpbusd_epi32)(sum.raw, codes.raw, bytes.raw)};
+    FOOTHILL_VNNI("vpdpbusd", sum.raw, codes.raw, bytes.raw);
+    return sum;
   }
 };
 
@@ -88,10 +110,8 @@ struct ShortDot {
 struct ByteDot {
   static constexpr bool kIsWide = false;
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
-    return in_order(join(sum, Ints{FOOTHILL_X86(maddubs_epi16)(codes.raw, bytes.raw)}));
-  }
-  static HWY_INLINE Ints join(Ints a, Ints b) {
-    return Ints{FOOTHILL_X86(add_epi16)(a.raw, b.raw)};
+    const auto pairs = FOOTHILL_X86(maddubs_epi16)(codes.raw, bytes.raw);
+    return in_order(Ints{FOOTHILL_X86(add_epi16)(sum.raw, pairs)});
   }
   static HWY_INLINE Ints finish(Ints sum) {
     return Ints{FOOTHILL_X86(madd_epi16)(sum.raw, FOOTHILL_X86(set1_epi16)(1))};
@@ -117,11 +137,17 @@ struct BFloat16Dot {
 
 #else
 
+// A tile splits each operand into its even and odd values once, for all the sums that use it.
 struct ShortDot {
   static HWY_INLINE Ints add(Ints sum, Ints a, Ints b) {
-    const int16x8_t left = vreinterpretq_s16_s32(a.raw), right = vreinterpretq_s16_s32(b.raw);
-    return Ints(vaddq_s32(sum.raw, vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)),
-                                              vmull_high_s16(left, right))));
+    const int32x4_t even = vmlal_s16(sum.raw, vmovn_s32(a.raw), vmovn_s32(b.raw));
+    return Ints(vmlal_s16(even, vshrn_n_s32(a.raw, 16), vshrn_n_s32(b.raw, 16)));
+  }
+  template <int kLane>
+  static HWY_INLINE Ints add_lane(Ints sum, Ints a, Ints b) {
+    const int16x8_t pairs = vreinterpretq_s16_s32(b.raw);
+    const int32x4_t even = vmlal_laneq_s16(sum.raw, vmovn_s32(a.raw), pairs, 2 * kLane);
+    return Ints(vmlal_laneq_s16(even, vshrn_n_s32(a.raw, 16), pairs, 2 * kLane + 1));
   }
 };
 
@@ -131,6 +157,11 @@ struct ByteDot : WideSums {
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
     return Ints(
         vdotq_s32(sum.raw, vreinterpretq_s8_s32(codes.raw), vreinterpretq_s8_s32(bytes.raw)));
+  }
+  template <int kLane>
+  static HWY_INLINE Ints add_lane(Ints sum, Ints codes, Ints bytes) {
+    return Ints(vdotq_laneq_s32(sum.raw, vreinterpretq_s8_s32(codes.raw),
+                                vreinterpretq_s8_s32(bytes.raw), kLane));
   }
 };
 
@@ -142,13 +173,9 @@ using Int8Dot = ByteDot;
 struct ByteDot {
   static constexpr bool kIsWide = false;
   static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
-    const int8x16_t left = vreinterpretq_s8_s32(codes.raw), right = vreinterpretq_s8_s32(bytes.raw);
-    const int16x8_t pairs =
-        vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
-    return Ints(vreinterpretq_s32_s16(vaddq_s16(vreinterpretq_s16_s32(sum.raw), pairs)));
-  }
-  static HWY_INLINE Ints join(Ints a, Ints b) {
-    return as_ints(hn::Add(hn::BitCast(kShorts, a), hn::BitCast(kShorts, b)));
+    const int16x8_t a = vreinterpretq_s16_s32(codes.raw), b = vreinterpretq_s16_s32(bytes.raw);
+    const int16x8_t even = vmlal_s8(vreinterpretq_s16_s32(sum.raw), vmovn_s16(a), vmovn_s16(b));
+    return Ints(vreinterpretq_s32_s16(vmlal_s8(even, vshrn_n_s16(a, 8), vshrn_n_s16(b, 8))));
   }
   static HWY_INLINE Ints finish(Ints sum) {
     return Ints(vpaddlq_s16(vreinterpretq_s16_s32(sum.raw)));

@@ -5,8 +5,9 @@
 
 namespace fh::FOOTHILL_ISA {
 
-inline constexpr int kTileRows = 5, kTileVectors = 4;
-inline constexpr int kByteTileRows = 4, kByteTileVectors = 2;
+inline constexpr int kRegisters = 32;
+inline constexpr int kTileRows = 4, kTileVectors = 4;
+inline constexpr int kScaledTileRows = 5;
 
 struct Float16 {
   static HWY_INLINE Floats widen(Halves halves) {

@@ -5,9 +5,10 @@
 
 namespace fh::FOOTHILL_ISA {
 
-// Tiles of rows by vectors, sized to the registers.
+// The vector registers, and tiles of rows by vectors that are sized to them.
+inline constexpr int kRegisters = 16;
 inline constexpr int kTileRows = 4, kTileVectors = 2;
-inline constexpr int kByteTileRows = 2, kByteTileVectors = 2;
+inline constexpr int kScaledTileRows = 2;
 
 using Float16 = GenericFloat16;
 

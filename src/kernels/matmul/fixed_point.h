@@ -1,95 +1,118 @@
-// Writes a block of 16-bit activations, exactly, as 16-bit integers times one power of two.
-// Values that do not fit, being far from the rest or not finite, stay "loose": they are kept as
-// floats and multiplied one at a time. So no activation is ever rounded.
+// 16-bit activations times 4-bit weights, on 16-bit integers, which multiply twice as fast as
+// floats.
+//
+// A block of activations is written, exactly, as integers times one power of two. Values that do
+// not fit, being far from the rest or not finite, stay "loose": they are kept as floats and
+// multiplied one at a time. A row with too many stays in floats. So no activation is ever rounded.
 #pragma once
 
 #include <bit>
+#include <span>
 
-#include "kernels/matmul/decoders.h"
+#include "kernels/matmul/pairs.h"
 
-namespace fh::FOOTHILL_ISA {
+namespace fh::FOOTHILL_ISA::fixed_point {
 
-struct FixedBlock {
-  // In each eight, k = 0 4 1 5 2 6 3 7: the pairs that a word of nibbles splits into.
-  int16_t integers[kBlock];
+// Flipping the sign bit makes an INT4 code unsigned, and this much larger.
+inline constexpr int kInt4Lift = 8;
+
+struct Block {
+  int16_t integers[kBlock];  // In pair order.
   float step;
-  int32_t sum;         // Of the integers.
+  float sum;           // Of the integers, over the weight's unit.
   int32_t correction;  // Cancels the lift that makes the weight's codes unsigned.
-  int32_t loose_count;
-  // Float bits. A 16-bit value leaves the low five free to hold its k.
-  uint32_t loose[kBlock];
-
-  int loose_position(int i) const { return static_cast<int>(loose[i] % kBlock); }
-  float loose_value(int i) const { return std::bit_cast<float>(loose[i] & ~uint32_t{kBlock - 1}); }
+  int32_t loose_end;   // How many of the row's loose values lie in this block or before it.
 };
 
-struct FixedPoint {
-  Ints integers[kBlock / kLanes];
-  uint32_t loose = 0;  // A bit for each k.
-  float step;
+struct Loose {
+  float value;
+  uint32_t k;
+};
 
-  // Fits magnitudes up to `peak`, which is given as float bits.
-  HWY_INLINE FixedPoint(const Floats* x, int32_t peak) {
-    const int exponent = std::max((peak >> 23) - 127 - 14, -125);
-    step = power_of_two(exponent);
-    const Floats inverse = splat(power_of_two(-exponent)), anchor = splat(0x1.8p23F);
-    unrolled<kBlock / kLanes>([&](auto v) {
-      const Floats anchored = hn::MulAdd(x[v], inverse, anchor), whole = hn::Sub(anchored, anchor);
-      const auto exact = hn::And(hn::Eq(hn::Mul(whole, splat(step)), x[v]),
-                                 hn::Lt(hn::Abs(whole), splat(0x1p15F)));
-      integers[v] = hn::Sub(as_ints(hn::IfThenElse(exact, anchored, anchor)), as_ints(anchor));
-      uint8_t mask[8] = {};
-      hn::StoreMaskBits(kFloats, hn::Not(exact), mask);
-      loose |= load_unaligned<uint32_t>(mask) << v * kLanes;
+// The blocks are followed by the loose values. A floating row has only floats, in the order of k.
+struct alignas(16) Row {
+  bool floating;
+  int32_t block_count;
+
+  const Block* blocks() const { return reinterpret_cast<const Block*>(this + 1); }
+  const float* floats() const { return reinterpret_cast<const float*>(this + 1); }
+  std::span<const Loose> loose_in(int64_t first_block, int64_t end_block) const {
+    const auto* all = reinterpret_cast<const Loose*>(blocks() + block_count);
+    return {all + (first_block == 0 ? 0 : blocks()[first_block - 1].loose_end),
+            all + blocks()[end_block - 1].loose_end};
+  }
+};
+
+inline constexpr int64_t kBlockBytes = kBlock * sizeof(float);
+
+// Defined with the panels, which alone can multiply a floating row.
+void prepare(const ActivationRun& run, uint8_t* prepared);
+void multiply_panels(const Multiplication& job);
+
+HWY_INLINE bool takes(const Operands& operands) {
+  return bits_of(operands.x) == 16 && is_nibble(operands.weight);
+}
+
+HWY_INLINE const Row& row_of(const Multiplication& job, int64_t row) {
+  return *reinterpret_cast<const Row*>(job.prepared + row * job.prepared_pitch);
+}
+
+// Adds a block's share to a tile's totals. A dot product is below 2^24, so that it is exact as a
+// float, and one FMA then adds the offsets: a weight that its offset cancels leaves no noise.
+// The tile's vectors meet the cell's tables from `column` on, and block_of(r) is row r's block.
+template <int kRows, int kVectors, typename BlockOf>
+HWY_INLINE void add_block(Tile<Ints, kRows, kVectors>& dots, const Cell& cell, int64_t block,
+                          int64_t column, const BlockOf& block_of,
+                          Tile<Floats, kRows, kVectors>& totals) {
+  const int64_t entry = cell.table_row(block) + column;
+  Tile<Floats, kRows, kVectors> exact;
+  exact.each(
+      [&](Floats& dot, int r, int64_t lane) { dot = to_floats(dots.sums[r][lane / kLanes]); });
+  if (HWY_UNLIKELY(cell.offsets != nullptr)) {
+    exact.each([&](Floats& dot, int r, int64_t lane) {
+      dot = hn::MulAdd(load(kFloats, cell.offsets + entry + lane), splat(block_of(r).sum), dot);
     });
   }
-};
-
-HWY_INLINE int32_t peak_below(const Floats* x, int32_t limit) {
-  Ints peak = splat(0);
-  unrolled<kBlock / kLanes>([&](auto v) {
-    const Ints magnitude = magnitude_bits(x[v]);
-    peak = hn::Max(peak, hn::IfThenElseZero(hn::Lt(magnitude, splat(limit)), magnitude));
+  totals.each([&](Floats& total, int r, int64_t lane) {
+    total = hn::MulAdd(hn::Mul(exact.sums[r][lane / kLanes], splat(block_of(r).step)),
+                       load(kFloats, cell.scales + entry + lane), total);
   });
-  return largest_lane(peak);
 }
 
-HWY_INLINE void to_fixed_point(const ActivationRun& run, int64_t block, int lift, FixedBlock& out) {
-  Floats x[kBlock / kLanes];
-  unrolled<kBlock / kLanes>([&](auto v) {
-    const int64_t first = block * kBlock + v * kLanes;
-    x[v] = run.type == ACL_BF16 ? load_floats<ACL_BF16>(run.values, first)
-                                : load_floats<ACL_FLOAT16>(run.values, first);
-  });
-  const int32_t peak = peak_below(x, 0x7F800000);
-  FixedPoint best(x, peak);
-  if (std::popcount(best.loose) > 1) {
-    // An outlier may be better left loose itself than push the smallest values out.
-    const FixedPoint without_outliers(x, peak_below(x, peak & 0x7F800000));
-    if (std::popcount(without_outliers.loose) < std::popcount(best.loose)) best = without_outliers;
-  }
+using CellCodes = std::array<Ints, kCellVectors>;
+using CellWeights = std::array<Floats, kCellVectors>;
 
-  alignas(16) static constexpr ByteTable kPairOrder = {0, 1, 8,  9,  2, 3, 10, 11,
-                                                       4, 5, 12, 13, 6, 7, 14, 15};
-  const hn::Rebind<int16_t, hn::ScalableTag<float>> narrow;
-  const hn::Full128<uint8_t> eight;
-  Ints sum = splat(0);
-  unrolled<kBlock / kLanes>([&](auto v) {
-    store(hn::DemoteTo(narrow, best.integers[v]), out.integers + v * kLanes);
-    sum = hn::Add(sum, best.integers[v]);
-  });
-  for (int k = 0; k < kBlock; k += 8)
-    store(hn::TableLookupBytes(load(eight, out.integers + k), load(eight, kPairOrder.data())),
-          out.integers + k);
-  out.sum = hn::GetLane(hn::SumOfLanes(kInts, sum));
-  out.correction = -lift * out.sum;
-  out.step = best.step * unit_of(run.weight_type);
-  out.loose_count = 0;
-  for (uint32_t rest = best.loose; rest != 0; rest &= rest - 1) {
-    const int k = std::countr_zero(rest);
-    out.loose[out.loose_count++] =
-        load_unaligned<uint32_t>(reinterpret_cast<const float*>(x) + k) | k;
+// The weights of one k, from their codes as integers.
+HWY_INLINE CellWeights dequantize(const Cell& cell, int64_t k, CellCodes codes) {
+  const int64_t entry = cell.table_row(k / kBlock);
+  CellWeights weights;
+  unrolled<kCellVectors>([&](auto v) { weights[v] = to_floats(codes[v]); });
+  if (cell.type != ACL_INT4) {
+    unrolled<kCellVectors>(
+        [&](auto v) { weights[v] = hn::Mul(weights[v], splat(unit_of(ACL_FLOAT4_E2M1))); });
   }
+  if (cell.offsets != nullptr) {
+    unrolled<kCellVectors>([&](auto v) {
+      weights[v] = hn::Add(weights[v], load(kFloats, cell.offsets + entry + v * kLanes));
+    });
+  }
+  unrolled<kCellVectors>([&](auto v) {
+    weights[v] = hn::Mul(weights[v], load(kFloats, cell.scales + entry + v * kLanes));
+  });
+  return weights;
 }
 
-}  // namespace fh::FOOTHILL_ISA
+// One loop for several blocks, since its length is never predicted.
+template <typename WeightsAt>
+HWY_INLINE void add_loose(std::span<const Loose> values, const WeightsAt& weights_at, float* sums) {
+  CellWeights totals;
+  unrolled<kCellVectors>([&](auto v) { totals[v] = load(kFloats, sums + v * kLanes); });
+  for (const Loose& loose : values) {
+    CellWeights weights = weights_at(loose.k);
+    unrolled<kCellVectors>(
+        [&](auto v) { totals[v] = hn::MulAdd(weights[v], splat(loose.value), totals[v]); });
+  }
+  unrolled<kCellVectors>([&](auto v) { store(totals[v], sums + v * kLanes); });
+}
+
+}  // namespace fh::FOOTHILL_ISA::fixed_point

@@ -11,14 +11,14 @@ inline constexpr int64_t kPanelBlocks = 4;
 static_assert(kQuadsBytes + kPanelBlocks * kBlock * kTileWidth * 4 <= kProductScratchBytes);
 
 // Panels of dequantized weights, and fused multiply-adds.
-struct Singles {
+struct Singles : FloatDot {
   static constexpr int kStepsPerQuad = 4;
   static constexpr bool kScaled = true, kMx = false;
+  static constexpr int64_t kBlockBytes = kBlock * 4;
 
   static HWY_INLINE void put(const std::array<Floats, 4>& values, int32_t* to) {
     unrolled<4>([&](auto k) { store(values[k], to + k * kTileWidth); });
   }
-  static HWY_INLINE Floats add(Floats sum, Floats a, Floats b) { return hn::MulAdd(a, b, sum); }
 };
 
 // Unscaled panels for MX activations. Each prepared block ends in its scale as two factors, one
@@ -40,22 +40,21 @@ HWY_INLINE void add_to_sum(Floats dot, Floats scale, const uint8_t* factors, flo
   store(hn::MulAdd(dot, scale, load(kFloats, sum)), sum);
 }
 
-template <typename Form, bool kOffsets, typename Decoder>
+template <typename Form, typename Decoder>
 FOOTHILL_KERNEL void fill_panel(const Cell cell, const Decoder decode, int64_t column,
                                 const int32_t* quads, int32_t* panel) {
-  const Floats unit = splat(unit_of(cell.type)), per_unit = splat(1 / unit_of(cell.type));
+  const Floats unit = splat(unit_of(cell.type));
   for (int64_t block = 0; block < cell.blocks; ++block) {
     for (int lane = 0; lane < kTileWidth; lane += kLanes) {
       const int64_t entry = cell.table_row(block) + column + lane;
-      const Floats scale = hn::Mul(load(kFloats, cell.scales + entry), unit);
+      const Floats scale = load(kFloats, cell.scales + entry);
       const Floats offset =
-          kOffsets ? hn::Mul(load(kFloats, cell.offsets + entry), per_unit) : splat(0.0F);
+          cell.offsets != nullptr ? load(kFloats, cell.offsets + entry) : splat(0.0F);
       for (int64_t quad = block * kQuadsPerBlock; quad < (block + 1) * kQuadsPerBlock; ++quad) {
         auto values = decode(load(kInts, quads + quad * kTileWidth + lane));
         if constexpr (Form::kScaled) {
-          unrolled<4>([&](auto k) {
-            values[k] = hn::Mul(kOffsets ? hn::Add(values[k], offset) : values[k], scale);
-          });
+          unrolled<4>(
+              [&](auto k) { values[k] = hn::Mul(hn::MulAdd(values[k], unit, offset), scale); });
         }
         Form::put(values, panel + quad * Form::kStepsPerQuad * kTileWidth + lane);
       }
@@ -78,15 +77,15 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
     Tile<Floats, kRows> tile;
     do {
       job.prefetcher.advance<2>();
-      tile.template accumulate<Form, kSteps>(x, pitch, panel);
+      tile.template accumulate<Form, kSteps>([&](int r) { return x + r * pitch; }, panel);
+      x += kSteps * 4;
     } while (++block < cell.blocks && (Form::kScaled || cell.table_row(block) == group));
 
-    const Floats unit = splat(unit_of(cell.type));
     tile.each([&](Floats dot, int r, int64_t lane) {
       float* sum = sums + r * kCellWidth + lane;
       if constexpr (Form::kScaled) return store(hn::Add(dot, load(kFloats, sum)), sum);
       const Floats scale = load(kFloats, cell.scales + group + column + lane);
-      add_to_sum<Form>(dot, Form::kMx ? scale : hn::Mul(scale, unit), x + r * pitch, sum);
+      add_to_sum<Form>(dot, scale, x + r * pitch, sum);
     });
     if constexpr (Form::kMx) x += 8;
   }
@@ -95,63 +94,15 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
 template <typename Form>
 void multiply(const Multiplication& job) {
   auto* panel = reinterpret_cast<int32_t*>(job.scratch + kQuadsBytes);
-  for_each_panel<kTileWidth>(
-      job, signed_bytes_of(job.cell.type), [&](int64_t column, const int32_t* quads) {
-        with_decoder(job.cell.type, [&](const auto& decode) {
-          if (job.cell.offsets != nullptr)
-            return fill_panel<Form, Form::kScaled>(job.cell, decode, column, quads, panel);
-          fill_panel<Form, false>(job.cell, decode, column, quads, panel);
-        });
-        for_each_tile<kTileRows>(job.rows, [&](int64_t row, auto rows) {
-          multiply_tile<Form, rows()>(job, row, column, panel);
-        });
-      });
-}
-
-// With a row or two there is nothing to share a panel with, so codes are used as they are decoded.
-inline constexpr int kDirectVectors = 4;
-
-template <typename Form, bool kOffsets, typename Decoder>
-FOOTHILL_KERNEL void multiply_directly(const Multiplication& job, const Decoder decode, int64_t row,
-                                       int64_t column, const int32_t* quads) {
-  const Cell cell = job.cell;
-  const uint8_t* x = job.prepared + row * job.prepared_pitch;
-  for (int64_t block = 0; block < cell.blocks; ++block) {
-    const int64_t entry = cell.table_row(block) + column;
-    Floats dots[kDirectVectors];
-    unrolled<kDirectVectors>([&](auto v) { dots[v] = splat(0.0F); });
-    for (int quad = 0; quad < kQuadsPerBlock; ++quad, x += 16, quads += kDirectVectors * kLanes) {
-      job.prefetcher.advance<kLanes / 4>();
-      unrolled<kDirectVectors>([&](auto v) {
-        auto values = decode(load(kInts, quads + v * kLanes));
-        unrolled<4>([&](auto k) {
-          const Floats weight =
-              kOffsets ? hn::Add(values[k], load(kFloats, cell.offsets + entry + v * kLanes))
-                       : values[k];
-          dots[v] = hn::MulAdd(splat(load_unaligned<float>(x + k * 4)), weight, dots[v]);
-        });
-      });
-    }
-    unrolled<kDirectVectors>([&](auto v) {
-      add_to_sum<Form>(dots[v], load(kFloats, cell.scales + entry + v * kLanes), x,
-                       job.sums + row * kCellWidth + column + v * kLanes);
-    });
-    if constexpr (Form::kMx) x += 8;
-  }
-}
-
-template <typename Form>
-void multiply_few(const Multiplication& job) {
-  for_each_panel<kDirectVectors * kLanes>(
-      job, signed_bytes_of(job.cell.type), [&](int64_t column, const int32_t* quads) {
-        with_decoder(job.cell.type, [&](const auto& decode) {
-          for (int64_t row = 0; row < job.rows; ++row) {
-            job.cell.offsets != nullptr
-                ? multiply_directly<Form, !Form::kMx>(job, decode, row, column, quads)
-                : multiply_directly<Form, false>(job, decode, row, column, quads);
-          }
-        });
-      });
+  for_each_panel<kTileWidth>(job, signed_bytes_of(job.cell.type),
+                             [&](int64_t column, const int32_t* quads) {
+                               with_decoder(job.cell.type, [&](const auto& decode) {
+                                 fill_panel<Form>(job.cell, decode, column, quads, panel);
+                               });
+                               for_each_tile<kTileRows>(job.rows, [&](int64_t row, auto rows) {
+                                 multiply_tile<Form, rows()>(job, row, column, panel);
+                               });
+                             });
 }
 
 // Defined with the panels.

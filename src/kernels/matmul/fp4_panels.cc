@@ -1,90 +1,92 @@
 // The MXFP4 product for many rows, and the preparing of rows for both kinds.
 #include "kernels/matmul/fp4.h"
-#include "kernels/matmul/tile.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
 
 using namespace fp4;
 
-constexpr int kVectors = kByteTileVectors;
-constexpr int kWidth = kVectors * kLanes;
-
 template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
-                                   const int32_t* quads) {
+                                   const int32_t* slice) {
   const Cell& cell = job.cell;
-  const PreparedRow* x[kRows];
-  Floats parts[kRows][kVectors];
-  unrolled<kRows>([&](auto r) {
-    x[r] = &row_of(job, row + r);
-    __builtin_prefetch(job.sums + (row + r) * kCellWidth + column);
-    unrolled<kVectors>([&](auto v) { parts[r][v] = splat(0.0F); });
-  });
+  const int64_t pitch = job.prepared_pitch;
+  const auto* x = reinterpret_cast<const uint8_t*>(row_of(job, row).blocks);
+  const auto block_of = [&](int r) -> const PreparedBlock& {
+    return *reinterpret_cast<const PreparedBlock*>(x + r * pitch);
+  };
+  unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
+  Prefetcher prefetcher = job.prefetcher;
+  Tile<Floats, kRows, kScaledTileVectors> parts;
   const float* scales = cell.scales + column;
-  for (int64_t block = 0; block < cell.blocks; ++block, scales += kCellWidth) {
-    job.prefetcher.advance();
-    Ints dots[kRows][kVectors];
-    unrolled<kQuadsPerBlock>([&](auto quad) {
-      Ints codes[kVectors];
-      unrolled<kVectors>([&](auto v) { codes[v] = load(kInts, quads + v * kLanes); });
-      quads += kWidth;
-      unrolled<kRows>([&](auto r) {
-        const Ints values = splat_word(x[r]->blocks[block].values + quad * 4);
-        unrolled<kVectors>([&](auto v) {
-          dots[r][v] = ByteDot::add(quad == 0 ? splat(0) : dots[r][v], codes[v], values);
-        });
-      });
-    });
+  for (const float* end = scales + cell.blocks * kCellWidth; scales < end;
+       scales += kCellWidth, x += sizeof(PreparedBlock)) {
+    prefetcher.advance<ceil_div(kScaledTileWidth, 16)>();
+    Tile<Ints, kRows, kScaledTileVectors> dots;
+    dots.each([&](Ints& dot, int r, int64_t /*lane*/) { dot = start_of(block_of(r)); });
+    dots.template accumulate<ByteDot, kQuadsPerBlock>([&](int r) { return block_of(r).values; },
+                                                      slice);
+    std::array<Floats, kScaledTileVectors> scale;
+    unrolled<kScaledTileVectors>([&](auto v) { scale[v] = load(kFloats, scales + v * kLanes); });
     unrolled<kRows>([&](auto r) {
-      unrolled<kVectors>([&](auto v) {
-        parts[r][v] = add_block(parts[r][v], dots[r][v], x[r]->blocks[block], scales + v * kLanes);
+      const Anchor anchor(block_of(r));
+      unrolled<kScaledTileVectors>([&](auto v) {
+        parts.sums[r][v] = hn::MulAdd(anchor.scaled(dots.sums[r][v]), scale[v], parts.sums[r][v]);
       });
     });
   }
-  unrolled<kRows>([&](auto r) {
-    unrolled<kVectors>([&](auto v) {
-      add_part(parts[r][v], *x[r], cell, column + v * kLanes, job.sums + (row + r) * kCellWidth);
-    });
+  job.prefetcher = prefetcher;
+  parts.each([&](Floats part, int r, int64_t lane) {
+    add_part(part, row_of(job, row + r), cell, column + lane, job.sums + (row + r) * kCellWidth);
   });
 }
 
 void multiply(const Multiplication& job) {
-  for_each_panel<kWidth>(job, kLiftedE2M1, [&](int64_t column, const int32_t* quads) {
-    for_each_tile<kByteTileRows>(
-        job.rows, [&](int64_t row, auto rows) { multiply_tile<rows()>(job, row, column, quads); });
+  for_each_panel<kScaledTileWidth>(job, kLiftedE2M1, [&](int64_t column, const int32_t* slice) {
+    for_each_tile<kScaledTileRows>(
+        job.rows, [&](int64_t row, auto rows) { multiply_tile<rows()>(job, row, column, slice); });
   });
 }
 
 }  // namespace
 
 FOOTHILL_KERNEL void fp4::prepare(const ActivationRun& run, uint8_t* prepared) {
-  const hn::Full128<uint8_t> bytes;
+  // An anchor is 1.5 * 2^23 times a quarter of the scale, as both sides are doubled. Its exponent
+  // field is then the scale's plus kRise, and must lie in 1..254: one short of the scales' range.
+  constexpr int kRise = 21, kMostHeadroom = 20;
+  int highest = 0;
+  for (int64_t block = 0; block < run.blocks; ++block)
+    highest = std::max(highest, run.exponents[block] % 0xFF);
+  const int headroom = std::clamp(highest + kRise - 254, 0, kMostHeadroom);
 
+  const hn::Full128<uint8_t> bytes;
   const hn::Full128<uint64_t> sums;
   const auto table = hn::Load(bytes, kLiftedE2M1.data());
-  const auto lift = hn::Set(bytes, kE2M1Lift);
   auto& row = *reinterpret_cast<PreparedRow*>(prepared);
   row.outer_scale = run.outer_scale;
+  row.headroom = power_of_two(headroom);
   for (int64_t block = 0; block < run.blocks; ++block) {
     PreparedBlock& out = row.blocks[block];
     const auto codes = load(bytes, run.values + block * kBlock / 2);
-    const auto quads =
+    auto quads =
         interleave<uint32_t>(hn::TableLookupBytes(table, hn::And(codes, hn::Set(bytes, 15))),
                              hn::TableLookupBytes(table, hn::ShiftRight<4>(codes)));
-    store(hn::Sub(quads[0], lift), out.values);
-    store(hn::Sub(quads[1], lift), out.values + 16);
-
-    const auto lifted_sum = static_cast<int32_t>(
+    auto sum = static_cast<int32_t>(
         hn::GetLane(hn::SumOfLanes(sums, hn::SumsOf8(hn::Add(quads[0], quads[1])))));
+    sum -= kBlock * kE2M1Lift;
+    unrolled<2>([&](auto i) { quads[i] = hn::Sub(quads[i], hn::Set(bytes, kE2M1Lift)); });
 
-    const int exponent = run.exponents[block];
-    // Quantizers give a block of zeros exponent 0, whose subnormal scale is slow on some CPUs.
-    const bool zeros =
-        exponent == 0 &&
-        hn::AllTrue(bytes, hn::Eq(hn::And(codes, hn::Set(bytes, 0x77)), hn::Zero(bytes)));
-    out.scale = exponent == 0xFF ? kNan : zeros ? 1 : power_of_two(exponent - 127 - 2 - kHeadroom);
-    out.correction = static_cast<float>(-kE2M1Lift * (lifted_sum - kBlock * kE2M1Lift)) * out.scale;
+    int field = run.exponents[block] + kRise - headroom;
+    if (field > 254) {
+      // The highest scale of all doubles its values instead.
+      unrolled<2>([&](auto i) { quads[i] = hn::Add(quads[i], quads[i]); });
+      sum *= 2;
+      field = 254;
+    }
+    unrolled<2>([&](auto i) { store(quads[i], out.values + 16 * i); });
+    const int32_t anchor = field << 23 | 1 << 22;
+    out.start = anchor - kE2M1Lift * sum;
+    out.anchor = run.exponents[block] == 0xFF ? kNan : std::bit_cast<float>(anchor);
   }
 }
 

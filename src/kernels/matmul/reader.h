@@ -16,10 +16,9 @@ inline constexpr int kRunVectors = kRunBytes / kLanes;
 
 // Walks kLanes columns of a K-contiguous cell, 16 bytes at a time and one step ahead: a core's
 // window is too short to overlap the loads and shuffles with the arithmetic by itself.
-// kPitch is the row pitch where that is known, as in NZ, which frees the address registers.
-template <int64_t kPitch = 0, typename Use>
+template <typename Use>
 HWY_INLINE void for_each_piece(const Cell& cell, int64_t column, int64_t pieces, const Use& use) {
-  const int64_t pitch = kPitch != 0 ? kPitch : cell.row_pitch;
+  const int64_t pitch = cell.row_pitch;
   const uint8_t* from = cell.codes + column * pitch;
   int64_t step = 16;
   auto words = transpose_words(from, pitch);
@@ -59,26 +58,60 @@ HWY_INLINE RunWords interleave_runs(const uint8_t* from, int64_t pitch) {
   }
 }
 
+// A vector of one stored row's bytes. One that is wider than a run goes on at `next_run` from it.
+template <int64_t kVectorLanes = kLanes>
+HWY_INLINE Ints load_runs(const uint8_t* from, int64_t next_run) {
+  const hn::CappedTag<int32_t, std::min<int64_t>(kVectorLanes, 8)> tag;
+  if constexpr (kVectorLanes <= 8) {
+    return load(tag, from);
+  } else {
+    return hn::Combine(kInts, load(tag, from + next_run), load(tag, from));
+  }
+}
+
+// Four vectors of columns of an N-contiguous cell of bytes, from four rows.
+HWY_INLINE Four quads_of_rows(const Cell& cell, const uint8_t* from) {
+  // Interleaving stays within pieces, so each first gets the words that it will need.
+  alignas(kCacheLine) static constexpr auto kOrder = [] {
+    std::array<int32_t, kLanes> order{};
+    for (int lane = 0; lane < kLanes; ++lane) order[lane] = lane % 4 * (kLanes / 4) + lane / 4;
+    return order;
+  }();
+  const auto row = [&](int k) {
+    const Ints words = load_runs(from + k * cell.row_pitch, cell.run_pitch);
+    if constexpr (kLanes == 4) return words;
+    return hn::TableLookupLanes(words, hn::SetTableIndices(kInts, kOrder.data()));
+  };
+  return interleave_four<uint8_t, uint16_t>(row(0), row(1), row(2), row(3));
+}
+
 // Writes quads[quad][kWidth] for the columns from `first` of a K-contiguous cell.
 template <int kWidth>
 FOOTHILL_KERNEL void unpack_columns(const Cell cell, int64_t first, const ByteTable& nibble_bytes,
-                                    int32_t* quads) {
+                                    int32_t* quads, Prefetcher& fetching) {
   const Bytes table = load_table(nibble_bytes);
   const bool nibbles = is_nibble(cell.type);
+  Prefetcher prefetcher = fetching;
   for (int column = 0; column < kWidth; column += kLanes) {
-    for (int64_t piece = 0; piece < cell.blocks * (nibbles ? 1 : 2); ++piece) {
-      auto words = transpose_words(cell.address(first + column, piece * 16), cell.row_pitch);
-      int32_t* to = quads + piece * (nibbles ? 8 : 4) * kWidth + column;
-      if (nibbles) {
+    int32_t* to = quads + column;
+    if (nibbles) {
+      for_each_piece(cell, first + column, cell.blocks, [&](int64_t /*piece*/, Four& words) {
+        prefetcher.advance();
         unrolled<4>([&](auto w) {
           store(look_up(table, low_nibbles(words[w])), to + 2 * w * kWidth);
           store(look_up(table, high_nibbles(words[w])), to + (2 * w + 1) * kWidth);
         });
-      } else {
+        to += 8 * kWidth;
+      });
+    } else {
+      for_each_piece(cell, first + column, 2 * cell.blocks, [&](int64_t /*piece*/, Four& words) {
+        prefetcher.advance();
         unrolled<4>([&](auto w) { store(words[w], to + w * kWidth); });
-      }
+        to += 4 * kWidth;
+      });
     }
   }
+  fetching = prefetcher;
 }
 
 // Writes quads[panel][quad][kWidth] for all of an N-contiguous cell.
@@ -102,9 +135,9 @@ FOOTHILL_KERNEL void unpack_rows(const Cell cell, const ByteTable& nibble_bytes,
         put((2 * v + 1) * kLanes, columns[1]);
       });
     } else {
-      unrolled<2>([&](auto run) {
-        auto words = interleave_runs(cell.address(quad * 4, run * kRunBytes), cell.row_pitch);
-        unrolled<kRunVectors>([&](auto v) { put(run * kRunBytes + v * kLanes, words[v]); });
+      unrolled<kCellWidth / kLanes / 4>([&](auto part) {
+        Four columns = quads_of_rows(cell, cell.address(quad * 4, part * 4 * kLanes));
+        unrolled<4>([&](auto v) { put((part * 4 + v) * kLanes, columns[v]); });
       });
     }
   }
@@ -121,9 +154,17 @@ HWY_INLINE void for_each_panel(const Multiplication& job, const ByteTable& nibbl
   auto* quads = reinterpret_cast<int32_t*>(job.scratch);
   if (!cell.k_contiguous) unpack_rows<kWidth>(cell, nibble_bytes, quads);
   for (int64_t column = 0; column < kCellWidth; column += kWidth) {
-    if (cell.k_contiguous) unpack_columns<kWidth>(cell, column, nibble_bytes, quads);
+    if (cell.k_contiguous)
+      unpack_columns<kWidth>(cell, column, nibble_bytes, quads, job.prefetcher);
     use(column, quads + (cell.k_contiguous ? 0 : column * cell.blocks * kQuadsPerBlock));
   }
+}
+
+// Subnormal values count as zero, since some processors take a hundred times longer over them.
+HWY_INLINE Floats load_activations(aclDataType type, const uint8_t* values, int64_t first) {
+  if (type == ACL_FLOAT16) return load_floats<ACL_FLOAT16>(values, first);
+  const Floats v = load_floats<ACL_BF16>(values, first);
+  return as_floats(hn::IfThenElseZero(hn::Gt(magnitude_bits(v), splat(0x007FFFFF)), as_ints(v)));
 }
 
 // One block of 16-bit activations, in the order of the weight's quads.
@@ -143,9 +184,7 @@ HWY_INLINE void widen_like_weight(const ActivationRun& run, int64_t block, void*
   alignas(kCacheLine) uint8_t ordered[kBlock * 2];
   order_like_weight(run, block, ordered);
   for (int64_t i = 0; i < kBlock; i += kLanes) {
-    store_floats<ACL_FLOAT>(run.type == ACL_BF16 ? load_floats<ACL_BF16>(ordered, i)
-                                                 : load_floats<ACL_FLOAT16>(ordered, i),
-                            floats, i);
+    store_floats<ACL_FLOAT>(load_activations(run.type, ordered, i), floats, i);
   }
 }
 

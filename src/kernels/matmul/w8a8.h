@@ -1,7 +1,8 @@
 // INT8 times INT8, summed exactly in wrapping 32-bit integers.
 #pragma once
 
-#include "kernels/matmul/decoders.h"
+#include "kernels/matmul/reader.h"
+#include "kernels/matmul/tile.h"
 
 namespace fh::FOOTHILL_ISA::w8a8 {
 
@@ -21,6 +22,15 @@ HWY_INLINE Ints weight_step(Ints quad, int step) {
 // A prepared row starts with the word that cancels the 128 added to unsigned weights.
 inline constexpr int64_t kHeaderBytes = 4;
 
+HWY_INLINE Ints add_lift(Ints sum, Ints quads) {
+  return kInt8WeightsAreUnsigned ? Int8Dot::add(sum, splat(0x80808080), quads) : sum;
+}
+
+HWY_INLINE void write_header(Ints lifts, uint8_t* prepared) {
+  store_unaligned(prepared, -hn::GetLane(hn::SumOfLanes(kInts, lifts)));
+}
+
+// Defined with the panels.
 void prepare(const ActivationRun& run, uint8_t* prepared);
 
 HWY_INLINE void add_to_sums(Ints dot, const Multiplication& job, int64_t row, int64_t column) {

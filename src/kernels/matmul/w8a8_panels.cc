@@ -1,5 +1,4 @@
-// The INT8 product for many rows, and the preparing of rows for both kinds.
-#include "kernels/matmul/tile.h"
+// The INT8 product for many rows, and the preparing of rows for it and the direct one.
 #include "kernels/matmul/w8a8.h"
 
 namespace fh::FOOTHILL_ISA {
@@ -7,40 +6,61 @@ namespace {
 
 using namespace w8a8;
 
-constexpr int64_t kBlocks = kMaxCellBlocks / kSteps;
-static_assert(kQuadsBytes + kBlocks * kBlock * kTileWidth * kSteps <= kProductScratchBytes);
+constexpr int64_t kBlocks = 8;
+static_assert(kBlocks * kBlock * kCellWidth * kSteps <= kProductScratchBytes);
 
-FOOTHILL_KERNEL void fill_panel(const int32_t* quads, int64_t count, int32_t* panel) {
-  for (int64_t quad = 0; quad < count; ++quad, quads += kTileWidth, panel += kSteps * kTileWidth) {
-    unrolled<kTileVectors>([&](auto v) {
-      const Ints codes = load(kInts, quads + v * kLanes);
-      unrolled<kSteps>([&](auto step) {
-        store(weight_step(codes, step), panel + step * kTileWidth + v * kLanes);
+FOOTHILL_KERNEL void fill_panel(const Cell cell, const Panel<kTileWidth> panel,
+                                Prefetcher& fetching) {
+  Prefetcher prefetcher = fetching;
+  const auto put = [](Ints quad, int32_t* to) {
+    unrolled<kSteps>([&](auto step) { store(weight_step(quad, step), to + step * kTileWidth); });
+  };
+  if (cell.k_contiguous) {
+    for (int64_t column = 0; column < kCellWidth; column += kLanes) {
+      int32_t* to = panel.at(column);
+      for_each_piece(cell, column, cell.blocks * 2, [&](int64_t /*piece*/, Four& quads) {
+        prefetcher.advance();
+        unrolled<4>([&](auto w) { put(quads[w], to + w * kSteps * kTileWidth); });
+        to += 4 * kSteps * kTileWidth;
       });
-    });
+    }
+  } else {
+    for (int64_t quad = 0; quad < cell.blocks * kQuadsPerBlock; ++quad) {
+      prefetcher.advance();
+      unrolled<kCellVectors / 4>([&](auto part) {
+        Four quads = quads_of_rows(cell, cell.address(quad * 4, part * 4 * kLanes));
+        unrolled<4>(
+            [&](auto v) { put(quads[v], panel.at((part * 4 + v) * kLanes, quad * kSteps)); });
+      });
+    }
   }
+  fetching = prefetcher;
 }
 
 template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
-                                   const int32_t* panel) {
-  const uint8_t* x = job.prepared + row * job.prepared_pitch + kHeaderBytes;
+                                   const int32_t* slice) {
+  const int64_t pitch = job.prepared_pitch;
+  const uint8_t* x = job.prepared + row * pitch + kHeaderBytes;
   unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
   Tile<Ints, kRows> tile;
-  for (int64_t block = 0; block < job.cell.blocks; ++block) {
-    job.prefetcher.advance<2>();
-    tile.template accumulate<Int8Dot, kQuadsPerBlock * kSteps>(x, job.prepared_pitch, panel);
+  for (int64_t block = 0; block < job.cell.blocks; ++block, x += kBlock * kSteps) {
+    job.prefetcher.advance<kTileWidth / 8>();
+    tile.template accumulate<Int8Dot, kQuadsPerBlock * kSteps>([&](int r) { return x + r * pitch; },
+                                                               slice);
   }
   tile.each([&](Ints dot, int r, int64_t lane) { add_to_sums(dot, job, row + r, column + lane); });
 }
 
 void multiply(const Multiplication& job) {
-  auto* panel = reinterpret_cast<int32_t*>(job.scratch + kQuadsBytes);
-  for_each_panel<kTileWidth>(job, kSignedInt4, [&](int64_t column, const int32_t* quads) {
-    fill_panel(quads, job.cell.blocks * kQuadsPerBlock, panel);
-    for_each_tile<kTileRows>(
-        job.rows, [&](int64_t row, auto rows) { multiply_tile<rows()>(job, row, column, panel); });
-  });
+  const Panel<kTileWidth> panel{reinterpret_cast<int32_t*>(job.scratch),
+                                job.cell.blocks * kQuadsPerBlock * kSteps};
+  fill_panel(job.cell, panel, job.prefetcher);
+  for (int64_t column = 0; column < kCellWidth; column += kTileWidth) {
+    for_each_tile<kTileRows>(job.rows, [&](int64_t row, auto rows) {
+      multiply_tile<rows()>(job, row, column, panel.at(column));
+    });
+  }
 }
 
 }  // namespace
@@ -50,7 +70,7 @@ FOOTHILL_KERNEL void w8a8::prepare(const ActivationRun& run, uint8_t* prepared) 
   for_each_vector(run.blocks * kQuadsPerBlock, [&](int64_t i, auto lanes) {
     const Ints quads = load(kInts, run.values + i * 4, lanes);
     uint8_t* to = prepared + kHeaderBytes + i * 4 * kSteps;
-    if constexpr (kInt8WeightsAreUnsigned) sum = Int8Dot::add(sum, splat(0x80808080), quads);
+    sum = add_lift(sum, quads);
     if constexpr (kSteps == 1) {
       store(quads, to, lanes);
     } else {
@@ -60,7 +80,7 @@ FOOTHILL_KERNEL void w8a8::prepare(const ActivationRun& run, uint8_t* prepared) 
       if (lanes == kLanes) store(both[1], to + sizeof(Ints));
     }
   });
-  store_unaligned(prepared, -hn::GetLane(hn::SumOfLanes(kInts, sum)));
+  write_header(sum, prepared);
 }
 
 extern constinit const Product w8a8_panels{

@@ -30,6 +30,16 @@ HWY_INLINE void store_pieces(V v, uint8_t* to, int64_t step) {
   }
 }
 
+template <typename V>
+HWY_INLINE hn::Vec128<hn::TFromV<V>> sum_of_pieces(V v) {
+  if constexpr (sizeof(V) == 16) {
+    return v;
+  } else {
+    const hn::Half<hn::DFromV<V>> half;
+    return sum_of_pieces(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
 // Interleaves lanes of type T within each 16-byte piece.
 template <typename T, typename V>
 HWY_INLINE std::array<V, 2> interleave(V a, V b) {
@@ -45,6 +55,14 @@ HWY_INLINE std::array<V, 4> interleave_four(V a, V b, V c, V d) {
   auto ab = interleave<Narrow>(a, b), cd = interleave<Narrow>(c, d);
   auto low = interleave<Wide>(ab[0], cd[0]), high = interleave<Wide>(ab[1], cd[1]);
   return {low[0], low[1], high[0], high[1]};
+}
+
+// Lane j is the sum of the lanes of vector j, of four.
+template <typename V>
+HWY_INLINE hn::Vec128<hn::TFromV<V>> sum_each(const V* four) {
+  auto ab = interleave<uint32_t>(four[0], four[1]), cd = interleave<uint32_t>(four[2], four[3]);
+  auto all = interleave<uint64_t>(hn::Add(ab[0], ab[1]), hn::Add(cd[0], cd[1]));
+  return sum_of_pieces(hn::Add(all[0], all[1]));
 }
 
 // 16 bytes of each of kLanes rows. Lane r of vector w is word w of row r.

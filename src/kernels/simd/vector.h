@@ -12,6 +12,8 @@
 
 namespace fh::FOOTHILL_ISA {
 
+using Four = std::array<Ints, 4>;
+
 // A count of lanes that is known to be all of them.
 using Whole = std::integral_constant<int64_t, kLanes>;
 
@@ -25,7 +27,7 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
 
 // Calls body(index) with each of 0..kCount-1 as a constant, so that arrays stay in registers.
 template <int kCount, typename Body>
-HWY_INLINE void unrolled(const Body& body) {
+HWY_INLINE void unrolled([[maybe_unused]] const Body& body) {
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
     (body(std::integral_constant<int, kIndex>()), ...);
   }
@@ -68,6 +70,14 @@ HWY_INLINE void store(V v, void* to, int64_t lanes) {
 }
 
 HWY_INLINE Ints splat_word(const void* from) { return splat(load_unaligned<int32_t>(from)); }
+
+// Keeps g++ from loading a vector again for each use, or passing it through the stack.
+HWY_INLINE Ints in_register(Ints v) {
+#ifdef __AVX2__
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
 
 // Zeroes the lanes that a tail lacks.
 HWY_INLINE Ints keep(Ints v, Whole /*lanes*/) { return v; }
@@ -146,6 +156,7 @@ template <int kBits, bool kSigned, typename CodesAt>
 HWY_INLINE void write_codes(int64_t count, uint8_t* codes, const CodesAt& codes_at) {
   int64_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    __builtin_prefetch(codes + i * kBits / 8 + 2048, 1);
     const auto at = [&](int v) { return codes_at(i + v * kLanes, Whole()); };
     const Bytes bytes = to_bytes<kSigned>(at(0), at(1), at(2), at(3));
     if constexpr (kBits == 8) {

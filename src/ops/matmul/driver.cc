@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "ops/matmul/schedule.h"
 #include "ops/matmul/sources.h"
@@ -17,7 +18,7 @@ constexpr int64_t kFinishRows = 32;
 struct alignas(kCacheLine) Buffers {
   uint8_t product[kProductScratchBytes];
   uint8_t weight[WeightSource::kSpareBytes];
-  uint8_t x[kMaxCellBlocks * kBlock * 2];
+  uint8_t x[std::max(kMaxCellBlocks * 2, kDeepCellBlocks) * kBlock];
   uint8_t out[kFinishRows * kCellWidth * sizeof(float)];
   float scales[kMaxCellBlocks * kCellWidth], offsets[kMaxCellBlocks * kCellWidth];
   float outer_scales[kCellWidth], bias[kCellWidth], quant_scale[kCellWidth],
@@ -54,15 +55,12 @@ class Task {
   Task(const MatmulPlan& plan, const Addresses& memory, uint8_t* share, int64_t block)
       : Task(plan, memory, share, block, block / plan.schedule_.row_blocks) {}
 
-  void run(int64_t begin, int64_t end) {
+  // The thread is likely to go on from `end` to `next_end`.
+  void run(int64_t begin, int64_t end, int64_t next_end) {
     for (int64_t n = begin; n < end; n += schedule_.span) {
       const int64_t width = std::min(schedule_.span, end - n);
       std::fill_n(sums_, round_up(width, kCellWidth) * rows_, 0.0F);
-      for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
-        const Region slab = slab_at(k, n, end);
-        const bool last = k + slab.depth == problem_.k();
-        multiply_slab(slab, last ? slab_at(0, n + width, end) : slab_at(k + slab.depth, n, end));
-      }
+      multiply_span(n, end, n + width == end ? next_end : end);
       if (schedule_.prepared_cells * schedule_.cell_depth >= problem_.k())
         buffers_.prepared_block = block_;
       for (int64_t done = 0; done < width; done += kCellWidth)
@@ -112,11 +110,22 @@ class Task {
                             slab.width);
   }
 
+  void multiply_span(int64_t n, int64_t end, int64_t next_end) {
+    // The least E8M0 scale is subnormal, but the weights under it need not be.
+    std::optional<FlushSubnormals> flush;
+    if (problem_.x.bits() == 16) flush.emplace(problem_.scales.type != ACL_FLOAT8_E8M0);
+    for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
+      const Region slab = slab_at(k, n, end);
+      multiply_slab(slab, k + slab.depth == problem_.k() ? slab_at(0, n + slab.width, next_end)
+                                                         : slab_at(k + slab.depth, n, end));
+    }
+  }
+
   void multiply_slab(const Region& slab, const Region& next) {
     const int64_t cells =
         ceil_div(slab.depth, schedule_.cell_depth) * ceil_div(slab.width, kCellWidth);
-    Prefetcher weights = schedule_.fetches_slabs ? weight_.prefetcher(next) : Prefetcher(),
-               scales = table_prefetcher(scales_, next), offsets = table_prefetcher(offsets_, next);
+    Prefetcher weights = weight_.prefetcher(next), scales = table_prefetcher(scales_, next),
+               offsets = table_prefetcher(offsets_, next);
     Prefetcher outer_scales =
         outer_scales_.prefetcher(-1, next.k / kLevel0Size, 1, next.n, next.width);
     const int64_t weight_lines = ceil_div(weights.lines(), cells),
@@ -135,11 +144,7 @@ class Task {
         const int64_t n = slab.n + done;
         weight_.locate(kernels_.matmul, {k, depth, n, std::min(kCellWidth, slab.width - done)},
                        buffers_.weight, cell);
-        cell.exponents = schedule_.product->reads_exponents && groups == kMaxCellBlocks
-                             ? scales_.side_by_side(first_group, n, cell.exponent_pitch)
-                             : nullptr;
-        if (cell.exponents == nullptr)
-          cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
+        cell.scales = scales_.load(kernels_, first_group, groups, n, buffers_.scales);
         cell.offsets = offsets_.load(kernels_, first_group, groups, n, buffers_.offsets);
         if (problem_.outer_scales)
           cell.outer_scales =
@@ -279,7 +284,8 @@ void MatmulPlan::run(const Addresses& memory, uint8_t* workspace) const {
   parallel_for(threads_, out_batches_.count() * schedule_.row_blocks * ranges,
                [&](int64_t task, int thread) {
                  Task(*this, memory, scratch_.share(workspace, thread), task / ranges)
-                     .run(column_at(task % ranges), column_at(task % ranges + 1));
+                     .run(column_at(task % ranges), column_at(task % ranges + 1),
+                          column_at(task % ranges + 2));
                });
 }
 

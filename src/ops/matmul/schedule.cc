@@ -8,34 +8,45 @@
 namespace fh {
 namespace {
 
-constexpr int64_t kMostPreparedBytes = 4 << 20;
+constexpr int64_t kMostPreparedBytes = 5 << 20;
+// With fewer rows to a block, decoding each cell costs more than keeping the prepared rows saves.
+constexpr int64_t kLeastKeptRows = 64;
+// A few-row product may treat a cell by what all its rows hold, so threads never divide them.
+constexpr int64_t kUndividedRows = 16;
 // Up to here, the time goes into reading the weight rather than multiplying it.
 constexpr int64_t kStreamingRows = 32;
 
 // Shapes a slab so that it is a few long runs of memory in the weight's layout.
 void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
   const Matrix& weight = problem.weight;
-  const int64_t per_byte = 8 / weight.bits();
-  schedule.slab_depth = schedule.cell_depth = schedule.product->max_blocks * kBlock;
+  // The strips of a deep NZ cell would share cache sets.
+  schedule.slab_depth = schedule.cell_depth =
+      std::min(schedule.product->max_blocks, weight.nz ? kMaxCellBlocks : kDeepCellBlocks) * kBlock;
   // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
   if (problem.m() > kStreamingRows / (problem.x.bits() == 16 ? 2 : 1)) {
-    schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
-  } else if (weight.nz && schedule.product->reads_exponents &&
-             problem.scales.has_adjacent_groups() && weight.strip_width == 2 * kRunBytes) {
-    // A cell's eight strips are then long streams. They share cache sets, so a slab that was
-    // fetched early would only evict the current one.
-    schedule.span = 2048;
-    schedule.fetches_slabs = false;
-  } else if (weight.nz) {
-    schedule.span = weight.transposed ? 256 : kCellWidth;
-    schedule.slab_depth = 512;
-  } else if (weight.transposed) {
+    schedule.span = 256;
+  } else if (weight.nz || weight.transposed) {
     schedule.span = kCellWidth;
-    schedule.slab_depth = 2048 * per_byte;
   } else {
-    schedule.span = 1024 * per_byte;
-    schedule.slab_depth = schedule.cell_depth = 128;
+    // Rows lie far apart: deeper cells would outgrow their cache sets, and shallower ones cost
+    // more to start than 4-bit codes take to multiply.
+    schedule.span = weight.bits() == 4 ? 512 : 1024;
+    schedule.slab_depth = schedule.cell_depth =
+        std::min<int64_t>(schedule.cell_depth, weight.bits() == 4 ? 256 : 128);
   }
+}
+
+// Returns the most rows that a block may have.
+int64_t plan_preparing(const MatmulProblem& problem, Schedule& schedule) {
+  const Product& product = *schedule.product;
+  const int64_t blocks = ceil_div(std::min(schedule.cell_depth, problem.k()), kBlock);
+  schedule.prepared_pitch = product.header_bytes + blocks * product.block_bytes;
+  schedule.prepared_cells = ceil_div(problem.k(), schedule.cell_depth);
+  const int64_t rows = kMostPreparedBytes / schedule.prepared_pitch / schedule.prepared_cells;
+  if (rows >= std::min(problem.m(), kLeastKeptRows)) return std::min(rows, kMostBlockRows);
+  schedule.prepared_cells = 1;
+  schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
+  return kMostBlockRows;
 }
 
 }  // namespace
@@ -50,6 +61,7 @@ Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
     fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
          problem.weight.type, tier.name);
   shape_slabs(problem, schedule);
+  const int64_t most_rows = plan_preparing(problem, schedule);
 
   const int64_t m = problem.m(), panels = ceil_div(problem.n(), kCellWidth);
   const int64_t batches = product(problem.out.batch_shape);
@@ -61,11 +73,13 @@ Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
 
   // Threads share the columns, and the rows too when the columns are too few.
   const int64_t threads = schedule.threads;
-  const int64_t for_threads = std::min(ceil_div(threads, panels * batches), ceil_div(m, 8));
-  schedule.block_rows = ceil_div(m, std::max(ceil_div(m, kMostBlockRows), for_threads));
+  const int64_t for_threads =
+      std::min(ceil_div(threads, panels * batches), ceil_div(m, kUndividedRows));
+  schedule.block_rows = ceil_div(m, std::max(ceil_div(m, most_rows), for_threads));
   schedule.row_blocks = ceil_div(m, schedule.block_rows);
-  const bool enough_blocks = schedule.row_blocks * batches >= 8 * threads;
-  const int64_t spans_each = std::clamp<int64_t>(problem.n() / (threads * schedule.span), 1, 4);
+  const bool enough_blocks = schedule.row_blocks * batches >= 16 * threads;
+  // Many ranges, since cores rarely run at one speed, and the faster should take more.
+  const int64_t spans_each = std::clamp<int64_t>(problem.n() / (threads * schedule.span), 1, 16);
   schedule.column_ranges =
       threads == 1 || enough_blocks ? 1 : std::min(panels, threads * spans_each);
 
@@ -74,12 +88,6 @@ Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
   schedule.span =
       ceil_div(range_panels, ceil_div(range_panels * kCellWidth, schedule.span)) * kCellWidth;
 
-  const Product& chosen = *schedule.product;
-  const int64_t blocks = ceil_div(std::min(schedule.cell_depth, problem.k()), kBlock);
-  schedule.prepared_pitch = chosen.header_bytes + blocks * chosen.block_bytes;
-  const int64_t cells = ceil_div(problem.k(), schedule.cell_depth);
-  schedule.prepared_cells =
-      cells <= kMostPreparedBytes / (schedule.prepared_pitch * schedule.block_rows) ? cells : 1;
   return schedule;
 }
 

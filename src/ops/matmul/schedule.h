@@ -12,11 +12,8 @@
 
 namespace fh {
 
-inline constexpr int64_t kMostBlockRows = 264;  // Enough to repay decoding a cell.
-
 struct Schedule {
   const Product* product;
-  bool fetches_slabs = true;  // Whether the next slab of the weight is prefetched during this one.
   int threads;
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;

@@ -51,8 +51,9 @@ Prefetcher WeightSource::prefetcher(const Region& region) const {
   const uint8_t* start = weight_.address(block.row, block.column);
   const auto bytes = [&](int64_t values) { return values * bits_ >> 3; };
   if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows};
+  // A slab of strips is small and spreads over all cache sets, so it can come all the way.
   return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
-          ceil_div(block.columns, layout.strip_width)};
+          ceil_div(block.columns, layout.strip_width), true};
 }
 
 ScaleSource::ScaleSource(const ScaleTable& table, const Addresses& memory, int64_t batch_offset)
@@ -82,13 +83,6 @@ const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int6
                                  : static_cast<float>(load_unaligned<int32_t>(value));
   }
   return out;
-}
-
-const uint8_t* ScaleSource::side_by_side(int64_t first_group, int64_t column,
-                                         int64_t& pitch) const {
-  if (!table_.has_adjacent_groups() || column + kCellWidth > table_.columns) return nullptr;
-  pitch = table_.column_stride * element_bytes_;
-  return address(first_group, column);
 }
 
 const int32_t* ScaleSource::load_integers(int64_t column, int32_t* out) const {

@@ -17,7 +17,7 @@ struct Region {
 
 class WeightSource {
  public:
-  static constexpr int64_t kSpareBytes = kMaxCellBlocks * kBlock * kCellWidth;
+  static constexpr int64_t kSpareBytes = kDeepCellBlocks * kBlock * kCellWidth;
 
   explicit WeightSource(const BoundMatrix& weight);
 
@@ -40,8 +40,6 @@ class ScaleSource {
   // Returns `out`, filled with groups x 64 floats, or null for an absent table.
   const float* load(const Kernels& kernels, int64_t first_group, int64_t groups, int64_t column,
                     float* out) const;
-  // The table itself, if it has all 64 columns and each one's groups are adjacent; else null.
-  const uint8_t* side_by_side(int64_t first_group, int64_t column, int64_t& pitch) const;
   const int32_t* load_integers(int64_t column, int32_t* out) const;
   // The offsets that 64-bit scales carry beside the scale.
   void load_folded_offsets(int64_t column, float* out) const;

@@ -1,0 +1,178 @@
+// The fixed-point product for many rows, and the preparing of rows for both kinds.
+#include "kernels/matmul/fixed_point_rows.h"
+
+namespace fh::FOOTHILL_ISA {
+namespace {
+
+using namespace fixed_point;
+
+using PairPanel = Panel<kScaledTileWidth>;
+
+// Both keep a slice of their panel in the first-level cache.
+constexpr int64_t kPanelBlocks = 8, kFloatBlocks = 4;
+constexpr int64_t kPanelBytes = kPanelBlocks * kBlock * kCellWidth * 2;
+static_assert(kPanelBytes + kFloatBlocks * kBlock * kCellWidth * 4 <= kProductScratchBytes);
+
+// The rows of one kind, which need not be adjacent.
+struct RowList {
+  int16_t rows[kMostBlockRows];
+  int64_t count = 0;
+};
+
+template <int kRows>
+struct TileRows {
+  const Row* x[kRows];
+  float* sums[kRows];
+
+  HWY_INLINE TileRows(const Multiplication& job, const int16_t* rows) {
+    unrolled<kRows>([&](auto r) {
+      x[r] = &row_of(job, rows[r]);
+      sums[r] = job.sums + rows[r] * kCellWidth;
+    });
+  }
+};
+
+template <int kRows>
+FOOTHILL_KERNEL void multiply_integers(const Multiplication& job, const int16_t* list,
+                                       int64_t first_block, int64_t column, const PairPanel panel) {
+  const Cell cell = job.cell;
+  const TileRows<kRows> rows(job, list);
+  const int32_t* slice = panel.at(column);
+  Tile<Floats, kRows, kScaledTileVectors> totals;
+  for (int64_t block = first_block; block < first_block + panel.steps / kPairsPerBlock; ++block) {
+    job.prefetcher.advance<ceil_div(kScaledTileWidth, 16)>();
+    const auto block_of = [&](int r) -> const Block& { return rows.x[r]->blocks()[block]; };
+    Tile<Ints, kRows, kScaledTileVectors> dots;
+    dots.template accumulate<ShortDot, kPairsPerBlock>([&](int r) { return block_of(r).integers; },
+                                                       slice);
+    add_block(dots, cell, block, column, block_of, totals);
+  }
+  totals.add_to([&](int r) { return rows.sums[r] + column; });
+}
+
+// `k` counts from the panel's start.
+HWY_INLINE CellCodes codes_in(const PairPanel& panel, uint32_t k) {
+  const int32_t* pairs = panel.at(0, k / 8 * 4 + k % 4);
+  const Ints shift = splat(k & 4 ? 0 : 16);
+  CellCodes codes;
+  unrolled<kCellVectors>([&](auto v) {
+    const Ints both = load(kInts, pairs + (panel.at(v * kLanes) - panel.words));
+    codes[v] = hn::ShiftRight<16>(hn::Shl(both, shift));
+  });
+  return codes;
+}
+
+template <typename WeightsAt>
+FOOTHILL_KERNEL void multiply_loose(const Multiplication& job, const RowList& list,
+                                    int64_t first_block, int64_t end_block,
+                                    const WeightsAt weights_at) {
+  // All first, so that no list waits for the mispredicted end of the one before.
+  std::span<const Loose> values[kMostBlockRows];
+  for (int64_t i = 0; i < list.count; ++i)
+    values[i] = row_of(job, list.rows[i]).loose_in(first_block, end_block);
+  for (int64_t i = 0; i < list.count; ++i) {
+    const int64_t ahead = std::min(i + 2, list.count - 1);
+    unrolled<2>([&](auto line) {
+      __builtin_prefetch(values[ahead].data() + line * kCacheLine / sizeof(Loose));
+    });
+    unrolled<4>([&](auto line) {
+      __builtin_prefetch(job.sums + list.rows[ahead] * kCellWidth + line * 16);
+    });
+    job.prefetcher.advance();
+    add_loose(values[i], weights_at, job.sums + list.rows[i] * kCellWidth);
+  }
+}
+
+FOOTHILL_KERNEL void fill_with_floats(const Cell cell, const PairPanel pairs, int64_t pairs_k,
+                                      const Panel<kTileWidth> floats, int64_t floats_k) {
+  for (int64_t k = floats_k; k < floats_k + floats.steps; ++k) {
+    CellWeights weights = dequantize(cell, k, codes_in(pairs, k - pairs_k));
+    unrolled<kCellVectors>([&](auto v) { store(weights[v], floats.at(v * kLanes, k - floats_k)); });
+  }
+}
+
+template <int kRows>
+FOOTHILL_KERNEL void multiply_floats(const Multiplication& job, const int16_t* list,
+                                     int64_t first_k, int64_t column,
+                                     const Panel<kTileWidth> panel) {
+  const TileRows<kRows> rows(job, list);
+  const int32_t* slice = panel.at(column);
+  Tile<Floats, kRows> tile;
+  for (int64_t k = first_k; k < first_k + panel.steps; k += kBlock) {
+    job.prefetcher.advance<kLanes / 4>();
+    tile.template accumulate<FloatDot, kBlock>([&](int r) { return rows.x[r]->floats() + k; },
+                                               slice);
+  }
+  tile.add_to([&](int r) { return rows.sums[r] + column; });
+}
+
+// Loose values get the same weights from a panel as from their codes, only faster.
+void multiply_with_floats(const Multiplication& job, const RowList& fixed, const RowList& floating,
+                          int64_t first_block, const PairPanel pairs) {
+  const int64_t end_block = first_block + pairs.steps / kPairsPerBlock;
+  for (int64_t block = first_block; block < end_block; block += kFloatBlocks) {
+    const int64_t end = std::min(block + kFloatBlocks, end_block), first_k = block * kBlock;
+    const Panel<kTileWidth> floats{reinterpret_cast<int32_t*>(job.scratch + kPanelBytes),
+                                   (end - block) * kBlock};
+    fill_with_floats(job.cell, pairs, first_block * kBlock, floats, first_k);
+    multiply_loose(job, fixed, block, end, [=](uint32_t k) {
+      const int32_t* row = floats.at(0, k - first_k);
+      CellWeights weights;
+      unrolled<kCellVectors>([&](auto v) {
+        weights[v] = load(kFloats, row + (floats.at(v * kLanes) - floats.words));
+      });
+      return weights;
+    });
+    for (int64_t column = 0; column < kCellWidth; column += kTileWidth) {
+      for_each_tile<kTileRows>(floating.count, [&](int64_t i, auto rows) {
+        multiply_floats<rows()>(job, floating.rows + i, first_k, column, floats);
+      });
+    }
+  }
+}
+
+}  // namespace
+
+void fixed_point::multiply_panels(const Multiplication& job) {
+  RowList fixed, floating;
+  int64_t loose_count = 0;
+  for (int16_t row = 0; row < job.rows; ++row) {
+    const Row& x = row_of(job, row);
+    RowList& list = x.floating ? floating : fixed;
+    list.rows[list.count++] = row;
+    if (!x.floating) loose_count += std::ssize(x.loose_in(0, job.cell.blocks));
+  }
+  for (int64_t first = 0; first < job.cell.blocks; first += kPanelBlocks) {
+    const int64_t end = std::min(first + kPanelBlocks, job.cell.blocks);
+    const PairPanel pairs{reinterpret_cast<int32_t*>(job.scratch), (end - first) * kPairsPerBlock};
+    fill_with_pairs(job.cell, first, PlaneDecoder(job.cell.type), pairs, job.prefetcher);
+    for (int64_t column = 0; column < kCellWidth; column += kScaledTileWidth) {
+      for_each_tile<kScaledTileRows>(fixed.count, [&](int64_t i, auto rows) {
+        multiply_integers<rows()>(job, fixed.rows + i, first, column, pairs);
+      });
+    }
+    if (floating.count > 0 || loose_count > 2 * job.cell.blocks * kBlock) {
+      multiply_with_floats(job, fixed, floating, first, pairs);
+    } else {
+      multiply_loose(job, fixed, first, end, [=, cell = job.cell](uint32_t k) {
+        return dequantize(cell, k, codes_in(pairs, k - first * kBlock));
+      });
+    }
+  }
+}
+
+FOOTHILL_KERNEL void fixed_point::prepare(const ActivationRun& run, uint8_t* prepared) {
+  write_row(run, *reinterpret_cast<Row*>(prepared));
+}
+
+extern constinit const Product fixed_point_panels{
+    .name = "int16-panels",
+    .takes = [](const Operands& o) { return takes(o); },
+    .max_blocks = kPanelBlocks,
+    .header_bytes = sizeof(Row),
+    .block_bytes = kBlockBytes,
+    .prepare = prepare,
+    .multiply = multiply_panels,
+};
+
+}  // namespace fh::FOOTHILL_ISA
