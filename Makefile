@@ -199,7 +199,8 @@ bench-models: installed-wheel
 	$(TOOLS)/foothill eval HuggingFaceTB/SmolLM2-135M-Instruct --text build/manual.txt \
 		--scheme w8a8_dynamic w4a16 w4a4_mxfp4_dualscale --plot build/layer-errors.png --force
 	$(TOOLS)/python bench/python/memory.py
-	GLIBC_TUNABLES=$(BEST_FOR_TORCH) $(TOOLS)/python bench/python/decode.py
+	GLIBC_TUNABLES=$(BEST_FOR_TORCH) $(TOOLS)/python bench/python/emulated.py
+	GLIBC_TUNABLES=$(BEST_FOR_TORCH) $(TOOLS)/python bench/python/schemes.py
 
 # Rewrites the support matrix from the table that the code reads.
 docs: release

@@ -1,6 +1,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 import emulation
 import foothill
 from emulation import error_of, rough
+from foothill import _core
 from foothill.nn import QuantizedLinear, W8A8FeedForward, quantize_
 from tiny_models import DUAL_LEVEL, SCHEMES, TOKENS, W4A16, W8A8, float_model, logits_of
 
@@ -139,3 +141,16 @@ def test_repeated_calls_follow_their_inputs_and_the_settings(llama, scheme, capf
     foothill.set_log(True)
     block(inputs[0])
     assert "kernel=portable/" in capfd.readouterr().err
+
+
+def test_row_counts_that_alternate_are_each_planned_once(llama, monkeypatch):
+    layer = quantize_(float_model(llama), "w4a16").model.layers[0].mlp.up_proj
+    inputs = [rough(rows, 128, seed=rows) for rows in (1, 5, 2, 16)]
+    foothill.set_check(True)
+    expected = [layer(x) for x in inputs]
+    foothill.set_check(False)
+    replay = mock.Mock(wraps=_core.Replay)
+    monkeypatch.setattr(_core, "Replay", replay)
+    for _ in range(3):
+        assert all(map(torch.equal, map(layer, inputs), expected))
+    assert replay.call_count == len(inputs)

@@ -14,7 +14,7 @@ from foothill._view import Type, View
 Operands = dict[str, View]
 
 # Beyond this, planning is cheap beside the work, and the values between calls are large.
-_MOST_REPLAYED_ROWS = 8
+_MOST_REPLAYED_ROWS = 16
 
 
 class _Recorder(Torch):
@@ -35,7 +35,7 @@ class _Cache:
     def __init__(self) -> None:
         self.weights = Packed.weights_revision
         self.operands: dict[Type, Operands] = {}
-        self.plan: _Plan | None = None
+        self.plans: dict[tuple[object, ...], _Plan] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # It holds addresses, which mean nothing to a copy.
@@ -83,8 +83,9 @@ class Packed(torch.nn.Module, ABC):
         if torch.compiler.is_dynamo_compiling():
             untraced: Tensor = torch.compiler.disable(Packed.forward)(self, x)
             return untraced
-        x, plan = x.contiguous(), self._cache.plan
-        if plan is None or plan.conditions != _conditions_of(x):
+        x = x.contiguous()
+        plan = self._cache.plans.get(_kind_of(x))
+        if plan is None or plan.conditions != _conditions():
             return self._plan_and_run(x)
         y = torch.empty(size=plan.shape, dtype=x.dtype, device=CPU)
         plan.replay.run(x.data_ptr(), y.data_ptr())
@@ -105,7 +106,7 @@ class Packed(torch.nn.Module, ABC):
         recorder = _Recorder()
         result = self._apply_to(recorder, source._replace(owner=None))
         replay = _core.Replay(recorder.calls, source.address, result.address)
-        self._cache.plan = _Plan(_conditions_of(x), replay, shape)
+        self._cache.plans[_kind_of(x)] = _Plan(_conditions(), replay, shape)
         replay.run(source.address, result.address)
         return tensor_of(result).view(shape)
 
@@ -116,6 +117,9 @@ class Packed(torch.nn.Module, ABC):
         return _calls.cast(backend, self._apply_to(backend, rounded), x.type)
 
 
-def _conditions_of(x: Tensor) -> tuple[object, ...]:
-    revisions = settings._revision, Packed.weights_revision
-    return x.shape, x.dtype, x.is_cpu, revisions, torch.get_num_threads()
+def _kind_of(x: Tensor) -> tuple[object, ...]:
+    return x.shape, x.dtype, x.is_cpu
+
+
+def _conditions() -> tuple[object, ...]:
+    return settings._revision, Packed.weights_revision, torch.get_num_threads()

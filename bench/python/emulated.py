@@ -1,4 +1,4 @@
-"""Decoding a real model: dual-level layers, FP4 emulated by table look-up, and float."""
+"""Decoding a real model: dual-level layers, and FP4 emulated by table look-up."""
 
 import argparse
 import statistics
@@ -62,8 +62,6 @@ def main() -> int:
         "dual-level": quantize_(load(name), scheme),
         "table look-up": emulated(quantize_(load(name), scheme), LookUpLinear),
         "table look-up, tuned": emulated(quantize_(load(name), scheme), TunedLookUpLinear),
-        "float32": load(name, torch.float32),
-        "bfloat16": load(name, torch.bfloat16),
     }
     rates: dict[str, list[float]] = {kind: [] for kind in models}
     for _ in range(ROUNDS):
