@@ -116,11 +116,14 @@ FOOTHILL_KERNEL void unpack_columns(const Cell cell, int64_t first, const ByteTa
 
 // Writes quads[panel][quad][kWidth] for all of an N-contiguous cell.
 template <int kWidth>
-FOOTHILL_KERNEL void unpack_rows(const Cell cell, const ByteTable& nibble_bytes, int32_t* quads) {
+FOOTHILL_KERNEL void unpack_rows(const Cell cell, const ByteTable& nibble_bytes, int32_t* quads,
+                                 Prefetcher& fetching) {
   const Bytes table = load_table(nibble_bytes);
   const bool nibbles = is_nibble(cell.type);
+  Prefetcher prefetcher = fetching;
   const int64_t depth = cell.blocks * kQuadsPerBlock;
   for (int64_t quad = 0; quad < depth; ++quad) {
+    prefetcher.advance();
     const auto put = [&](int column, Ints v) {
       store(v, quads + (column / kWidth * depth + quad) * kWidth + column % kWidth);
     };
@@ -141,6 +144,7 @@ FOOTHILL_KERNEL void unpack_rows(const Cell cell, const ByteTable& nibble_bytes,
       });
     }
   }
+  fetching = prefetcher;
 }
 
 inline constexpr int64_t kQuadsBytes = kMaxCellBlocks * kBlock * kCellWidth;
@@ -152,7 +156,7 @@ HWY_INLINE void for_each_panel(const Multiplication& job, const ByteTable& nibbl
                                const Use& use) {
   const Cell& cell = job.cell;
   auto* quads = reinterpret_cast<int32_t*>(job.scratch);
-  if (!cell.k_contiguous) unpack_rows<kWidth>(cell, nibble_bytes, quads);
+  if (!cell.k_contiguous) unpack_rows<kWidth>(cell, nibble_bytes, quads, job.prefetcher);
   for (int64_t column = 0; column < kCellWidth; column += kWidth) {
     if (cell.k_contiguous)
       unpack_columns<kWidth>(cell, column, nibble_bytes, quads, job.prefetcher);

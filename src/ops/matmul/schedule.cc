@@ -27,6 +27,7 @@ void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
     schedule.span = 256;
   } else if (weight.nz || weight.transposed) {
     schedule.span = kCellWidth;
+    if (!weight.nz && weight.bits() == 8) schedule.slab_depth = 2048;
   } else {
     // Rows lie far apart: deeper cells would outgrow their cache sets, and shallower ones cost
     // more to start than 4-bit codes take to multiply.
