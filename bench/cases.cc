@@ -10,16 +10,16 @@ void add_matmuls(std::vector<Case>& cases) {
                        const std::string& sibling = "") {
     cases.push_back({at(name, m), [=] { return weight_quant_matmul({m}, form); }, sibling});
   };
-  for (const int64_t m : {1, 16, 512})
+  for (const int64_t m : {1, 2, 4, 8, 16, 512})
     cases.push_back({at("dual-level", m), [=] { return dual_level_matmul({m}); }});
   for (const int group : {32, 128}) {
     const std::string suffix = " g" + std::to_string(group);
-    add("int4 NZ" + suffix, 1, {.group_size = group});
-    add("int4 ND" + suffix, 1, {.tile_width = 0, .group_size = group});
-    add("int4 ND-T" + suffix, 1, {.tile_width = 0, .transposed = true, .group_size = group});
+    for (const int64_t m : {1, 4, 16, 512}) {
+      add("int4 NZ" + suffix, m, {.group_size = group});
+      add("int4 ND" + suffix, m, {.tile_width = 0, .group_size = group});
+      add("int4 ND-T" + suffix, m, {.tile_width = 0, .transposed = true, .group_size = group});
+    }
   }
-  add("int4 NZ g128", 16, {});
-  add("int4 NZ g128", 512, {});
   add("int4 NZ g128 fp16", 512, {.x_type = ACL_FLOAT16});
 
   const std::pair<const char*, WeightForm> variants[] = {
@@ -47,7 +47,7 @@ void add_matmuls(std::vector<Case>& cases) {
 }
 
 void add_quant_matmuls(std::vector<Case>& cases) {
-  for (const int64_t m : {1, 16, 512}) {
+  for (const int64_t m : {1, 4, 16, 512}) {
     cases.push_back({at("w8a8 NZ", m), [=] { return int8_matmul({m}, 32, false); }});
     cases.push_back(
         {at("w8a8 ND", m), [=] { return int8_matmul({m}, 0, false); }, at("w8a8 NZ", m)});

@@ -1,5 +1,8 @@
 #include "data.h"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <random>
 
@@ -49,6 +52,32 @@ Tensor scales(aclDataType type, const Shape& shape, float typical) {
 Tensor exponents(const Shape& shape) {
   const std::vector<float> values = draw(shape, std::uniform_real_distribution<float>(123, 128), 1);
   return {ACL_FLOAT8_E8M0, shape, std::vector<uint8_t>(values.begin(), values.end())};
+}
+
+std::span<const OddValues> odd_values() {
+  static constexpr OddValues kAll[] = {
+      {"zeros", [](float) { return 0.0F; }},
+      {"subnormal", [](float u) { return (u - 0.5F) * 0x1p-126F; }},
+      {"tiny", [](float u) { return (u - 0.5F) * 0x1p-119F; }},
+      {"huge", [](float u) { return (u - 0.5F) * 0x1p127F; }},
+      {"12 binades", [](float u) { return std::exp2(12 * u - 6); }},
+      {"all binades", [](float u) { return std::exp2(250 * u - 125); }},
+      {"Inf and NaN", [](float u) { return u < 0.5F ? INFINITY : NAN; }},
+  };
+  return kAll;
+}
+
+void overwrite(const Tensor& tensor, const OddValues& values) {
+  const aclDataType type = tensor.dtype();
+  if (tensor.data() == nullptr || type == ACL_INT32) return;
+  std::vector<float> drawn = draw(tensor.shape(), std::uniform_real_distribution<float>(), 1);
+  std::ranges::transform(drawn, drawn.begin(), values.at);
+  if (type == ACL_FLOAT8_E8M0) {
+    std::ranges::transform(drawn, static_cast<uint8_t*>(tensor.data()),
+                           [](float value) { return std::bit_cast<uint32_t>(value) >> 23; });
+  } else {
+    std::memcpy(tensor.data(), converted(type, tensor.shape(), drawn).data(), tensor.bytes());
+  }
 }
 
 Tensor copy_of(const Tensor& tensor, int64_t tile_width) {

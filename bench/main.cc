@@ -9,7 +9,8 @@
 int main(int argc, char** argv) try {
   const std::regex wanted(argc > 1 ? argv[1] : "");
   const foothill::Stream& stream = bench::shared_stream();
-  if (argc > 1 && std::string(argv[1]) == "--sweep") return bench::sweep() ? 0 : 1;
+  if (argc > 1 && std::string(argv[1]) == "--sweep")
+    return bench::sweep(argc > 2 ? argv[2] : "") ? 0 : 1;
   int threads = 0, shown = 0;
   foothill::check(foothillGetNumThreads(&threads));
   std::printf("%d threads; medians of %d rounds, with the share's quartiles\n", threads,

@@ -3,8 +3,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <regex>
 
 #include "cases.h"
+#include "data.h"
 
 namespace bench {
 namespace {
@@ -21,7 +23,7 @@ class Checks {
   }
   bool summarize() const {
     std::printf("%d of %d checks met\n", met_, total_);
-    return met_ == total_;
+    return total_ > 0 && met_ == total_;
   }
 
  private:
@@ -121,15 +123,36 @@ void check_variants(Checks& checks) {
   }
 }
 
+void check_data(Checks& checks) {
+  const std::regex wanted(
+      "(dual-level|int4 NZ g32( fp16)?|int4 ND-T g128|int4 NZ offsets|fp4 ND-T|int8 NZ|w8a8 NZ|"
+      "mxfp8 ND-T) M=(1|4|16)|swiglu (int8|from bf16)|dynamic int8|mx e2m1|dual-level quant");
+  for (const Case& entry : all_cases()) {
+    if (!std::regex_match(entry.name, wanted)) continue;
+    const Workload usual = entry.make(), odd = entry.make();
+    std::pair<double, std::string> worst{1e9, ""};
+    for (const OddValues& values : odd_values()) {
+      for (const foothill::Tensor& input : odd.inputs) overwrite(input, values);
+      worst = std::min(worst, {compare(odd.run, usual.run).ratio.median, values.name});
+    }
+    checks.at_least(entry.name + ": speed on the worst data, " + worst.second, worst.first,
+                    1.0 / 3);
+  }
+}
+
 }  // namespace
 
-bool sweep() {
+bool sweep(const std::string& part) {
+  const auto runs = [&](const char* name) { return std::regex_search(name, std::regex(part)); };
   Checks checks;
   for (const Matmul& matmul : matmuls()) {
-    for (const auto check : {check_shapes, check_rows, check_threads, check_avx2})
-      check(matmul, checks);
+    if (runs("shapes")) check_shapes(matmul, checks);
+    if (runs("rows")) check_rows(matmul, checks);
+    if (runs("threads")) check_threads(matmul, checks);
+    if (runs("avx2")) check_avx2(matmul, checks);
   }
-  check_variants(checks);
+  if (runs("variants")) check_variants(checks);
+  if (runs("data")) check_data(checks);
   return checks.summarize();
 }
 

@@ -34,15 +34,18 @@ double size_of(const Tensors& tensors) {
 
 Workload streaming(Job run, const Tensors& inputs, const Tensors& outputs) {
   const Traffic traffic{bytes_of(inputs), bytes_of(outputs)};
-  return {std::move(run), [=](std::string_view /*tier*/) -> Limit {
+  return {std::move(run),
+          [=](std::string_view /*tier*/) -> Limit {
             // The copies of the tensors keep their memory alive.
             return {memory_probe([traffic, inputs, outputs] { return traffic; }), "stream",
                     size_of(inputs) + size_of(outputs)};
-          }};
+          },
+          inputs};
 }
 
 // make_weight() gives a fresh copy of a weight and its scales, and multiply(copy) uses one.
-Workload matmul(Size size, unsigned operands, const std::function<Tensors()>& make_weight,
+Workload matmul(Size size, unsigned operands, const Tensors& inputs,
+                const std::function<Tensors()>& make_weight,
                 const std::function<void(const Tensors&)>& multiply) {
   auto copies = std::make_shared<std::vector<Tensors>>(1, make_weight());
   const double bytes = size_of(copies->front());
@@ -57,7 +60,7 @@ Workload matmul(Size size, unsigned operands, const std::function<Tensors()>& ma
     if (!peak || ranked_by_speed({read, *peak}).back() == 0) return {read, "read", bytes};
     return {*peak, "peak", 2 * count};
   };
-  return {[=] { multiply(next()); }, limit};
+  return {[=] { multiply(next()); }, limit, inputs};
 }
 
 }  // namespace
@@ -77,7 +80,7 @@ Workload dual_level_matmul(Size size) {
                level1 = exponents({size.n, pairs, 2});
   const Tensor out(ACL_BF16, {size.m, size.n});
   return matmul(
-      size, kNibbles,
+      size, kNibbles, {x_level0, x_level1},
       [&] {
         return Tensors{copy_of(codes, 64), copy_of(level0), copy_of(level1)};
       },
@@ -108,7 +111,7 @@ Workload weight_quant_matmul(Size size, WeightForm form) {
       form.type == ACL_INT8 || form.type == ACL_INT4 || form.type == ACL_FLOAT4_E2M1;
   return matmul(size,
                 (form.x_type == ACL_BF16 ? kBFloat16 : kFloats) | (integers ? kShorts : kFloats),
-                make_weight, [=](const Tensors& w) {
+                {x}, make_weight, [=](const Tensors& w) {
                   shared_stream().run(FOOTHILL_OP(aclnnWeightQuantBatchMatmulV2), x, w[0], w[1],
                                       w[2], nullptr, nullptr, nullptr, form.group_size, y);
                 });
@@ -122,7 +125,7 @@ Workload int8_matmul(Size size, int64_t tile_width, bool transposed) {
                                     transposed ? Shape{size.n, size.k} : Shape{size.k, size.n}, 20),
                out(ACL_BF16, {size.m, size.n});
   return matmul(
-      size, kBytes,
+      size, kBytes, {x_scale},
       [&] {
         return Tensors{copy_of(codes, tile_width), copy_of(scale)};
       },
@@ -140,7 +143,7 @@ Workload mx_matmul(Size size, aclDataType type, int64_t tile_width, bool transpo
       heavy_tailed(type, transposed ? Shape{size.n, size.k} : Shape{size.k, size.n}, 1.5);
   const Tensor scale = exponents(transposed ? Shape{size.n, pairs, 2} : Shape{pairs, size.n, 2});
   return matmul(
-      size, type == ACL_FLOAT4_E2M1 ? kNibbles : kBFloat16,
+      size, type == ACL_FLOAT4_E2M1 ? kNibbles : kBFloat16, {x_scale},
       [&] {
         return Tensors{copy_of(codes, tile_width), copy_of(scale)};
       },

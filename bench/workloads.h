@@ -19,6 +19,8 @@ struct Workload {
   Job run;
   // The slower of the two. A tier's name confines the arithmetic to that tier's instructions.
   std::function<Limit(std::string_view tier)> limit;
+  // The activations, or their scales where they are codes.
+  std::vector<foothill::Tensor> inputs;
 };
 
 foothill::Stream& shared_stream();

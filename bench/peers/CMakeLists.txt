@@ -9,9 +9,23 @@ endforeach()
 if(EXISTS ${FOOTHILL_PEERS}/ggml)
   target_sources(foothill_peers PRIVATE ggml.cc)
   target_compile_definitions(foothill_peers PRIVATE FOOTHILL_HAS_GGML)
-  target_include_directories(foothill_peers SYSTEM PRIVATE ${FOOTHILL_PEERS}/source/vendor/llama.cpp/ggml/include)
-  target_link_directories(foothill_peers PRIVATE ${FOOTHILL_PEERS}/ggml/bin)
+  target_include_directories(foothill_peers SYSTEM PRIVATE ${FOOTHILL_PEERS}/ggml/include)
+  target_link_directories(foothill_peers PRIVATE ${FOOTHILL_PEERS}/ggml/build/bin)
   target_link_libraries(foothill_peers PRIVATE ggml ggml-base ggml-cpu)
+endif()
+
+if(EXISTS ${FOOTHILL_PEERS}/ik)
+  add_library(foothill_ik SHARED EXCLUDE_FROM_ALL ik.cc)
+  target_include_directories(foothill_ik PRIVATE ..)
+  target_include_directories(foothill_ik SYSTEM PRIVATE
+    ${FOOTHILL_PEERS}/ik/include ${FOOTHILL_PEERS}/ik/source/vendor/ik_llama.cpp/ggml/src)
+  target_link_libraries(foothill_ik PRIVATE
+    ${FOOTHILL_PEERS}/ik/build/ggml/src/libggml.a foothill OpenMP::OpenMP_CXX)
+  # Its attention kernels take minutes to build, and without them two names are left undefined.
+  target_link_options(foothill_ik PRIVATE LINKER:--exclude-libs,ALL
+    LINKER:--defsym=iqk_fa_work_buffer_size=ggml_abort LINKER:--defsym=iqk_flash_attn_noalibi=ggml_abort)
+  target_compile_definitions(foothill_peers PRIVATE FOOTHILL_HAS_IK)
+  target_link_libraries(foothill_peers PRIVATE foothill_ik)
 endif()
 
 if(EXISTS ${FOOTHILL_PEERS}/onednn)

@@ -10,13 +10,17 @@ bench::Job make_job(const std::string& kind, const std::string& name, [[maybe_un
 #ifdef FOOTHILL_HAS_GGML
   if (kind == "ggml") return bench::ggml_matmul(name, m);
 #endif
+#ifdef FOOTHILL_HAS_IK
+  if (kind == "ik_llama.cpp") return bench::ik_matmul(name, m);
+#endif
 #ifdef FOOTHILL_HAS_ONEDNN
   if (kind == "oneDNN") return bench::onednn_matmul(name, m);
 #endif
+  if (kind != "case" && kind != "limit") throw bench::NoKernel("it is not installed");
   for (const bench::Case& entry : bench::all_cases()) {
     if (entry.name == name) return kind == "limit" ? entry.make().limit("").run : entry.make().run;
   }
-  throw std::runtime_error(kind + " is not installed");
+  throw std::runtime_error("there is no case " + name);
 }
 
 }  // namespace

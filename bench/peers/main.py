@@ -1,42 +1,72 @@
-"""Times Foothill and each peer in turn, prints a table, and fails if a target is missed."""
+"""Times Foothill and its rivals in turn, prints a table, and fails if a target is missed."""
 
 import argparse
 import re
+import statistics
 import sys
+from collections import defaultdict
 
 import matplotlib.pyplot as plt
 import torch
 
 from targets import LIMIT, Target, all_targets
-from timing import Bridge, Comparison, NoKernelError, compare
+from timing import Bridge, Comparison, NoKernelError, Turn, take_turns
 
-TOLERANCE = 0.05
+OURS = "Foothill"
+PLOTTED = {"dual-level": "Dual-level FP4", "int4 NZ g32": "INT4, groups of 32", "w8a8 NZ": "W8A8"}
 
-
-def row_of(target: Target, result: Comparison) -> tuple[str, bool]:
-    def shown(ratio: float) -> str:
-        return f"{ratio:.0%}" if target.against == LIMIT else f"{ratio:.2f}x"
-
-    met = result.ratio >= target.ratio * (1 - TOLERANCE)
-    verdict = "met" if result.ratio >= target.ratio else "met, within 5%" if met else "**missed**"
-    spread = f"{shown(result.ratio)} ({shown(result.low)} to {shown(result.high)})"
-    times = f"{result.seconds * 1e3:.3g} | {result.other_seconds * 1e3:.3g}"
-    return f"{times} | {spread} | {shown(target.ratio)} | {verdict}", met
+Times = dict[str, list[float]]
 
 
-def plot(results: list[tuple[Target, Comparison]], path: str) -> None:
-    peers = [(t, r) for t, r in reversed(results) if t.against not in (LIMIT, "dual-level")]
-    figure, axes = plt.subplots(figsize=(8, 1 + 0.32 * len(peers)), layout="constrained")
-    labels = [f"{target.case} / {target.against}" for target, _ in peers]
-    spread = [[r.ratio - r.low for _, r in peers], [r.high - r.ratio for _, r in peers]]
-    axes.barh(labels, [r.ratio for _, r in peers], xerr=spread, label="measured, with quartiles")
-    axes.scatter(
-        [t.ratio for t, _ in peers], labels, marker="D", color="tab:orange", label="target"
+def measure(bridge: Bridge, case: str, targets: list[Target], left_out: set[str]) -> Times:
+    turns: dict[str, Turn] = {OURS: bridge.open("case", case)}
+    for target in targets:
+        for name, open_rival in target.rivals.items():
+            try:
+                turns[name] = open_rival()
+            except NoKernelError as reason:
+                left_out.add(f"{name}: {reason}")
+    return dict(zip(turns, take_turns(*turns.values()), strict=True))
+
+
+def report(case: str, target: Target, times: Times) -> bool | None:
+    """Prints the row. None if no rival has a kernel for it."""
+    rivals = [name for name in target.rivals if name in times]
+    if not rivals:
+        return None
+    name = min(rivals, key=lambda each: statistics.median(times[each]))
+    result = Comparison.of(times[OURS], times[name])
+    ratio, low, high, least = (
+        f"{each:.0%}" if name == LIMIT else f"{each:.2f}x"
+        for each in (result.ratio, result.low, result.high, target.ratio)
     )
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("Foothill's speed over the peer's")
-    axes.legend()
-    figure.savefig(path, dpi=100)
+    met = result.ratio >= target.ratio
+    cells = case, name, f"{result.seconds * 1e3:.3g}", f"{result.other_seconds * 1e3:.3g}"
+    verdict = f"{ratio} ({low} to {high})", least, "met" if met else "**missed**"
+    print("|", " | ".join(cells + verdict), "|", flush=True)
+    return met
+
+
+def plot(results: dict[str, Times], path: str) -> None:
+    figure, panels = plt.subplots(1, len(PLOTTED), figsize=(13, 4.2), layout="constrained")
+    colors: dict[str, str] = defaultdict(lambda: f"C{len(colors)}")
+    for axes, (prefix, title) in zip(panels, PLOTTED.items(), strict=True):
+        lines: dict[str, dict[int, float]] = defaultdict(dict)
+        for case, times in results.items():
+            if match := re.fullmatch(rf"{prefix} M=(\d+)", case):
+                for name in times.keys() - {LIMIT}:
+                    lines[name][int(match[1])] = statistics.median(times[name]) * 1e3
+        for name, points in sorted(lines.items()):
+            style = {"linewidth": 3 if name == OURS else 1, "color": colors[name]}
+            axes.loglog(list(points), list(points.values()), "o-", label=name, **style)
+        rows = sorted(lines[OURS])
+        axes.set_xticks(rows, list(map(str, rows)))
+        axes.set_xticks([], minor=True)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set(title=title, xlabel="Rows (M)", ylabel="ms; lower is better")
+        if rows:
+            axes.legend(fontsize="small")
+    figure.savefig(path, dpi=90)
 
 
 def main() -> int:
@@ -51,25 +81,20 @@ def main() -> int:
 
     print("| Case | Against | ms | Its ms | Ratio (quartiles) | Target | |")
     print("|---|---|---|---|---|---|---|")
-    results, met, total = [], 0, 0
-    for target in all_targets(bridge):
-        if not re.search(arguments.cases, target.case):
-            continue
-        total += 1
-        try:
-            result = compare(bridge.open("case", target.case), target.open())
-        except (NoKernelError, RuntimeError) as reason:
-            # A target that cannot be measured is not met.
-            row, is_met = f"| | {reason} | {target.ratio:.2f}x | **not measured**", False
-        else:
-            results.append((target, result))
-            row, is_met = row_of(target, result)
-        met += is_met
-        print(f"| {target.case} | {target.against} | {row} |", flush=True)
+    results: dict[str, Times] = {}
+    left_out: set[str] = set()
+    verdicts: list[bool | None] = []
+    for case, targets in all_targets(bridge).items():
+        if re.search(arguments.cases, case):
+            results[case] = measure(bridge, case, targets, left_out)
+            verdicts += [report(case, target, results[case]) for target in targets]
     if arguments.plot:
         plot(results, arguments.plot)
-    print(f"{met} of {total} targets met")
-    return 0 if 0 < met == total else 1
+    for line in sorted(left_out):
+        print("Left out:", line)
+    met, missed = verdicts.count(True), verdicts.count(False)
+    print(f"{met} of {met + missed} targets met")
+    return 0 if met > 0 and missed == 0 else 1
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "data.h"
@@ -19,10 +20,10 @@ std::vector<float> floats_of(const Tensor& tensor) {
 
 }  // namespace
 
-// `types` is "u8 x s4" (group 32), "bf16 x s4" (group 128) or "s8 x s8" (per channel).
+// `types` is "s8 x s8", per channel, or "u8 x s4" or "bf16 x s4" with a group size, as in "g32".
 Job onednn_matmul(const std::string& types, int64_t m) {
-  const bool bytes = types == "s8 x s8", bfloat16 = types == "bf16 x s4";
-  const int64_t group = bytes ? kPeerSide : bfloat16 ? 128 : 32;
+  const bool bytes = types == "s8 x s8", bfloat16 = types.starts_with("bf16");
+  const int64_t group = bytes ? kPeerSide : std::stoi(types.substr(types.find('g') + 1));
   const Tensor x = bfloat16 ? activations(ACL_BF16, {m, kPeerSide})
                             : heavy_tailed(bytes ? ACL_INT8 : ACL_UINT8, {m, kPeerSide}, 12);
   const Tensor codes =
@@ -55,7 +56,11 @@ Job onednn_matmul(const std::string& types, int64_t m) {
   std::vector<memory> copies(copies_for(m, static_cast<double>(codes.bytes())));
   for (memory& copy : copies) {
     copy = memory(plan.weights_desc(), engine);
-    dnnl::reorder(plain, copy).execute(stream, plain, copy);
+    if (bytes) {
+      dnnl::reorder(plain, copy).execute(stream, plain, copy);
+    } else {
+      std::memcpy(copy.get_data_handle(), codes.data(), codes.bytes());
+    }
   }
   Job job = [=, matmul = dnnl::matmul(plan), owned = std::vector{x, scale, out},
              turn = size_t{0}]() mutable {
@@ -68,12 +73,14 @@ Job onednn_matmul(const std::string& types, int64_t m) {
   job();
   const std::vector<float> values = floats_of(x), weight = floats_of(codes),
                            factors = floats_of(scale), result = floats_of(out);
-  check_output(
+  const double error = check_output(
       "oneDNN", m, [&](int64_t row, int64_t k) { return values[row * kPeerSide + k]; },
       [&](int64_t k, int64_t n) {
         return weight[n * kPeerSide + k] * factors[k / group * kPeerSide + n];
       },
       [&](int64_t row, int64_t n) { return result[row * kPeerSide + n]; });
+  // Without VNNI it halves the weights, so that 16-bit sums do not saturate.
+  if (bytes && error > 1e-5) throw NoKernel("its sums are not exact");
   return job;
 }
 

@@ -10,17 +10,19 @@ namespace bench {
 
 inline constexpr int64_t kPeerSide = 4096;
 
-// The peer has only reference code for this case on this CPU.
+// The peer is not installed, or has no tuned kernel for this case on this CPU.
 struct NoKernel : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
 Job ggml_matmul(const std::string& type, int64_t m);
+Job ik_matmul(const std::string& type, int64_t m);
 Job onednn_matmul(const std::string& types, int64_t m);
 
-// Compares some outputs with sums of x(row, k) * weight(k, column).
+// Compares some outputs with sums of x(row, k) * weight(k, column), and returns their relative
+// error.
 template <typename X, typename Weight, typename Out>
-void check_output(const char* peer, int64_t m, const X& x, const Weight& weight, const Out& out) {
+double check_output(const char* peer, int64_t m, const X& x, const Weight& weight, const Out& out) {
   double error = 0, norm = 0;
   for (int64_t sample = 0; sample < 256; ++sample) {
     const int64_t row = sample * 7 % m, column = sample * 131 % kPeerSide;
@@ -33,6 +35,7 @@ void check_output(const char* peer, int64_t m, const X& x, const Weight& weight,
   // Loose enough for peers that round the activations to 8 bits.
   if (!(error < 0.05 * 0.05 * norm))
     throw std::runtime_error(std::string(peer) + " gave a wrong result");
+  return std::sqrt(error / norm);
 }
 
 }  // namespace bench

@@ -37,15 +37,15 @@ def check_close(peer: str, actual: torch.Tensor, expected: torch.Tensor) -> None
         raise RuntimeError(f"{peer} gave a wrong result")
 
 
-def torch_int4_matmul(group: int) -> Turn:
+def torch_int4_matmul(rows: int, group: int) -> Turn:
     if torch.backends.cpu.get_cpu_capability() == "DEFAULT":
         raise NoKernelError("torch has no vector kernel")
     codes, scales, values = int4_weight(group)
     packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes, 1)
     table = torch.stack([scales.T, torch.zeros_like(scales.T)], dim=-1).bfloat16().contiguous()
-    count = copies_for(1, packed.nbytes + table.nbytes)
+    count = copies_for(rows, packed.nbytes + table.nbytes)
     copies = itertools.cycle([(packed.clone(), table.clone()) for _ in range(count)])
-    x = activations(1).bfloat16()
+    x = activations(rows).bfloat16()
     multiply = torch.ops.aten._weight_int4pack_mm_for_cpu.default
 
     def job() -> torch.Tensor:

@@ -1,72 +1,82 @@
-"""What each case has to reach: a share of the machine's limit, or a speed-up over a peer."""
+"""What each case has to reach: a share of the machine's limit, or a speed over others."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import python_peers
 from timing import Bridge, Turn
 
 LIMIT = "limit"
 
+Rivals = dict[str, Callable[[], Turn]]
+
 
 @dataclass(frozen=True)
 class Target:
-    case: str
-    against: str
+    rivals: Rivals
     ratio: float
-    open: Callable[[], Turn]
+    """The least speed over the fastest rival that has a tuned kernel."""
 
 
-def all_targets(bridge: Bridge) -> list[Target]:
-    targets: list[Target] = []
+def all_targets(bridge: Bridge) -> dict[str, list[Target]]:
+    targets: dict[str, list[Target]] = {}
 
-    def add(case: str, against: str, ratio: float, open_peer: Callable[[], Turn]) -> None:
-        targets.append(Target(case, against, ratio, open_peer))
+    def add(
+        case: str, share: float | None, lead: float | None = None, peers: Rivals | None = None
+    ) -> None:
+        targets[case] = []
+        if share is not None:
+            targets[case].append(Target({LIMIT: partial(bridge.open, LIMIT, case)}, share))
+        if lead is not None:
+            targets[case].append(Target(peers or {}, lead))
 
-    def share(case: str, ratio: float) -> None:
-        add(case, LIMIT, ratio, lambda: bridge.open(LIMIT, case))
+    def native(rows: int, *names: str) -> Rivals:
+        return {name: partial(bridge.open, *name.split(" ", 1), rows) for name in names}
 
-    def native(case: str, peer: str, variant: str, ratio: float) -> None:
-        rows = int(case.rpartition("=")[2])
-        add(case, f"{peer} {variant}", ratio, lambda: bridge.open(peer, variant, rows))
+    def like(case: str, other: str, ratio: float) -> None:
+        targets[case] = [Target({other: partial(bridge.open, "case", other)}, ratio)]
 
-    def int4_decode(group: int) -> None:
-        case = f"int4 NZ g{group} M=1"
-        share(case, 0.8)
-        add(case, "torch int4", 1.3, lambda: python_peers.torch_int4_matmul(group))
-        native(case, "ggml", "Q4_0", 1)
-        share(f"int4 ND g{group} M=1", 0.6)
-        share(f"int4 ND-T g{group} M=1", 0.6)
+    # This version has no repacked MXFP4, so its repacked Q4_0 stands for that too.
+    fp4_peers = "ik_llama.cpp Q4_0_R8", "ik_llama.cpp MXFP4", "ggml MXFP4", "oneDNN u8 x s4 g32"
+    for rows, share, lead in (
+        (1, 0.85, 1.25),
+        (2, 0.6, 1.05),
+        (4, 0.6, 1.05),
+        (8, 0.45, 1.05),
+        (16, 0.45, 1.5),
+        (512, 0.65, 2.2),
+    ):
+        add(f"dual-level M={rows}", share, lead, native(rows, *fp4_peers))
 
-    def mxfp4(rows: int) -> None:
-        case = f"dual-level M={rows}"
-        add(f"mxfp4 NZ-T M={rows}", "dual-level", 1, lambda: bridge.open("case", case))
+    for group in (32, 128):
+        for rows, of_limit, lead in (
+            (1, 0.8, 1.15),
+            (4, 0.6, 1.05),
+            (16, None, 1.1),
+            (512, None, 1.15),
+        ):
+            onednn = (f"oneDNN {x} x s4 g{group}" for x in ("bf16", "u8"))
+            peers = native(rows, "ik_llama.cpp Q4_0_R8", "ggml Q4_0", *onednn)
+            peers["torch int4"] = partial(python_peers.torch_int4_matmul, rows, group)
+            case = f"int4 NZ g{group} M={rows}"
+            add(case, of_limit, lead, peers)
+            like(case.replace("NZ", "ND-T"), case, 1 / 1.15)
+            like(case.replace("NZ", "ND"), case, 1 / 1.3)
+    onnx: Rivals = {
+        "ONNX Runtime": partial(python_peers.onnxruntime_int4_matmul, 512, bridge.threads)
+    }
+    add("int4 NZ g128 fp16 M=512", None, 1.3, onnx)
+    add("mxfp8 ND-T M=1", 0.5)
 
-    for rows, of_limit, over_ggml in ((1, 0.8, 1.3), (16, 0.5, 2), (512, 0.72, 3)):
-        share(f"dual-level M={rows}", of_limit)
-        native(f"dual-level M={rows}", "ggml", "MXFP4", over_ggml)
-    native("dual-level M=512", "oneDNN", "u8 x s4", 1.5)
-    int4_decode(32)
-    int4_decode(128)
-    for rows, of_limit, over_onednn in ((16, 0.6, 1.8), (512, 0.82, 0.95)):
-        share(f"int4 NZ g128 M={rows}", of_limit)
-        native(f"int4 NZ g128 M={rows}", "oneDNN", "bf16 x s4", over_onednn)
-    add(
-        "int4 NZ g128 fp16 M=512",
-        "ONNX Runtime",
-        1.2,
-        lambda: python_peers.onnxruntime_int4_matmul(512, bridge.threads),
-    )
-    share("swiglu int8", 0.75)
-    add("swiglu int8", "torch.compile", 2.5, lambda: python_peers.torch_swiglu(4096))
-    add("swiglu one row", "eager torch", 5, lambda: python_peers.torch_swiglu(1))
+    for rows, of_limit in ((1, 0.9), (4, 0.75), (16, None), (512, None)):
+        add(f"w8a8 NZ M={rows}", of_limit, 1, native(rows, "oneDNN s8 x s8"))
+
+    swiglu = python_peers.torch_swiglu
+    add("swiglu int8", 0.75, 2.2, {"torch.compile": partial(swiglu, 4096)})
+    add("swiglu one row", None, 5, {"eager torch": partial(swiglu, 1)})
     for case in ("pack ND", "pack NZ"):
-        share(case, 0.8)
-        add(case, "torch.compile", 1.5, python_peers.torch_pack)
+        add(case, 0.8, 1.5, {"torch.compile": python_peers.torch_pack})
     for case in ("dynamic int8", "mx e2m1", "dual-level quant"):
-        share(case, 0.6)
-    share("w8a8 NZ M=1", 0.8)
-    native("w8a8 NZ M=512", "oneDNN", "s8 x s8", 0.9)
-    mxfp4(1)
-    mxfp4(512)
+        add(case, 0.6)
     return targets

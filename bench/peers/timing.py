@@ -16,7 +16,7 @@ Turn = Callable[[], float]
 
 
 class NoKernelError(Exception):
-    """The peer has only reference code for this case on this CPU."""
+    """The peer is not installed, or has no tuned kernel for this case on this CPU."""
 
 
 def turn_of(job: Callable[[], object]) -> Turn:
@@ -66,13 +66,20 @@ class Comparison:
     """The median of the other's time over ours, between its quartiles."""
     high: float
 
+    @classmethod
+    def of(cls, ours: list[float], theirs: list[float]) -> "Comparison":
+        low, ratio, high = statistics.quantiles(b / a for a, b in zip(ours, theirs, strict=True))
+        return cls(statistics.median(ours), statistics.median(theirs), low, ratio, high)
+
+
+def take_turns(*turns: Turn) -> list[list[float]]:
+    """Each one's seconds in each round, after a round that warms them up.
+
+    Turns need no pause: all share one OpenMP pool, or stop spinning when they return.
+    """
+    rounds = [[turn() for turn in turns] for _ in range(ROUNDS + 1)]
+    return [list(seconds) for seconds in zip(*rounds[1:], strict=True)]
+
 
 def compare(own: Turn, other: Turn) -> Comparison:
-    """Turns need no pause: all share one OpenMP pool, or stop spinning when they return."""
-    times: list[list[float]] = [[], []]
-    for _ in range(ROUNDS + 1):
-        for turn, seconds in zip((own, other), times, strict=True):
-            seconds.append(turn())
-    ours, theirs = (seconds[1:] for seconds in times)
-    low, ratio, high = statistics.quantiles(b / a for a, b in zip(ours, theirs, strict=True))
-    return Comparison(statistics.median(ours), statistics.median(theirs), low, ratio, high)
+    return Comparison.of(*take_turns(own, other))
