@@ -82,6 +82,23 @@ TEST_P(DynamicQuant, MatchesTheReference) {
   });
 }
 
+TEST_P(DynamicQuant, SubnormalRowsGetTheCodesOfLargerOnes) {
+  Random random(1);
+  // Up to 127 of these is subnormal, and 254 is not.
+  constexpr double kLeast = 0x1p-133;
+  for (const int peak : {127, 254}) {
+    std::vector<double> values(100), codes(100);
+    for (size_t i = 0; i < values.size(); ++i) {
+      codes[i] = i == 0 ? 127 : static_cast<double>(random.between(-127, 127));
+      values[i] = codes[i] * (peak == 127 ? kLeast : 2 * kLeast);
+    }
+    const DynamicQuantCall c{
+        Data(ACL_BF16, {1, 100}, values), {}, {}, ACL_INT8, {ACL_INT8, {1, 100}}, {ACL_FLOAT, {1}}};
+    ASSERT_TRUE(succeeded(c.run()));
+    EXPECT_EQ(c.y.read().values(), codes);
+  }
+}
+
 TEST_P(DynamicQuant, ConstantAndNonFiniteRowsHaveCodeZero) {
   const DynamicQuantCall c{Data(ACL_BF16, {3, 2}, {5, 5, NAN, 1, -INFINITY, 1}),
                            {},

@@ -118,6 +118,22 @@ TEST_P(MxQuant, DualLevelMatchesTheReference) {
 }
 
 // Each block's first value fixes its scale at 1, so the rest meet E2M1's boundaries as they are.
+TEST_P(MxQuant, DualLevelGroupsMayBeTinyOrSubnormal) {
+  for_seeds(20, [](Random& random) {
+    Data x = random.activations(ACL_BF16, {2, 32 * random.size(70, 16)});
+    for (int64_t i = 0, exponent = 0; i < x.count(); ++i) {
+      if (i % x.size(1) % 512 == 0) exponent = random.pick({0, -62, -70, -122, -127, -132});
+      x.codes[i] = reference::cast(ACL_BF16, std::ldexp(x[i], static_cast<int>(exponent)));
+    }
+    const MxQuantizer::Result expected = MxQuantizer().quantize_dual_level(x, {});
+    const DualLevelQuantCall quantizer = DualLevelQuantCall::of(x);
+    ASSERT_TRUE(succeeded(quantizer.run()));
+    expect_written(quantizer.y, expected.codes);
+    expect_written(quantizer.level0, expected.level0);
+    expect_written(quantizer.level1, expected.exponents);
+  });
+}
+
 TEST_P(MxQuant, EveryHalfBelowEightRoundsRight) {
   for (const aclDataType type : {ACL_FLOAT16, ACL_BF16}) {
     // Rows of whole pairs of blocks take another path than the rest.

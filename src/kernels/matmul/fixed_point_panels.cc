@@ -8,10 +8,13 @@ using namespace fixed_point;
 
 using PairPanel = Panel<kScaledTileWidth>;
 
-// Both keep a slice of their panel in the first-level cache.
+// Each panel fits the first-level cache.
 constexpr int64_t kPanelBlocks = 8, kFloatBlocks = 4;
 constexpr int64_t kPanelBytes = kPanelBlocks * kBlock * kCellWidth * 2;
 static_assert(kPanelBytes + kFloatBlocks * kBlock * kCellWidth * 4 <= kProductScratchBytes);
+
+// A floating row has two chains of sums for each vector.
+constexpr int kFloatingRows = kRegisters == 32 ? 4 : 2;
 
 // The rows of one kind, which need not be adjacent.
 struct RowList {
@@ -84,7 +87,7 @@ FOOTHILL_KERNEL void multiply_loose(const Multiplication& job, const RowList& li
 }
 
 FOOTHILL_KERNEL void fill_with_floats(const Cell cell, const PairPanel pairs, int64_t pairs_k,
-                                      const Panel<kTileWidth> floats, int64_t floats_k) {
+                                      const Panel<kCellWidth> floats, int64_t floats_k) {
   for (int64_t k = floats_k; k < floats_k + floats.steps; ++k) {
     CellWeights weights = dequantize(cell, k, codes_in(pairs, k - pairs_k));
     unrolled<kCellVectors>([&](auto v) { store(weights[v], floats.at(v * kLanes, k - floats_k)); });
@@ -93,41 +96,59 @@ FOOTHILL_KERNEL void fill_with_floats(const Cell cell, const PairPanel pairs, in
 
 template <int kRows>
 FOOTHILL_KERNEL void multiply_floats(const Multiplication& job, const int16_t* list,
-                                     int64_t first_k, int64_t column,
-                                     const Panel<kTileWidth> panel) {
+                                     int64_t first_block, int64_t column, const PairPanel panel) {
+  using Sums = Tile<Floats, kRows, kScaledTileVectors>;
+  using Weights = std::array<Floats, kScaledTileVectors>;
+  const Cell cell = job.cell;
   const TileRows<kRows> rows(job, list);
+  const Floats unit = splat(unit_of(cell.type)), per_unit = splat(1 / unit_of(cell.type));
   const int32_t* slice = panel.at(column);
-  Tile<Floats, kRows> tile;
-  for (int64_t k = first_k; k < first_k + panel.steps; k += kBlock) {
-    job.prefetcher.advance<kLanes / 4>();
-    tile.template accumulate<FloatDot, kBlock>([&](int r) { return rows.x[r]->floats() + k; },
-                                               slice);
+  Sums totals;
+  for (int64_t block = first_block; block < first_block + panel.steps / kPairsPerBlock; ++block) {
+    job.prefetcher.advance<ceil_div(kScaledTileWidth, 4)>();
+    const int64_t entry = cell.table_row(block) + column;
+    Sums dots[2];
+    const auto take_pair = [&](int64_t k) {
+      Weights low, high;
+      unrolled<kScaledTileVectors>([&](auto v) {
+        const Ints pairs = load(kInts, slice + v * kLanes);
+        low[v] = to_floats(hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)));
+        high[v] = to_floats(hn::ShiftRight<16>(pairs));
+        if (HWY_LIKELY(cell.offsets == nullptr)) return;
+        const Floats offset = load(kFloats, cell.offsets + entry + v * kLanes);
+        low[v] = hn::MulAdd(offset, per_unit, low[v]);
+        high[v] = hn::MulAdd(offset, per_unit, high[v]);
+      });
+      slice += kScaledTileWidth;
+      dots[0].template step<FloatDot>(low, [&](int r) { return rows.x[r]->floats() + k; });
+      dots[1].template step<FloatDot>(high, [&](int r) { return rows.x[r]->floats() + k + 4; });
+    };
+#pragma GCC unroll 1
+    for (int64_t k = block * kBlock; k < (block + 1) * kBlock; k += 8)
+      unrolled<4>([&](auto pair) { take_pair(k + pair); });
+    totals.each([&](Floats& total, int r, int64_t lane) {
+      const Floats dot = hn::Add(dots[0].sums[r][lane / kLanes], dots[1].sums[r][lane / kLanes]);
+      total = hn::MulAdd(hn::Mul(dot, unit), load(kFloats, cell.scales + entry + lane), total);
+    });
   }
-  tile.add_to([&](int r) { return rows.sums[r] + column; });
+  totals.add_to([&](int r) { return rows.sums[r] + column; });
 }
 
 // Loose values get the same weights from a panel as from their codes, only faster.
-void multiply_with_floats(const Multiplication& job, const RowList& fixed, const RowList& floating,
-                          int64_t first_block, const PairPanel pairs) {
+void multiply_many_loose(const Multiplication& job, const RowList& fixed, int64_t first_block,
+                         const PairPanel pairs) {
   const int64_t end_block = first_block + pairs.steps / kPairsPerBlock;
   for (int64_t block = first_block; block < end_block; block += kFloatBlocks) {
     const int64_t end = std::min(block + kFloatBlocks, end_block), first_k = block * kBlock;
-    const Panel<kTileWidth> floats{reinterpret_cast<int32_t*>(job.scratch + kPanelBytes),
+    const Panel<kCellWidth> floats{reinterpret_cast<int32_t*>(job.scratch + kPanelBytes),
                                    (end - block) * kBlock};
     fill_with_floats(job.cell, pairs, first_block * kBlock, floats, first_k);
     multiply_loose(job, fixed, block, end, [=](uint32_t k) {
       const int32_t* row = floats.at(0, k - first_k);
       CellWeights weights;
-      unrolled<kCellVectors>([&](auto v) {
-        weights[v] = load(kFloats, row + (floats.at(v * kLanes) - floats.words));
-      });
+      unrolled<kCellVectors>([&](auto v) { weights[v] = load(kFloats, row + v * kLanes); });
       return weights;
     });
-    for (int64_t column = 0; column < kCellWidth; column += kTileWidth) {
-      for_each_tile<kTileRows>(floating.count, [&](int64_t i, auto rows) {
-        multiply_floats<rows()>(job, floating.rows + i, first_k, column, floats);
-      });
-    }
   }
 }
 
@@ -150,9 +171,12 @@ void fixed_point::multiply_panels(const Multiplication& job) {
       for_each_tile<kScaledTileRows>(fixed.count, [&](int64_t i, auto rows) {
         multiply_integers<rows()>(job, fixed.rows + i, first, column, pairs);
       });
+      for_each_tile<kFloatingRows>(floating.count, [&](int64_t i, auto rows) {
+        multiply_floats<rows()>(job, floating.rows + i, first, column, pairs);
+      });
     }
-    if (floating.count > 0 || loose_count > 2 * job.cell.blocks * kBlock) {
-      multiply_with_floats(job, fixed, floating, first, pairs);
+    if (loose_count > 2 * job.cell.blocks * kBlock) {
+      multiply_many_loose(job, fixed, first, pairs);
     } else {
       multiply_loose(job, fixed, first, end, [=, cell = job.cell](uint32_t k) {
         return dequantize(cell, k, codes_in(pairs, k - first * kBlock));

@@ -2,6 +2,7 @@
 // blocks of 32 whose peaks are ordinary. It gives the bits that mx_quantize.cc gives, with half
 // the instructions.
 #include <bit>
+#include <utility>
 
 #include "kernels/entries.h"
 #include "kernels/simd/shuffles.h"
@@ -185,6 +186,14 @@ HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quar
   return true;
 }
 
+// Takes whole vectors.
+HWY_INLINE void raise_bfloat16(void* values, int64_t bytes) {
+  for (auto *at = static_cast<uint8_t*>(values), *end = at + bytes; at < end; at += kVectorBytes) {
+    auto both = widen_both<ACL_BF16>(load(kShorts, at));
+    store(hn::Or(shift_in_zeros<16>(as_ints(raised(both[0]))), as_ints(raised(both[1]))), at);
+  }
+}
+
 template <aclDataType kType>
 FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, int64_t count,
                                     uint8_t* codes, float* level0, uint8_t* exponents) {
@@ -209,9 +218,15 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
     Ints peak = splat(0);
     for (int64_t first = begin; first < end; first += kLanes)
       peak = hn::Max(peak, load(kInts, peaks + first));
-    const float scale = level0[group] =
+    float scale = level0[group] =
         hn::GetLane(widen_both<kType>(shorts(largest_lane(peak)))[0]) / kE2M1.largest();
     if (!(scale > 0 && scale < kInfinity)) return false;
+    if (kType == ACL_BF16 && is_tiny(scale)) {
+      if (x != rounded) std::memcpy(rounded, std::exchange(x, rounded), count * 2);
+      raise_bfloat16(rounded + begin * kBlockBytes, (end - begin) * kBlockBytes);
+      raise_bfloat16(peaks + begin, (end - begin) * sizeof(int32_t));
+      scale *= kRaise;
+    }
     const auto divide = [divisor = splat(scale)](const void* from, void* to) {
       auto values = widen_both<kType>(load(kShorts, from));
       store(narrow_both<kType>(hn::Div(values[0], divisor), hn::Div(values[1], divisor)), to);

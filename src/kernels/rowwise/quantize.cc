@@ -64,16 +64,18 @@ FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int6
                                                  Overflow::kSaturate);
     return encode_run(encode, count, codes, product);
   }
+  const bool tiny = is_tiny(divisor.value);
+  const Floats by = splat(tiny ? divisor.value * kRaise : divisor.value);
   with_encoder(how.type, how.mode, Overflow::kSaturate, [&](const auto& encode) {
     if (only_multiplies) return encode_run(encode, count, codes, product);
     encode_run(encode, count, codes, [&](int64_t i, auto lanes) {
-      const auto column = [&](const PerColumn& table) {
-        return table.values != nullptr ? load(kFloats, table.values + i, lanes)
-                                       : splat(table.value);
-      };
-      return hn::Add(
-          hn::Mul(hn::Div(load(kFloats, values + i, lanes), column(divisor)), multiplier),
-          column(offset));
+      const Floats v = load(kFloats, values + i, lanes);
+      const Floats quotient = divisor.values != nullptr
+                                  ? hn::Div(v, load(kFloats, divisor.values + i, lanes))
+                                  : hn::Div(tiny ? raised(v) : v, by);
+      return hn::Add(hn::Mul(quotient, multiplier), offset.values != nullptr
+                                                        ? load(kFloats, offset.values + i, lanes)
+                                                        : splat(offset.value));
     });
   });
 }

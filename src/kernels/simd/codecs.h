@@ -26,6 +26,19 @@ HWY_INLINE Floats widen_e8m0(Ints codes) {
                           hn::VecFromMask(kInts, hn::Eq(bits, splat(0x7F800000)))));
 }
 
+// Raising a tiny divisor and its dividends alike changes no quotient, and spares the divider
+// subnormal operands, over which it takes many times longer.
+inline constexpr float kRaise = 0x1p64F;
+constexpr bool is_tiny(float divisor) { return divisor > -1 / kRaise && divisor < 1 / kRaise; }
+
+// v * kRaise, with no arithmetic on a subnormal value.
+HWY_INLINE Floats raised(Floats v) {
+  const auto subnormal = hn::RebindMask(kFloats, hn::Lt(magnitude_bits(v), splat(1 << 23)));
+  const Floats small = hn::Mul(to_floats(magnitude_bits(v)), splat(kRaise * 0x1p-149F));
+  return hn::IfThenElse(subnormal, hn::CopySignToAbs(small, v),
+                        hn::Mul(hn::IfThenZeroElse(subnormal, v), splat(kRaise)));
+}
+
 template <aclDataType kType>
 using TypeTag = std::integral_constant<aclDataType, kType>;
 
