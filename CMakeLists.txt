@@ -27,6 +27,7 @@ foreach(sanitizer ${FOOTHILL_SANITIZE})
   add_link_options(-fsanitize=${sanitizer})
 endforeach()
 
+include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 include(cmake/Install.cmake)
 

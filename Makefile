@@ -147,7 +147,7 @@ test-newest: build/conda/ready
 	@$(call configure,newest,-DFOOTHILL_DEVELOP=ON -DCMAKE_PREFIX_PATH=$(NEWEST) \
 		-DCMAKE_C_COMPILER=$(NEWEST)/bin/gcc -DCMAKE_CXX_COMPILER=$(NEWEST)/bin/g++)
 	@$(call build,newest,foothill_tests)
-	ctest --test-dir build/newest --output-on-failure -R 'suite|tiers'
+	ctest --test-dir build/newest --output-on-failure -R 'suite|tiers|fetched'
 
 test-large: release
 	@$(call build,release,foothill_tests)

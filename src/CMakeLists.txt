@@ -1,5 +1,4 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-include(${PROJECT_SOURCE_DIR}/cmake/Dependencies.cmake)
 
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -25,7 +24,7 @@ target_precompile_headers(foothill_core PRIVATE <fmt/format.h> <fmt/ranges.h> <o
 add_library(foothill SHARED $<TARGET_OBJECTS:foothill_core> ${tier_objects})
 # Compiling {fmt} in doubles the time that the core takes to build.
 find_package(fmt QUIET)
-if(FOOTHILL_EMBED_FMT OR NOT fmt_FOUND)
+if(FOOTHILL_EMBED_FMT OR fmt_is_fetched OR NOT fmt_FOUND)
   target_compile_definitions(foothill_core PRIVATE FMT_HEADER_ONLY)
 else()
   target_link_libraries(foothill PRIVATE fmt::fmt)

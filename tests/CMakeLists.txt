@@ -41,3 +41,5 @@ add_test(NAME suite COMMAND foothill_tests --gtest_brief=1)
 add_test(NAME installed_use COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check ${PROJECT_BINARY_DIR})
 add_test(NAME tiers_share_nothing COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tiers-share-nothing
   ${PROJECT_BINARY_DIR}/src/CMakeFiles)
+add_test(NAME fetched_headers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/fetched-headers
+  ${HIGHWAY_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
