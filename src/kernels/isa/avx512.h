@@ -36,7 +36,14 @@ HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
           Ints{_mm512_permutex2var_epi32(a.raw, high, b.raw)}};
 }
 
-// Only this width has it. The low five bits of each index pick one of the table's 16-bit values.
+// Only this width has these two.
+
+// Each index picks one of the words of both vectors.
+HWY_INLINE Ints permute_words(Ints low, Ints high, Ints indices) {
+  return Ints{_mm512_permutex2var_epi32(low.raw, indices.raw, high.raw)};
+}
+
+// The low five bits of each index pick one of the table's 16-bit values.
 HWY_INLINE Ints permute_shorts(Ints table, Ints indices) {
   return Ints{_mm512_permutexvar_epi16(indices.raw, table.raw)};
 }

@@ -14,6 +14,64 @@ namespace fh::FOOTHILL_ISA {
 inline constexpr int kQuadsPerBlock = kBlock / 4;
 inline constexpr int kRunVectors = kRunBytes / kLanes;
 
+// A vector of one stored row's bytes. One that is wider than a run goes on at `next_run` from it.
+template <int64_t kVectorLanes = kLanes>
+HWY_INLINE Ints load_runs(const uint8_t* from, int64_t next_run) {
+  const hn::CappedTag<int32_t, std::min<int64_t>(kVectorLanes, 8)> tag;
+  if constexpr (kVectorLanes <= 8) {
+    return load(tag, from);
+  } else {
+    return hn::Combine(kInts, load(tag, from + next_run), load(tag, from));
+  }
+}
+
+#if defined(__AVX512F__)
+
+// As transpose_words(), for both pieces of a run: it takes half the loads, and in NZ a quarter.
+HWY_INLINE void transpose_run(const uint8_t* from, int64_t pitch, Four& first, Four& second) {
+  alignas(kCacheLine) static constexpr auto kOrder = [] {
+    std::array<int32_t, 2 * kLanes> order{};
+    for (int i = 0; i < 2 * kLanes; ++i)
+      order[i] = i / 16 * 4 + i / 8 % 2 * 16 + i % 2 * 8 + i % 8 / 2;
+    return order;
+  }();
+  std::array<Ints, 8> rows;
+  if (pitch == kRunBytes) {
+    unrolled<8>([&](auto i) { rows[i] = load(kInts, from + 2 * i * kRunBytes); });
+  } else {
+    unrolled<8>([&](auto i) {
+      rows[i] = load_runs(from, pitch);
+      from = opaque(from + 2 * pitch);
+    });
+  }
+  Four low = interleave_four<uint32_t, uint64_t>(rows[0], rows[1], rows[2], rows[3]);
+  Four high = interleave_four<uint32_t, uint64_t>(rows[4], rows[5], rows[6], rows[7]);
+  unrolled<4>([&](auto w) {
+    first[w] = permute_words(low[w], high[w], load(kInts, kOrder.data()));
+    second[w] = permute_words(low[w], high[w], load(kInts, kOrder.data() + kLanes));
+  });
+}
+
+// Walks kLanes columns of a K-contiguous cell, 16 bytes at a time.
+template <typename Use>
+HWY_INLINE void for_each_piece(const Cell& cell, int64_t column, int64_t pieces, const Use& use) {
+  const uint8_t* from = cell.codes + column * cell.row_pitch;
+  Four words, next{};
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    if (piece % 2 != 0) {
+      words = next;
+      from += cell.run_pitch;
+    } else if (HWY_LIKELY(piece + 1 < pieces)) {
+      transpose_run(from, cell.row_pitch, words, next);
+    } else {
+      words = transpose_words(opaque(from), cell.row_pitch);
+    }
+    use(piece, words);
+  }
+}
+
+#else
+
 // Walks kLanes columns of a K-contiguous cell, 16 bytes at a time and one step ahead: a core's
 // window is too short to overlap the loads and shuffles with the arithmetic by itself.
 template <typename Use>
@@ -31,6 +89,8 @@ HWY_INLINE void for_each_piece(const Cell& cell, int64_t column, int64_t pieces,
   }
   use(pieces - 1, words);
 }
+
+#endif
 
 using RunWords = std::array<Ints, kRunVectors>;
 
@@ -55,17 +115,6 @@ HWY_INLINE RunWords interleave_runs(const uint8_t* from, int64_t pitch) {
                         hn::ConcatLowerLower(tag, w[1], w[0])),
             hn::Combine(kInts, hn::ConcatUpperUpper(tag, w[3], w[2]),
                         hn::ConcatUpperUpper(tag, w[1], w[0]))};
-  }
-}
-
-// A vector of one stored row's bytes. One that is wider than a run goes on at `next_run` from it.
-template <int64_t kVectorLanes = kLanes>
-HWY_INLINE Ints load_runs(const uint8_t* from, int64_t next_run) {
-  const hn::CappedTag<int32_t, std::min<int64_t>(kVectorLanes, 8)> tag;
-  if constexpr (kVectorLanes <= 8) {
-    return load(tag, from);
-  } else {
-    return hn::Combine(kInts, load(tag, from + next_run), load(tag, from));
   }
 }
 

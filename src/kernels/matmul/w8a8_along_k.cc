@@ -34,7 +34,8 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   Prefetcher prefetcher = job.prefetcher;
   Tile<Ints, kRows, kColumns> tile;
   const auto take = [&](const uint8_t* from, int64_t next_run) {
-    prefetcher.advance<kRows <= 4 ? kLanes / 4 : kLanes / 8 + (kLanes == 4)>();
+    // A tall tile is usually one of several, which share the fetching.
+    prefetcher.advance<ceil_div(kLanes, kRows <= kDirectRows ? 4 : 8)>();
     Four quads;
     unrolled<kColumns>([&](auto c) { quads[c] = load_runs(from + c * row_pitch, next_run); });
     unrolled<kSteps>([&](auto step) {

@@ -79,6 +79,12 @@ HWY_INLINE Ints in_register(Ints v) {
   return v;
 }
 
+// Keeps g++ from giving each offset from a pointer a register, and then spilling them all.
+HWY_INLINE const uint8_t* opaque(const uint8_t* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // Zeroes the lanes that a tail lacks.
 HWY_INLINE Ints keep(Ints v, Whole /*lanes*/) { return v; }
 HWY_INLINE Ints keep(Ints v, int64_t lanes) {

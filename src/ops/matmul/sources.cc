@@ -50,10 +50,11 @@ Prefetcher WeightSource::prefetcher(const Region& region) const {
   const Block block = stored(region);
   const uint8_t* start = weight_.address(block.row, block.column);
   const auto bytes = [&](int64_t values) { return values * bits_ >> 3; };
-  if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows};
-  // A slab of strips is small and spreads over all cache sets, so it can come all the way.
+  // With few rows these slabs are one cell, small enough to wait in the first-level cache.
+  const bool near = layout.nz || (layout.transposed && bits_ == 4);
+  if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows, near};
   return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
-          ceil_div(block.columns, layout.strip_width), true};
+          ceil_div(block.columns, layout.strip_width), near};
 }
 
 ScaleSource::ScaleSource(const ScaleTable& table, const Addresses& memory, int64_t batch_offset)
