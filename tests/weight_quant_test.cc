@@ -95,6 +95,15 @@ void expect_matches_reference(const Problem& problem, Random& random) {
   EXPECT_TRUE(matmul.y.rest_is_untouched());
 }
 
+void expect_same_on_any_threads(const Problem& problem, uint64_t seed) {
+  expect_same_for_any_thread_count([&] {
+    Random random(seed);
+    const WeightQuantCall matmul = call_for(problem, random);
+    EXPECT_TRUE(succeeded(matmul.run()));
+    return matmul.y.bytes();
+  });
+}
+
 TEST_P(WeightQuantMatmul, MatchesTheReference) {
   for_seeds(400, [](Random& random) {
     const aclDataType type = random.pick(kWeightTypes);
@@ -165,13 +174,7 @@ TEST_P(WeightQuantMatmul, RowsOfAnyRangeGiveTheSameBitsInAnyBlockOfRows) {
     Problem problem = random_problem(data, data.pick({ACL_INT4, ACL_FLOAT4_E2M1}), m, 64, k);
     problem.x = activations_of_mixed_ranges(data, problem.x.type, m, k);
     expect_matches_reference(problem, data);
-    const uint64_t seed = data.bits();
-    expect_same_for_any_thread_count([&] {
-      Random random(seed);
-      const WeightQuantCall matmul = call_for(problem, random);
-      EXPECT_TRUE(succeeded(matmul.run()));
-      return matmul.y.bytes();
-    });
+    expect_same_on_any_threads(problem, data.bits());
   });
 }
 
@@ -307,13 +310,7 @@ TEST_P(WeightQuantMatmul, ThreadsChangeNothing) {
     const int64_t m = data.pick({1, 3, 20, 70});
     const Problem problem =
         random_problem(data, data.pick({ACL_INT4, ACL_INT8}), m, m < 9 ? 900 : 130, 700);
-    const uint64_t seed = data.bits();
-    expect_same_for_any_thread_count([&] {
-      Random random(seed);
-      const WeightQuantCall matmul = call_for(problem, random);
-      EXPECT_TRUE(succeeded(matmul.run()));
-      return matmul.y.bytes();
-    });
+    expect_same_on_any_threads(problem, data.bits());
   });
 }
 

@@ -3,8 +3,9 @@
 #   WIDTH     The header in isa/. Such a tier compiles the row-wise kernels and the driver's helpers.
 #   BASE      The tier whose features, flags, kernels and products this one adds to.
 #   FEATURES  What the processor must have, as /proc/cpuinfo names it.
-#   PRODUCTS  Files in matmul/, each with the rows that it takes. The first match wins, and the
-#             base's products come after a tier's own.
+#   PRODUCTS  Files in matmul/, each with the rows that it takes: 1-4, 9-, or any. The first match
+#             wins, and the base's products come after a tier's own. A _direct file needs its
+#             _panels file beside it.
 
 # With emulated vectors the few-row 4-bit products take longer to compile than all the rest.
 tier(portable WIDTH portable

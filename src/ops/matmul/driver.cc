@@ -111,9 +111,10 @@ class Task {
   }
 
   void multiply_span(int64_t n, int64_t end, int64_t next_end) {
-    // The least E8M0 scale is subnormal, but the weights under it need not be.
+    // Other scales keep subnormal operands: the weights under the least E8M0 one are normal, and
+    // qemu would lose FLOAT16's as it widens them.
     std::optional<FlushSubnormals> flush;
-    if (problem_.x.bits() == 16) flush.emplace(problem_.scales.type != ACL_FLOAT8_E8M0);
+    if (problem_.x.bits() == 16) flush.emplace(problem_.scales.type == ACL_BF16);
     for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
       const Region slab = slab_at(k, n, end);
       multiply_slab(slab, k + slab.depth == problem_.k() ? slab_at(0, n + slab.width, next_end)
