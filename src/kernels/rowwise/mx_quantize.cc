@@ -19,7 +19,7 @@ HWY_INLINE Ints exponent_of_peak(const MxRule& rule, Ints peak) {
     return hn::IfThenElse(not_finite, splat(0xFF), hn::Max(floor, splat(0)));
   }
   const Ints ratio = as_ints(
-      hn::Div(as_floats(hn::Max(peak, as_ints(splat(rule.least_peak)))), splat(rule.divisor)));
+      quotient_of(as_floats(hn::Max(peak, as_ints(splat(rule.least_peak)))), splat(rule.divisor)));
   const Ints field = hn::ShiftRight<23>(ratio);
   const Ints slack = hn::IfThenElseZero(hn::Eq(field, splat(0)),
                                         splat(rule.raises_subnormals ? 0x400000 : 0x7FFFFF));
@@ -137,7 +137,7 @@ FOOTHILL_KERNEL float divide_by_level0(const uint8_t* x, const uint8_t* smoothin
   const float level0 = std::bit_cast<float>(largest_lane(peak)) / kE2M1.largest();
   if (level0 != 0)
     chunk.fill(count, [&](int64_t i, auto) {
-      return round_to<kType>(hn::Div(load(kFloats, chunk.values + i), splat(level0)));
+      return round_to<kType>(quotient_of(load(kFloats, chunk.values + i), splat(level0)));
     });
   return level0;
 }

@@ -142,7 +142,7 @@ HWY_INLINE std::array<int, 4> step_starts(float level0) {
   auto start = hn::ShiftRight<16>(hn::BitCast(ints, hn::Mul(least, divisor)));
   const auto falls_short = [&](int ahead) {
     const auto trial = hn::BitCast(floats, hn::ShiftLeft<16>(hn::Add(start, hn::Set(ints, ahead))));
-    return hn::BitCast(ints, hn::VecFromMask(floats, hn::Lt(hn::Div(trial, divisor), least)));
+    return hn::BitCast(ints, hn::VecFromMask(floats, hn::Lt(quotient_of(trial, divisor), least)));
   };
   std::array<int, 4> starts;
   hn::StoreU(hn::Sub(hn::Sub(start, falls_short(0)), falls_short(1)), ints, starts.data());
@@ -229,7 +229,8 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
     }
     const auto divide = [divisor = splat(scale)](const void* from, void* to) {
       auto values = widen_both<kType>(load(kShorts, from));
-      store(narrow_both<kType>(hn::Div(values[0], divisor), hn::Div(values[1], divisor)), to);
+      store(narrow_both<kType>(quotient_of(values[0], divisor), quotient_of(values[1], divisor)),
+            to);
     };
     // Division and rounding keep the order of magnitudes, so the peaks need not be found again.
     for (int64_t first = begin; first < end; first += kLanes) divide(peaks + first, peaks + first);

@@ -71,8 +71,8 @@ FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int6
     encode_run(encode, count, codes, [&](int64_t i, auto lanes) {
       const Floats v = load(kFloats, values + i, lanes);
       const Floats quotient = divisor.values != nullptr
-                                  ? hn::Div(v, load(kFloats, divisor.values + i, lanes))
-                                  : hn::Div(tiny ? raised(v) : v, by);
+                                  ? quotient_of(v, load(kFloats, divisor.values + i, lanes))
+                                  : quotient_of(tiny ? raised(v) : v, by);
       return hn::Add(hn::Mul(quotient, multiplier), offset.values != nullptr
                                                         ? load(kFloats, offset.values + i, lanes)
                                                         : splat(offset.value));

@@ -101,7 +101,7 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
       linear = hn::Add(at_least(at_most(linear, splat(row.limit)), splat(-row.limit)),
                        splat(row.linear_bias));
     Floats v = hn::Mul(
-        hn::Div(load(kFloats, gates + slot(i)), load(kFloats, denominators + slot(i))), linear);
+        quotient_of(load(kFloats, gates + slot(i)), load(kFloats, denominators + slot(i))), linear);
     if (row.smoothing != nullptr) v = hn::Mul(v, load(kFloats, row.smoothing + i, lanes));
     store(v, out + i, lanes);
     // As integers, magnitudes are ordered with NaN above Inf.

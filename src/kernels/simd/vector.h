@@ -85,6 +85,17 @@ HWY_INLINE const uint8_t* opaque(const uint8_t* pointer) {
   return pointer;
 }
 
+// Use this, not hn::Div: in recent Highways the plain C++ makes 0 of a division by zero.
+template <typename V>
+HWY_INLINE V quotient_of(V dividend, V divisor) {
+#if HWY_TARGET == HWY_EMU128
+  for (size_t i = 0; i < hn::MaxLanes(hn::DFromV<V>()); ++i) dividend.raw[i] /= divisor.raw[i];
+  return dividend;
+#else
+  return hn::Div(dividend, divisor);
+#endif
+}
+
 // Zeroes the lanes that a tail lacks.
 HWY_INLINE Ints keep(Ints v, Whole /*lanes*/) { return v; }
 HWY_INLINE Ints keep(Ints v, int64_t lanes) {
