@@ -73,7 +73,7 @@ const std::vector<Instruction> kInstructions;
 #endif
 
 bool tier_has(std::string_view tier, std::string_view feature) {
-#define FEATURES_OF(name, width, features, products) {#name, " " features " "},
+#define FEATURES_OF(name, features, ...) {#name, " " features " "},
   const std::pair<std::string_view, std::string_view> tiers[] = {FOOTHILL_TIERS(FEATURES_OF)};
   return std::ranges::any_of(tiers, [&](const auto& each) {
     return each.first == tier &&

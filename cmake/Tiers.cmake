@@ -1,7 +1,7 @@
 # Makes an object library of each row of src/kernels/tiers.cmake, and tier_list.h of them all.
 
 macro(tier name)
-  cmake_parse_arguments(${name} "" "WIDTH;BASE" "FEATURES;FLAGS;PRODUCTS" ${ARGN})
+  cmake_parse_arguments(${name} "LONG_READS" "WIDTH;BASE" "FEATURES;FLAGS;PRODUCTS" ${ARGN})
   list(APPEND known_tiers ${name})
 endmacro()
 include(${PROJECT_SOURCE_DIR}/src/kernels/tiers.cmake)
@@ -59,8 +59,9 @@ foreach(name ${known_tiers})
   endif()
   string(APPEND product_macros "${product_lines}\n\n")
   list(JOIN ${name}_FEATURES " " features)
-  string(APPEND tier_lines
-    " \\\n  tier(${name}, ${${name}_ROOT}, \"${features}\", FOOTHILL_PRODUCTS_OF_${name})")
+  string(TOLOWER ${${name}_LONG_READS} long_reads)
+  string(APPEND tier_lines " \\\n  tier(${name}, \"${features}\", ${${name}_ROOT}, "
+    "FOOTHILL_PRODUCTS_OF_${name}, ${long_reads})")
 
   add_library(foothill_${name} OBJECT ${sources})
   target_compile_definitions(foothill_${name} PRIVATE FOOTHILL_ISA=${name}
@@ -77,7 +78,7 @@ file(CONFIGURE OUTPUT tiers/tier_list.h CONTENT "// Generated from src/kernels/t
 #pragma once
 
 // Each calls product(tier that compiles it, name, least rows, most rows), in order of preference.
-${product_macros}// Calls tier(name, tier that has its row-wise kernels, features, products), worst first.
+${product_macros}// Calls tier(name, features, tier that has its row-wise kernels, products, long reads), worst first.
 #define FOOTHILL_TIERS(tier)${tier_lines}
 ")
 add_library(foothill_tier_list INTERFACE)

@@ -86,11 +86,11 @@ TEST_P(DynamicQuant, SubnormalRowsGetTheCodesOfLargerOnes) {
   Random random(1);
   // Up to 127 of these is subnormal, and 254 is not.
   constexpr double kLeast = 0x1p-133;
-  for (const int peak : {127, 254}) {
+  for (const int doublings : {0, 1, 10, 36, 37, 38}) {
     std::vector<double> values(100), codes(100);
     for (size_t i = 0; i < values.size(); ++i) {
       codes[i] = i == 0 ? 127 : static_cast<double>(random.between(-127, 127));
-      values[i] = codes[i] * (peak == 127 ? kLeast : 2 * kLeast);
+      values[i] = std::ldexp(codes[i] * kLeast, doublings);
     }
     const DynamicQuantCall c{
         Data(ACL_BF16, {1, 100}, values), {}, {}, ACL_INT8, {ACL_INT8, {1, 100}}, {ACL_FLOAT, {1}}};

@@ -134,6 +134,29 @@ TEST_P(MxQuant, DualLevelGroupsMayBeTinyOrSubnormal) {
   });
 }
 
+TEST_P(MxQuant, TinyBlocksMayLieBesideHugeOnes) {
+  for_seeds(30, [](Random& random) {
+    const MxQuantizer rule{random.pick({ACL_FLOAT4_E2M1, ACL_FLOAT4_E1M2, ACL_FLOAT8_E5M2})};
+    const int64_t axis = random.between(0, 1);
+    Data x = random.uniform(ACL_BF16, {32, 32}, -1.9, 1.9);
+    std::vector<int> exponents(32);
+    for (int& exponent : exponents) exponent = random.pick({-131, -126, -97, -95, 0, 127});
+    for (int64_t i = 0; i < x.count(); ++i) {
+      const int exponent = exponents[axis == 0 ? i % 32 : i / 32] - random.pick({0, 0, 3, 30, 130});
+      x.codes[i] = reference::cast(ACL_BF16, std::ldexp(x[i], exponent));
+    }
+    const MxQuantizer::Result expected = rule.quantize(x, axis);
+    const MxQuantCall quantizer{.x = x,
+                                .axis = axis,
+                                .dst_type = rule.type,
+                                .y = Data(rule.type, x.shape),
+                                .scale = Data(ACL_FLOAT8_E8M0, expected.exponents.shape)};
+    ASSERT_TRUE(succeeded(quantizer.run()));
+    expect_written(quantizer.y, expected.codes);
+    expect_written(quantizer.scale, expected.exponents);
+  });
+}
+
 TEST_P(MxQuant, EveryHalfBelowEightRoundsRight) {
   for (const aclDataType type : {ACL_FLOAT16, ACL_BF16}) {
     // Rows of whole pairs of blocks take another path than the rest.

@@ -212,6 +212,29 @@ TEST_P(QuantMatmul, E8m0BytesAreTheSameOnEveryPath) {
   }
 }
 
+TEST_P(QuantMatmul, OneRowReadsEveryFp8CodeAtAnyScale) {
+  for (const aclDataType type : {ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2}) {
+    for (const int exponent : {0, -100, -127, 100}) {
+      // Column c has code c, at a place of its own among zeros.
+      Data weight(type, {256, 64}, {0});
+      std::vector<double> expected(256);
+      for (int64_t code = 0; code < 256; ++code) {
+        weight.codes[code * 64 + code % 61] = code;
+        expected[code] = weight[code * 64 + code % 61] + 0.0;
+      }
+      QuantMatmulCall matmul{Data(type, {1, 64}, {1}),
+                             weight,
+                             Data(ACL_FLOAT8_E8M0, {1, 1, 2}, {std::ldexp(1, exponent)}),
+                             Data(ACL_FLOAT8_E8M0, {256, 1, 2}, {std::ldexp(1, -exponent)}),
+                             {},
+                             {ACL_FLOAT, {1, 256}}};
+      matmul.transpose_x2 = true;
+      ASSERT_TRUE(succeeded(matmul.run()));
+      EXPECT_TRUE(same_codes(matmul.out.read(), Data(ACL_FLOAT, {1, 256}, expected))) << exponent;
+    }
+  }
+}
+
 TEST_P(QuantMatmul, AnEmptyResultIsNoWork) {
   EXPECT_TRUE(succeeded(QuantMatmulCall{
       .x1 = {ACL_INT8, {0, 40}}, .x1_scale = {ACL_FLOAT, {0}}, .out = {ACL_BF16, {0, 6}}}

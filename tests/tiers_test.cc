@@ -14,7 +14,7 @@ using namespace support;
 
 SUITE_ON_EACH_ISA(Products);
 
-#define FEATURES_OF(name, width, features, products) {#name, features},
+#define FEATURES_OF(name, features, ...) {#name, features},
 const std::vector<std::pair<std::string, std::string>> kTiers = {FOOTHILL_TIERS(FEATURES_OF)};
 
 std::set<std::string> words_of(const std::string& text) {

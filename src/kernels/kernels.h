@@ -27,6 +27,10 @@ struct Quantization {
   bool in_range = false;
 };
 
+// Values that are to be multiplied by more than this may be mostly subnormal. With a smaller
+// multiplier, a subnormal value's nearest code is zero in every type.
+inline constexpr float kHugeMultiplier = 0x1p96F;
+
 // One operand of the SwiGLU: ((x + integer_bias) * column_scales) * row_scale + bias.
 // Only INT32 input has the terms after x; null ones are skipped.
 struct GluInput {
@@ -54,6 +58,8 @@ struct RowLoad {
   const float* factors;
   bool wants_range = false;
   int64_t next_row = 0;  // Bytes from this row to the next, for prefetching.
+  // The factors are powers of two, and some so large that the values may be subnormal.
+  bool has_huge_factors = false;
 };
 
 // All three are NaN if a value is.

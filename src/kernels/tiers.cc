@@ -10,12 +10,13 @@ namespace fh {
   extern const Product product;                               \
   }
 #define OFFER(tier, product, least_rows, most_rows) {fh::tier::product, least_rows, most_rows},
-#define DECLARE_TIER(name, width, features, products)                          \
+#define DECLARE_TIER(name, features, width, products, long_reads)              \
   products(DECLARE_PRODUCT) namespace width { extern const Kernels kKernels; } \
   namespace name {                                                             \
   constexpr Offer kOffers[] = {products(OFFER)};                               \
   }
-#define TIER(name, width, features, products) {#name, features, width::kKernels, name::kOffers},
+#define TIER(name, features, width, products, long_reads) \
+  {#name, features, width::kKernels, name::kOffers, long_reads},
 // NOLINTEND(bugprone-macro-parentheses)
 
 FOOTHILL_TIERS(DECLARE_TIER)

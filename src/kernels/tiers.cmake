@@ -6,6 +6,8 @@
 #   PRODUCTS  Files in matmul/, each with the rows that it takes: 1-4, 9-, or any. The first match
 #             wins, and the base's products come after a tier's own. A _direct file needs its
 #             _panels file beside it.
+#   LONG_READS  Its processors stream fastest in long runs, into the second-level cache. Intel's
+#             servers do. It is not inherited.
 
 # With emulated vectors the few-row 4-bit products take longer to compile than all the rest.
 tier(portable WIDTH portable
@@ -27,7 +29,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
              fixed_point_direct:1-8 fixed_point_panels)
 
   # g++ 12 finds its own AVX-512 headers' deliberately undefined vectors suspicious.
-  tier(avx512_core WIDTH avx512
+  tier(avx512_core WIDTH avx512 LONG_READS
     FEATURES ${avx2_features} avx512f avx512bw avx512cd avx512dq avx512vl
     FLAGS ${avx2_flags} -mavx512f -mavx512bw -mavx512cd -mavx512dq -mavx512vl
           $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized
@@ -35,7 +37,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
              fixed_point_direct:1-12 fixed_point_panels
              float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels)
 
-  tier(avx512_vnni BASE avx512_core FEATURES avx512_vnni FLAGS -mavx512vnni
+  tier(avx512_vnni BASE avx512_core LONG_READS FEATURES avx512_vnni FLAGS -mavx512vnni
     PRODUCTS fp4_direct:1-8 fp4_panels w8a8_along_k:1-24 w8a8_direct:1-4 w8a8_panels
              fixed_point_direct:1-12 fixed_point_panels)
 

@@ -18,6 +18,7 @@ struct Tier {
   const char* features;  // For cpu_has().
   const Kernels& kernels;
   std::span<const Offer> offers;
+  bool long_reads;
 
   // The first that takes these operands and this many rows, or null.
   const Product* product_for(const Operands& operands, int64_t rows) const;

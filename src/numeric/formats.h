@@ -12,6 +12,10 @@ namespace fh {
 
 enum class RoundMode { kRint, kRound, kFloor, kCeil, kTrunc };
 
+constexpr bool is_nearest(RoundMode mode) {
+  return mode == RoundMode::kRint || mode == RoundMode::kRound;
+}
+
 // The values that share an E8M0 scale, and those that share the dual-level format's float scale.
 inline constexpr int64_t kBlock = 32, kLevel0Size = 512;
 

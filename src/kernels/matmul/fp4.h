@@ -17,10 +17,12 @@ struct PreparedBlock {
   float anchor;
 };
 
+// It has room for a whole cell however short K is, so that one pointer reaches all a tile's rows.
 struct PreparedRow {
   float outer_scale;
-  // What the row's scales were divided by, so that the anchors are finite. It is 1 unless one of
-  // them is huge, and the result is as if each had been multiplied by the weight's first.
+  // What the row's scales were divided by. If one is huge it keeps the anchors finite, and the
+  // result is as if each had been multiplied by the weight's first. If all are tiny it keeps the
+  // parts from being subnormal, which is slow. Otherwise it is 1.
   float headroom;
   PreparedBlock blocks[kMaxCellBlocks];
 };
@@ -43,16 +45,22 @@ class Anchor {
   Floats anchor_;
 };
 
-HWY_INLINE void add_part(Floats part, const PreparedRow& x, const Cell& cell, int64_t column,
-                         float* sums) {
-  part = hn::Mul(part, splat(x.headroom));
-  if (cell.outer_scales != nullptr)
-    part = hn::Mul(hn::Mul(part, splat(x.outer_scale)), load(kFloats, cell.outer_scales + column));
-  store(hn::Add(load(kFloats, sums + column), part), sums + column);
+// Adds a cell's parts to the sums of the rows from `x` on.
+template <int kRows, int kVectors>
+HWY_INLINE void add_parts(Tile<Floats, kRows, kVectors>& parts, const PreparedRow* x,
+                          const Cell& cell, int64_t column, float* sums) {
+  parts.each([&](Floats& part, int r, int64_t) { part = hn::Mul(part, splat(x[r].headroom)); });
+  if (cell.outer_scales != nullptr) {
+    parts.each([&](Floats& part, int r, int64_t lane) {
+      part = hn::Mul(hn::Mul(part, splat(x[r].outer_scale)),
+                     load(kFloats, cell.outer_scales + column + lane));
+    });
+  }
+  parts.add_to([&](int r) { return sums + r * kCellWidth + column; });
 }
 
 HWY_INLINE const PreparedRow& row_of(const Multiplication& job, int64_t row) {
-  return *reinterpret_cast<const PreparedRow*>(job.prepared + row * job.prepared_pitch);
+  return reinterpret_cast<const PreparedRow*>(job.prepared)[row];
 }
 
 // Defined with the panels.

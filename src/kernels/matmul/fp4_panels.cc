@@ -10,10 +10,9 @@ template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
                                    const int32_t* slice) {
   const Cell& cell = job.cell;
-  const int64_t pitch = job.prepared_pitch;
   const auto* x = reinterpret_cast<const uint8_t*>(row_of(job, row).blocks);
   const auto block_of = [&](int r) -> const PreparedBlock& {
-    return *reinterpret_cast<const PreparedBlock*>(x + r * pitch);
+    return *reinterpret_cast<const PreparedBlock*>(x + r * sizeof(PreparedRow));
   };
   unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
   Prefetcher prefetcher = job.prefetcher;
@@ -28,17 +27,15 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
                                                       slice);
     std::array<Floats, kScaledTileVectors> scale;
     unrolled<kScaledTileVectors>([&](auto v) { scale[v] = load(kFloats, scales + v * kLanes); });
-    unrolled<kRows>([&](auto r) {
-      const Anchor anchor(block_of(r));
-      unrolled<kScaledTileVectors>([&](auto v) {
-        parts.sums[r][v] = hn::MulAdd(anchor.scaled(dots.sums[r][v]), scale[v], parts.sums[r][v]);
-      });
+    parts.each([&](Floats& part, int r, int64_t lane) {
+      // AVX-512 broadcasts a value within the instruction, if g++ sees only one use of it.
+      if constexpr (kLanes == 16 && !ByteDot::kIsWide) x = opaque(x);
+      const Floats dot = Anchor(block_of(r)).scaled(dots.sums[r][lane / kLanes]);
+      part = hn::MulAdd(dot, scale[lane / kLanes], part);
     });
   }
   job.prefetcher = prefetcher;
-  parts.each([&](Floats part, int r, int64_t lane) {
-    add_part(part, row_of(job, row + r), cell, column + lane, job.sums + (row + r) * kCellWidth);
-  });
+  add_parts(parts, &row_of(job, row), cell, column, job.sums + row * kCellWidth);
 }
 
 void multiply(const Multiplication& job) {
@@ -54,10 +51,13 @@ FOOTHILL_KERNEL void fp4::prepare(const ActivationRun& run, uint8_t* prepared) {
   // An anchor is 1.5 * 2^23 times a quarter of the scale, as both sides are doubled. Its exponent
   // field is then the scale's plus kRise, and must lie in 1..254: one short of the scales' range.
   constexpr int kRise = 21, kMostHeadroom = 20;
+  // Raised, tiny scales stay too small to overflow with any of the weight's.
+  constexpr int kTiny = 64, kTinyHeadroom = -48;
   int highest = 0;
   for (int64_t block = 0; block < run.blocks; ++block)
     highest = std::max(highest, run.exponents[block] % 0xFF);
-  const int headroom = std::clamp(highest + kRise - 254, 0, kMostHeadroom);
+  const int headroom =
+      highest < kTiny ? kTinyHeadroom : std::clamp(highest + kRise - 254, 0, kMostHeadroom);
 
   const hn::Full128<uint8_t> bytes;
   const hn::Full128<uint64_t> sums;
@@ -94,8 +94,8 @@ extern constinit const Product fp4_panels{
     .name = "int8-panels",
     .takes = [](const Operands& o) { return o.x == ACL_FLOAT4_E2M1; },
     .max_blocks = kMaxCellBlocks,
-    .header_bytes = offsetof(PreparedRow, blocks),
-    .block_bytes = sizeof(PreparedBlock),
+    .header_bytes = sizeof(PreparedRow),
+    .block_bytes = 0,
     .prepare = prepare,
     .multiply = multiply,
 };

@@ -64,6 +64,19 @@ struct Chunk {
   }
 };
 
+HWY_INLINE void raise_all(float* values, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) store(raised(load(kFloats, values + i)), values + i);
+}
+
+// Leaves each value times its block's inverse as it is.
+HWY_INLINE void raise_tiny_blocks(Chunk& chunk, float* inverses) {
+  for (int64_t unit = 0; unit < chunk.units(); ++unit) {
+    if (!(inverses[unit] > kHugeMultiplier)) continue;
+    inverses[unit] /= kRaise;
+    raise_all(chunk.values + unit * kBlock, kBlock);
+  }
+}
+
 FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* codes,
                                   uint8_t* exponents) {
   const int64_t per_block = rule.block_size / kBlock, blocks = ceil_div(chunk.units(), per_block);
@@ -74,7 +87,7 @@ FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* cod
   std::fill(chunk.peaks + blocks, chunk.peaks + round_up(blocks, kLanes), as_ints(splat(1.0F)));
 
   float inverses[kChunk / kBlock];
-
+  bool any_tiny = false;
   for_each_vector(blocks, [&](int64_t first, auto lanes) {
     Ints peak = splat(0);
     unrolled<kLanes / 4>([&](auto piece) {
@@ -84,10 +97,14 @@ FOOTHILL_KERNEL void encode_chunk(const MxRule& rule, Chunk& chunk, uint8_t* cod
     });
     const Ints bytes = exponent_of_peak(rule, peak);
     store_codes<8>(bytes, exponents, first, lanes);
-    store(inverse_of(bytes), inverses + first);
+    const Floats inverse = inverse_of(bytes);
+    store(inverse, inverses + first);
+    const auto huge = hn::RebindMask(kInts, hn::Gt(inverse, splat(kHugeMultiplier)));
+    any_tiny |= !hn::AllFalse(kInts, hn::And(huge, hn::Gt(peak, splat(0))));
   });
   for (int64_t unit = chunk.units(); per_block > 1 && unit-- > 0;)
     inverses[unit] = inverses[unit / per_block];
+  if (HWY_UNLIKELY(any_tiny)) raise_tiny_blocks(chunk, inverses);
 
   const auto inverse_at = [&](int64_t i) {
     return splat(inverses[static_cast<uint64_t>(i) / kBlock]);
@@ -135,10 +152,12 @@ FOOTHILL_KERNEL float divide_by_level0(const uint8_t* x, const uint8_t* smoothin
   Ints peak = splat(0);
   for (int64_t unit = 0; unit < chunk.units(); ++unit) peak = hn::Max(peak, chunk.peaks[unit]);
   const float level0 = std::bit_cast<float>(largest_lane(peak)) / kE2M1.largest();
-  if (level0 != 0)
-    chunk.fill(count, [&](int64_t i, auto) {
-      return round_to<kType>(quotient_of(load(kFloats, chunk.values + i), splat(level0)));
-    });
+  if (level0 == 0 || level0 != level0) return level0;
+  if (is_tiny(level0)) raise_all(chunk.values, round_up(count, kBlock));
+  const Floats divisor = splat(is_tiny(level0) ? level0 * kRaise : level0);
+  chunk.fill(count, [&](int64_t i, auto) {
+    return round_to<kType>(quotient_of(load(kFloats, chunk.values + i), divisor));
+  });
   return level0;
 }
 
@@ -174,7 +193,13 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
                          exponents + first / kBlock))
       continue;
     *level0 = divide(x + first * 2, factors, length, chunk);
-    encode_chunk(rule, chunk, codes + first / 2, exponents + first / kBlock);
+    if (*level0 == *level0) {
+      encode_chunk(rule, chunk, codes + first / 2, exponents + first / kBlock);
+    } else {
+      // Every quotient would be NaN.
+      std::memset(codes + first / 2, 0, bytes_of(rule.type, length));
+      std::memset(exponents + first / kBlock, 0xFF, ceil_div(length, kBlock));
+    }
   }
 }
 

@@ -15,7 +15,15 @@ FOOTHILL_KERNEL RowExtent load_typed_row(const RowLoad row, int64_t count, float
   for_each_vector(count, [&](int64_t i, auto lanes) {
     __builtin_prefetch(row.x + i * (bits_of(kType) / 8) + row.next_row, 0, 2);
     Floats v = load_floats<kType>(row.x, i, lanes);
-    if (row.factors != nullptr) v = hn::Mul(v, load(kFloats, row.factors + i, lanes));
+    if (row.factors != nullptr) {
+      Floats factors = load(kFloats, row.factors + i, lanes);
+      if (HWY_UNLIKELY(row.has_huge_factors)) {
+        const auto huge = hn::Gt(factors, splat(kHugeMultiplier));
+        v = hn::IfThenElse(huge, raised(v), v);
+        factors = hn::IfThenElse(huge, hn::Mul(factors, splat(1 / kRaise)), factors);
+      }
+      v = hn::Mul(v, factors);
+    }
     store(v, out + i, lanes);
     peak = hn::Max(peak, magnitude_bits(v));
     if constexpr (kRange) {
@@ -44,12 +52,14 @@ RowExtent load_row(const RowLoad& row, int64_t count, float* out) {
 FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int64_t count,
                               uint8_t* codes) {
   const PerColumn divisor = how.divisor, offset = how.offset;
-  const Floats multiplier = splat(how.multiplier);
+  const bool huge = how.in_range && how.multiplier > kHugeMultiplier;
+  const Floats multiplier = splat(huge ? how.multiplier / kRaise : how.multiplier);
   const bool only_multiplies = divisor.values == nullptr && divisor.value == 1 &&
                                offset.values == nullptr && offset.value == 0 &&
                                std::signbit(offset.value);
   const auto product = [&](int64_t i, auto lanes) {
-    return hn::Mul(load(kFloats, values + i, lanes), multiplier);
+    const Floats v = load(kFloats, values + i, lanes);
+    return hn::Mul(HWY_UNLIKELY(huge) ? raised(v) : v, multiplier);
   };
   if (how.in_range && (how.type == ACL_INT8 || how.type == ACL_INT4)) {
     const auto sum = [&](int64_t i, auto lanes) {

@@ -35,8 +35,10 @@ constexpr bool is_tiny(float divisor) { return divisor > -1 / kRaise && divisor 
 HWY_INLINE Floats raised(Floats v) {
   const auto subnormal = hn::RebindMask(kFloats, hn::Lt(magnitude_bits(v), splat(1 << 23)));
   const Floats small = hn::Mul(to_floats(magnitude_bits(v)), splat(kRaise * 0x1p-149F));
-  return hn::IfThenElse(subnormal, hn::CopySignToAbs(small, v),
-                        hn::Mul(hn::IfThenZeroElse(subnormal, v), splat(kRaise)));
+  // A compiler would drop a selection here, as the one below makes it idle.
+  const Floats large =
+      hn::Mul(as_floats(hn::Max(magnitude_bits(v), splat(1 << 23))), splat(kRaise));
+  return hn::CopySignToAbs(hn::IfThenElse(subnormal, small, large), v);
 }
 
 template <aclDataType kType>

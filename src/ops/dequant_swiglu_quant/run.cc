@@ -119,14 +119,21 @@ class SwigluPlan final : public Plan {
     for (int64_t row = begin; row < end; ++row) {
       formula.gate = input_of(gate_, tables, memory, row, share);
       formula.linear = input_of(linear_, tables, memory, row, share);
-      const float peak = kernels_.swiglu(formula, width, activations);
+      const float peak = activate(formula, width, activations);
       if (dynamic_) {
         how = quantization_for_peak(type, round_mode_, peak);
         store_unaligned(scale_.row(memory, row).address(), peak / largest_of(type));
       }
       y_.write(memory, row, share,
-               [&](uint8_t* codes) { kernels_.quantize(how, activations, width, codes); });
+               [&](uint8_t* codes) { quantize_row(kernels_, how, activations, width, codes); });
     }
+  }
+
+  // Not inlined, so that no arithmetic of the caller's moves under the flush. FLOAT16's subnormals
+  // are normal floats, which qemu would lose as it widens them.
+  [[gnu::noinline]] float activate(const GluRow& formula, int64_t width, float* out) const {
+    const FlushSubnormals flush(formula.type != ACL_FLOAT16);
+    return kernels_.swiglu(formula, width, out);
   }
 
   static GluInput input_of(const Operand& operand, GluInput input, const Addresses& memory,

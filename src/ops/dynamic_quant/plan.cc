@@ -48,7 +48,7 @@ class DynamicQuantPlan final : public Plan {
             const Quantization how =
                 write_scales(kernels_.load_row(load, length, values), memory, row);
             y_.write(memory, row, share,
-                     [&](uint8_t* codes) { kernels_.quantize(how, values, length, codes); });
+                     [&](uint8_t* codes) { quantize_row(kernels_, how, values, length, codes); });
           }
         });
   }

@@ -125,8 +125,8 @@ class Task {
   void multiply_slab(const Region& slab, const Region& next) {
     const int64_t cells =
         ceil_div(slab.depth, schedule_.cell_depth) * ceil_div(slab.width, kCellWidth);
-    Prefetcher weights = weight_.prefetcher(next), scales = table_prefetcher(scales_, next),
-               offsets = table_prefetcher(offsets_, next);
+    Prefetcher weights = weight_.prefetcher(next, schedule_.prefetch_near),
+               scales = table_prefetcher(scales_, next), offsets = table_prefetcher(offsets_, next);
     Prefetcher outer_scales =
         outer_scales_.prefetcher(-1, next.k / kLevel0Size, 1, next.n, next.width);
     const int64_t weight_lines = ceil_div(weights.lines(), cells),

@@ -15,25 +15,51 @@ constexpr int64_t kLeastKeptRows = 64;
 constexpr int64_t kUndividedRows = 16;
 // Up to here, the time goes into reading the weight rather than multiplying it.
 constexpr int64_t kStreamingRows = 32;
+// With more, the sums of a wide span cost more than its long reads save.
+constexpr int64_t kLongReadRows = 8;
 
-// Shapes a slab so that it is a few long runs of memory in the weight's layout.
-void shape_slabs(const MatmulProblem& problem, Schedule& schedule) {
+// A slab of a streamed weight is a few runs of memory in its layout, which the host likes long.
+void shape_long_reads(const MatmulProblem& problem, Schedule& schedule) {
   const Matrix& weight = problem.weight;
-  // The strips of a deep NZ cell would share cache sets.
-  schedule.slab_depth = schedule.cell_depth =
-      std::min(schedule.product->max_blocks, weight.nz ? kMaxCellBlocks : kDeepCellBlocks) * kBlock;
-  // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
-  if (problem.m() > kStreamingRows / (problem.x.bits() == 16 ? 2 : 1)) {
+  if (weight.nz) {
     schedule.span = 256;
-  } else if (weight.nz || weight.transposed) {
+  } else if (weight.transposed) {
     schedule.span = kCellWidth;
-    if (!weight.nz && weight.bits() == 8) schedule.slab_depth = 2048;
+    schedule.slab_depth = 4096;
+  } else {
+    schedule.span = 2048;
+    schedule.slab_depth = schedule.cell_depth = weight.bits() == 4 ? 128 : 64;
+  }
+}
+
+void shape_short_reads(const MatmulProblem& problem, Schedule& schedule) {
+  const Matrix& weight = problem.weight;
+  if (weight.nz || weight.transposed) {
+    schedule.span = kCellWidth;
+    // A slab of one cell is small enough to wait in the first-level cache.
+    schedule.prefetch_near = weight.nz || weight.bits() == 4;
+    if (!schedule.prefetch_near) schedule.slab_depth = 2048;
   } else {
     // Rows lie far apart: deeper cells would outgrow their cache sets, and shallower ones cost
     // more to start than 4-bit codes take to multiply.
     schedule.span = weight.bits() == 4 ? 512 : 1024;
     schedule.slab_depth = schedule.cell_depth =
         std::min<int64_t>(schedule.cell_depth, weight.bits() == 4 ? 256 : 128);
+  }
+}
+
+void shape_slabs(const MatmulProblem& problem, const Tier& tier, Schedule& schedule) {
+  // The strips of a deep NZ cell would share cache sets.
+  const int64_t most_blocks = problem.weight.nz ? kMaxCellBlocks : kDeepCellBlocks;
+  schedule.slab_depth = schedule.cell_depth =
+      std::min(schedule.product->max_blocks, most_blocks) * kBlock;
+  // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
+  if (problem.m() > kStreamingRows / (problem.x.bits() == 16 ? 2 : 1)) {
+    schedule.span = 256;
+  } else if (tier.long_reads && problem.m() <= kLongReadRows) {
+    shape_long_reads(problem, schedule);
+  } else {
+    shape_short_reads(problem, schedule);
   }
 }
 
@@ -61,7 +87,7 @@ Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
   if (schedule.product == nullptr)
     fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
          problem.weight.type, tier.name);
-  shape_slabs(problem, schedule);
+  shape_slabs(problem, tier, schedule);
   const int64_t most_rows = plan_preparing(problem, schedule);
 
   const int64_t m = problem.m(), panels = ceil_div(problem.n(), kCellWidth);

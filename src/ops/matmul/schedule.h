@@ -17,6 +17,7 @@ struct Schedule {
   int threads;
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;
+  bool prefetch_near;  // Into the first-level cache.
   int64_t prepared_pitch;
   // All of K when a block's prepared rows are small enough to keep from span to span, else 1.
   int64_t prepared_cells;

@@ -44,14 +44,12 @@ void WeightSource::locate(const MatmulKernels& kernels, const Region& region, ui
   weight_.read(block, spare, cell.row_pitch);
 }
 
-Prefetcher WeightSource::prefetcher(const Region& region) const {
+Prefetcher WeightSource::prefetcher(const Region& region, bool near) const {
   if (!byte_rows_ || region.width <= 0) return {};
   const Matrix& layout = weight_.layout;
   const Block block = stored(region);
   const uint8_t* start = weight_.address(block.row, block.column);
   const auto bytes = [&](int64_t values) { return values * bits_ >> 3; };
-  // With few rows these slabs are one cell, small enough to wait in the first-level cache.
-  const bool near = layout.nz || (layout.transposed && bits_ == 4);
   if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows, near};
   return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
           ceil_div(block.columns, layout.strip_width), near};

@@ -23,7 +23,7 @@ class WeightSource {
 
   // Sets the cell's codes, pitches and blocks.
   void locate(const MatmulKernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
-  Prefetcher prefetcher(const Region& region) const;
+  Prefetcher prefetcher(const Region& region, bool near) const;
 
  private:
   Block stored(const Region& region) const;

@@ -1,6 +1,7 @@
 #include "ops/mx_quant/run.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "runtime/threads.h"
 #include "tensor/rows.h"
@@ -23,7 +24,8 @@ class MxPlan : public Plan {
         x_(job.x),
         y_(job.y),
         pairs_(job.exponents.without_last_axis()),
-        pair_step_(job.exponents.stride(-1)) {
+        pair_step_(job.exponents.stride(-1)),
+        may_flush_(is_nearest(rule_.mode) && rule_.divisor == 0 && !job.level0) {
     scratch_.reserve(sizeof(Buffers));
     const bool disjoint = job.y.has_disjoint_rows() && job.exponents.has_disjoint_rows() &&
                           (!job.level0 || job.level0->has_disjoint_rows());
@@ -34,6 +36,8 @@ class MxPlan : public Plan {
   template <typename Body>
   void run_tasks(int64_t tasks, uint8_t* workspace, const Body& body) const {
     parallel_ranges(threads_, tasks, [&](int64_t begin, int64_t end, int thread) {
+      std::optional<FlushSubnormals> flush;
+      if (may_flush_) flush.emplace(false);
       for (int64_t task = begin; task < end; ++task)
         body(task, *reinterpret_cast<Buffers*>(scratch_.share(workspace, thread)));
     });
@@ -49,6 +53,8 @@ class MxPlan : public Plan {
   MxRule rule_;
   Rows x_, y_, pairs_;
   int64_t pair_step_;
+  // No subnormal result is then a scale, and each has the code of zero.
+  bool may_flush_;
 };
 
 class MxRowPlan final : public MxPlan {
@@ -144,8 +150,12 @@ class MxColumnPlan final : public MxPlan {
     for (int64_t row = begin; row < end; ++row)
       kernels_.raise_peaks(x_.dtype(), x(row), count, buffers.scales);
     kernels_.mx_exponents(rule_, buffers.scales, count, buffers.exponents);
+    RowLoad load{.type = x_.dtype(), .factors = buffers.scales};
+    load.has_huge_factors = std::any_of(buffers.scales, buffers.scales + count,
+                                        [](float inverse) { return inverse > kHugeMultiplier; });
     for (int64_t row = begin; row < end; ++row) {
-      kernels_.load_row({x_.dtype(), x(row), buffers.scales}, count, buffers.values);
+      load.x = x(row);
+      kernels_.load_row(load, count, buffers.values);
       y_.row(memory, row).part(first, count).write(buffers.codes, [&](uint8_t* codes) {
         kernels_.quantize({rule_.type, rule_.mode}, buffers.values, count, codes);
       });
