@@ -32,7 +32,10 @@ def all_targets(bridge: Bridge) -> dict[str, list[Target]]:
             targets[case].append(Target(peers or {}, lead))
 
     def native(rows: int, *names: str) -> Rivals:
-        return {name: partial(bridge.open, *name.split(" ", 1), rows) for name in names}
+        parts = {name: name.partition(" ") for name in names}
+        return {
+            name: partial(bridge.open, peer, job, rows) for name, (peer, _, job) in parts.items()
+        }
 
     def like(case: str, other: str, ratio: float) -> None:
         targets[case] = [Target({other: partial(bridge.open, "case", other)}, ratio)]
