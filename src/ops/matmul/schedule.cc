@@ -1,5 +1,7 @@
 #include "ops/matmul/schedule.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -32,13 +34,19 @@ void shape_long_reads(const MatmulProblem& problem, Schedule& schedule) {
   }
 }
 
+// In a first-level cache of 32 KB, the next cell evicts the one in use. An unknown size reads as 0.
+bool first_level_holds_two_cells() {
+  static const bool holds = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 << 10;
+  return holds;
+}
+
 void shape_short_reads(const MatmulProblem& problem, Schedule& schedule) {
   const Matrix& weight = problem.weight;
   if (weight.nz || weight.transposed) {
     schedule.span = kCellWidth;
-    // A slab of one cell is small enough to wait in the first-level cache.
-    schedule.prefetch_near = weight.nz || weight.bits() == 4;
-    if (!schedule.prefetch_near) schedule.slab_depth = 2048;
+    const bool one_cell = weight.nz || weight.bits() == 4;
+    if (!one_cell) schedule.slab_depth = 2048;
+    schedule.prefetch_near = one_cell && first_level_holds_two_cells();
   } else {
     // Rows lie far apart: deeper cells would outgrow their cache sets, and shallower ones cost
     // more to start than 4-bit codes take to multiply.
