@@ -9,5 +9,6 @@ target_compile_options(foothill_workloads PUBLIC -O1)
 
 add_executable(foothill_bench main.cc sweep.cc)
 target_link_libraries(foothill_bench PRIVATE foothill_workloads)
+set_target_properties(foothill_workloads foothill_bench PROPERTIES UNITY_BUILD ${FOOTHILL_UNITY})
 
 add_subdirectory(peers)

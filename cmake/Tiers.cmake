@@ -70,6 +70,11 @@ foreach(name ${known_tiers})
   # parameter, g++ copies small arrays of vectors through the stack.
   target_compile_options(foothill_${name} PRIVATE -fno-trapping-math -fno-strict-aliasing
     $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=512> ${${name}_FLAGS})
+  if("address" IN_LIST FOOTHILL_SANITIZE)
+    # The same checks as calls: unrolled kernels compile much sooner.
+    target_compile_options(foothill_${name} PRIVATE
+      $<$<CXX_COMPILER_ID:Clang>:-fsanitize-address-outline-instrumentation>)
+  endif()
   target_precompile_headers(foothill_${name} PRIVATE kernels/simd/shuffles.h)
   list(APPEND tier_objects $<TARGET_OBJECTS:foothill_${name}>)
 endforeach()

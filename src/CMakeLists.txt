@@ -19,20 +19,37 @@ if(FOOTHILL_FUZZ)
   target_compile_options(foothill_core PRIVATE -fsanitize=fuzzer-no-link)
 endif()
 target_link_libraries(foothill_core PRIVATE OpenMP::OpenMP_CXX foothill_tier_list)
-target_precompile_headers(foothill_core PRIVATE <fmt/format.h> <fmt/ranges.h> <optional> <span>)
+# Each file would instantiate much the same templates, so a folder is compiled as one.
+set_target_properties(foothill_core PROPERTIES UNITY_BUILD ${FOOTHILL_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(source ${core_sources})
+  file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  string(REGEX MATCH "^[a-z]+" folder ${path})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 
-add_library(foothill SHARED $<TARGET_OBJECTS:foothill_core> ${tier_objects})
-# Compiling {fmt} in doubles the time that the core takes to build.
+foreach(part ${FOOTHILL_UNOPTIMIZED})
+  set_property(TARGET foothill_${part} APPEND PROPERTY COMPILE_OPTIONS -O0)
+endforeach()
+
+# The library's objects, and what code that includes its private headers needs.
+add_library(foothill_internals INTERFACE)
+target_sources(foothill_internals INTERFACE $<TARGET_OBJECTS:foothill_core> ${tier_objects})
+target_include_directories(foothill_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(foothill_internals SYSTEM INTERFACE ${FMT_INCLUDE_DIR})
+target_link_libraries(foothill_internals INTERFACE OpenMP::OpenMP_CXX foothill_tier_list)
 find_package(fmt QUIET)
 if(FOOTHILL_EMBED_FMT OR fmt_is_fetched OR NOT fmt_FOUND)
   target_compile_definitions(foothill_core PRIVATE FMT_HEADER_ONLY)
+  target_compile_definitions(foothill_internals INTERFACE FMT_HEADER_ONLY)
 else()
-  target_link_libraries(foothill PRIVATE fmt::fmt)
+  target_link_libraries(foothill_internals INTERFACE fmt::fmt)
 endif()
+
+add_library(foothill SHARED)
+target_link_libraries(foothill PRIVATE foothill_internals)
 add_library(Foothill::foothill ALIAS foothill)
 target_include_directories(foothill INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:include> $<INSTALL_INTERFACE:include/aclnn>)
-target_link_libraries(foothill PRIVATE OpenMP::OpenMP_CXX)
 # nodelete: OpenMP's threads and the fork handlers outlive a dlclose.
 target_link_options(foothill PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)

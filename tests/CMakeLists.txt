@@ -2,7 +2,7 @@ if(CMAKE_CROSSCOMPILING)
   # Debian ships GoogleTest's source for this.
   set(BUILD_GMOCK OFF CACHE BOOL "")
   add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
-  target_compile_options(gtest PRIVATE -O1 -w)
+  target_compile_options(gtest PRIVATE -O0 -w)
   add_library(gtest_for_tests ALIAS gtest_main)
 else()
   find_package(GTest REQUIRED)
@@ -25,19 +25,35 @@ target_include_directories(foothill_tests SYSTEM PRIVATE ${JSON_INCLUDE_DIR})
 target_compile_definitions(foothill_tests PRIVATE FOOTHILL_SOURCE="${PROJECT_SOURCE_DIR}")
 target_compile_options(foothill_tests PRIVATE -O0)
 target_link_libraries(foothill_tests PRIVATE foothill_test_support)
-target_precompile_headers(foothill_tests PRIVATE <gtest/gtest.h> <functional> <random> <span>)
+set_target_properties(foothill_tests foothill_test_support PROPERTIES
+  UNITY_BUILD ${FOOTHILL_UNITY} UNITY_BUILD_BATCH_SIZE 10)
+
+set(example ${CMAKE_CURRENT_SOURCE_DIR}/extending/operator)
+add_executable(foothill_call_tests extending/call_test.cc ${example}/src/capi/fused.cc
+  ${example}/tests/scale_and_sum_test.cc $<TARGET_OBJECTS:foothill_test_support>)
+target_include_directories(foothill_call_tests PRIVATE . ${example}/include ${example}/src)
+set_source_files_properties(${example}/src/capi/fused.cc PROPERTIES
+  COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/extending/entry.h")
+target_compile_options(foothill_call_tests PRIVATE -O0)
+target_link_libraries(foothill_call_tests PRIVATE foothill_internals gtest_for_tests)
 
 add_executable(print_support_matrix print_support_matrix.c)
 target_link_libraries(print_support_matrix PRIVATE foothill)
 
 if(FOOTHILL_FUZZ)
   add_executable(foothill_fuzz fuzz/fuzz.cc)
+  target_include_directories(foothill_fuzz PRIVATE ../src)
   target_link_libraries(foothill_fuzz PRIVATE foothill)
   target_compile_options(foothill_fuzz PRIVATE -O1)
   target_link_options(foothill_fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 
-add_test(NAME suite COMMAND foothill_tests --gtest_brief=1)
+foreach(shard RANGE 3)
+  add_test(NAME suite_${shard} COMMAND foothill_tests --gtest_brief=1)
+  set_tests_properties(suite_${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+add_test(NAME calls COMMAND foothill_call_tests --gtest_brief=1)
 add_test(NAME installed_use COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check ${PROJECT_BINARY_DIR})
 add_test(NAME tiers_share_nothing COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tiers-share-nothing
   ${PROJECT_BINARY_DIR}/src/CMakeFiles)

@@ -1,6 +1,7 @@
 #include <complex>
 
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -137,6 +138,13 @@ TEST(CastErrors, NameTheArgumentAndTheFix) {
       {[](auto& c) { c.self = c.self.with([](View& v) { v.offset = INT64_MAX; }); },
        {"self", "overflows"}},
   });
+}
+
+CHIP_VIOLATIONS(cast, list) {
+  list.push_back({"a3", "out", [] {
+                    return call(FOOTHILL_OP(aclnnCast), Placed(ACL_BF16, {4}), ACL_FLOAT4_E2M1,
+                                Placed(ACL_FLOAT4_E2M1, {4}));
+                  }});
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -236,6 +237,33 @@ TEST(DualLevelMatmulErrors, NameTheArgumentAndTheFix) {
        },
        {"out has shape [3, 2]", "[2, 3]"}},
   });
+}
+
+CHIP_VIOLATIONS(dual_level, list) {
+  add<DualLevelCall>(list, "950", {},
+                     {
+                         {"x1",
+                          [](auto& c) {
+                            c.x1 = gapped(ACL_FLOAT4_E2M1, {2, 96});
+                          }},
+                         {"x1Level0Scale",
+                          [](auto& c) {
+                            c.x1_level0 = gapped(ACL_FLOAT, {2, 1});
+                          }},
+                         {"x2Level0Scale",
+                          [](auto& c) {
+                            c.x2_level0 = gapped(ACL_FLOAT, {1, 3});
+                          }},
+                         {"x1Level1Scale",
+                          [](auto& c) {
+                            c.x1_level1 = gapped(ACL_FLOAT8_E8M0, {2, 2, 2});
+                          }},
+                         {"x2Level1Scale",
+                          [](auto& c) {
+                            c.x2_level1 = gapped(ACL_FLOAT8_E8M0, {3, 2, 2});
+                          }},
+                         {"optionalBias", [](auto& c) { c.bias = gapped(ACL_FLOAT, {3}); }},
+                     });
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -107,6 +108,13 @@ TEST(FormatCastErrors, NameTheArgumentAndTheFix) {
       {[](auto& c) { c.target = c.target.with([](View& v) { v.storage[0] = 1; }); },
        {"dstTensor", "[2, 1, 16, 32]"}},
   });
+}
+
+CHIP_VIOLATIONS(format_cast, list) {
+  list.push_back({"a2", "srcTensor", [] {
+                    return call(FOOTHILL_OP(aclnnNpuFormatCast), Placed(ACL_HIFLOAT8, {2, 2}),
+                                tiles(ACL_HIFLOAT8, {2, 2}, 32));
+                  }});
 }
 
 }  // namespace

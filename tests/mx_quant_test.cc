@@ -1,5 +1,6 @@
 #include "reference/quantizers.h"
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -310,6 +311,10 @@ TEST(MxQuantErrors, NameTheArgumentAndTheFix) {
        },
        {"level1Scale has shape [2, 1, 2]", "[2, 2, 2]"}},
   });
+}
+
+CHIP_VIOLATIONS(mx_quant, list) {
+  list.push_back({"a2", "y", [] { return MxQuantCall().run(); }});
 }
 
 }  // namespace

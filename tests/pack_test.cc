@@ -1,4 +1,5 @@
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -151,6 +152,28 @@ TEST(PackErrors, NameTheArgumentAndTheFix) {
        },
        {"weightInt4Pack", "[1, 1, 16, 64]", "ND (2)"}},
   });
+}
+
+CHIP_VIOLATIONS(pack, list) {
+  add<PackCall>(list, "a2", {.packed = tiles(ACL_INT4, {3, 16})},
+                {
+                    {"weight",
+                     [](auto& c) {
+                       c = {{ACL_FLOAT, {3, 16}}, {ACL_FLOAT4_E2M1, {3, 16}}};
+                     }},
+                    {"weight",
+                     [](auto& c) {
+                       c.weight = gapped(ACL_INT32, {3, 16});
+                     }},
+                    {"weightInt4Pack",
+                     [](auto& c) {
+                       c.packed = tiles(ACL_INT4, {3, 16}, 16);
+                     }},
+                });
+  add<PackCall>(list, "950", {.packed = tiles(ACL_INT4, {3, 16}, 32)},
+                {{"weightInt4Pack", [](auto& c) {
+                    c.packed = tiles(ACL_INT4, {3, 16});
+                  }}});
 }
 
 }  // namespace

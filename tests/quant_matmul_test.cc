@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -382,6 +383,45 @@ TEST(TransQuantParamErrors, NameTheArgumentAndTheFix) {
        },
        {"scale has inf at element 2", "finite"}},
   });
+}
+
+CHIP_VIOLATIONS(quant_matmul, list) {
+  add<QuantMatmulCall>(list, "a2", {},
+                       {
+                           {"x1",
+                            [](auto& c) {
+                              c = {{ACL_FLOAT4_E2M1, {2, 4}},
+                                   {ACL_FLOAT4_E2M1, {4, 6}},
+                                   {ACL_FLOAT8_E8M0, {2, 1, 2}},
+                                   {ACL_FLOAT8_E8M0, {1, 6, 2}}};
+                            }},
+                           {"x2",
+                            [](auto& c) {
+                              c.x2 = gapped(ACL_INT8, {40, 6});
+                            }},
+                           {"x1",
+                            [](auto& c) {
+                              c.x1 = {ACL_INT8, {2, 65536}}, c.x2 = {ACL_INT8, {65536, 6}};
+                            }},
+                           {"x2",
+                            [](auto& c) {
+                              c.x2 = {ACL_INT8, {40, 65536}}, c.x2_scale = {ACL_FLOAT, {1}};
+                              c.out = {ACL_BF16, {2, 65536}};
+                            }},
+                           {"out",
+                            [](auto& c) {
+                              c.x1_scale = {}, c.x2_scale = {ACL_UINT64, {6}};
+                            }},
+                           {"bias",
+                            [](auto& c) {
+                              c.bias = {ACL_FLOAT, {1, 6}};
+                            }},
+                       });
+  add<QuantMatmulCall>(list, "950", {}, {{"x2", [](auto& c) {
+                                            c.x2 = tiles(ACL_INT8, {40, 0}, 32),
+                                            c.x2_scale = {ACL_FLOAT, {1}},
+                                            c.out = {ACL_BF16, {2, 0}};
+                                          }}});
 }
 
 }  // namespace

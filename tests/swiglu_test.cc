@@ -1,4 +1,5 @@
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -334,6 +335,77 @@ TEST(DequantSwigluQuantErrors, NameTheArgumentAndTheFix) {
        },
        {"groupIndexOptional", "group 2", "0 to 1"}},
   });
+}
+
+void resize_swiglu(SwigluCall& c, const Shape& x, const Shape& y) {
+  c.x = {ACL_BF16, x};
+  c.weight_scale = c.activation_scale = {};
+  c.y = {ACL_INT8, y};
+  c.scale = {ACL_FLOAT, {y.begin(), y.end() - 1}};
+}
+
+void make_static(SwigluCall& c) {
+  c.quant_mode = nullptr;
+  c.group_index = {};
+  c.quant_scale = {ACL_FLOAT, {1}};
+}
+
+CHIP_VIOLATIONS(swiglu, list) {
+  add<SwigluCall>(list, "a2", {},
+                  {
+                      {"x",
+                       [](auto& c) {
+                         resize_swiglu(c, {2, 2, 8}, {2, 2, 4});
+                       }},
+                      {"x",
+                       [](auto& c) {
+                         resize_swiglu(c, {4, 8}, {4, 4}), c.x = {ACL_FLOAT16, {4, 8}};
+                       }},
+                      {"x",
+                       [](auto& c) {
+                         resize_swiglu(c, {4, 7234}, {4, 3617});
+                       }},
+                      {"dstType",
+                       [](auto& c) {
+                         c.dst_type = 36, c.y = {ACL_FLOAT8_E4M3FN, {4, 4}};
+                       }},
+                      {"activateDim", [](auto& c) { c.axis = 1; }},
+                      {"groupIndexOptional",
+                       [](auto& c) {
+                         c.group_index = {}, c.weight_scale = {ACL_FLOAT, {8}};
+                       }},
+                      {"quantScaleOptional",
+                       [](auto& c) {
+                         c.quant_scale = {ACL_FLOAT, {1}};
+                       }},
+                      {"quantScaleOptional",
+                       [](auto& c) {
+                         c.quant_scale = {ACL_BF16, {2}};
+                       }},
+                      {"quantOffsetOptional",
+                       [](auto& c) {
+                         c.quant_offset = {ACL_FLOAT16, {2}};
+                       }},
+                      {"yOut",
+                       [](auto& c) {
+                         c.y = gapped(ACL_INT8, {4, 4});
+                       }},
+                  });
+  add<SwigluCall>(list, "950", {.alpha = 1.702F},
+                  {
+                      {"swigluMode", [](auto& c) { c.mode = 1; }},
+                      {"clampLimit", [](auto& c) { c.limit = 6; }},
+                      {"gluAlpha", [](auto& c) { c.alpha = 1; }},
+                      {"gluBias", [](auto& c) { c.glu_bias = 0; }},
+                      {"yOut",
+                       [](auto& c) {
+                         resize_swiglu(c, {2, 5121}, {1, 5121}), make_static(c), c.axis = 0;
+                       }},
+                      {"quantScaleOptional",
+                       [](auto& c) {
+                         c.quant_scale = {ACL_FLOAT, {2}};
+                       }},
+                  });
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -399,6 +400,93 @@ TEST(WeightQuantMatmulErrors, NameTheArgumentAndTheFix) {
        {"y has shape [2, 17]", "[2, 16]"}},
       {[](auto& c) { c.entry = c.kV3, c.inner_precise = 2; }, {"innerPrecise is 2", "0 or 1"}},
   });
+}
+
+void resize_matmul(WeightQuantCall& c, int64_t m, int64_t k, const Placed& weight, int64_t n,
+                   int group_size = 0) {
+  c = {{ACL_FLOAT16, {m, k}},
+       weight,
+       {ACL_FLOAT16, {group_size == 0 ? 1 : (k + group_size - 1) / group_size, n}},
+       {},
+       {},
+       {},
+       {},
+       group_size,
+       {ACL_FLOAT16, {m, n}}};
+}
+
+CHIP_VIOLATIONS(weight_quant, list) {
+  WeightQuantCall tiled, words;
+  resize_matmul(tiled, 2, 512, tiles(ACL_INT4, {512, 64}), 64, 128);
+  resize_matmul(words, 2, 64, Placed(ACL_INT8, {64, 64}).transposed(), 64);
+  words.scale = {ACL_UINT64, {64}};
+  add<WeightQuantCall>(list, "a3", {},
+                       {
+                           {"x",
+                            [](auto& c) {
+                              c.x = {ACL_FLOAT16, {1, 2, 64}}, c.y = {ACL_FLOAT16, {1, 2, 16}};
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              c.weight = {ACL_INT4, {1, 64, 16}}, c.y = {ACL_FLOAT16, {1, 2, 16}};
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              c.weight = {ACL_HIFLOAT8, {64, 16}};
+                            }},
+                           {"antiquantScale",
+                            [](auto& c) {
+                              c.scale = gapped(ACL_FLOAT16, {2, 16});
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              resize_matmul(c, 1, 1, {ACL_INT8, {1, 65536}}, 65536);
+                            }},
+                           {"x",
+                            [](auto& c) {
+                              resize_matmul(c, 65536, 2, {ACL_INT8, {2, 1}}, 1),
+                                  c.x = Placed(ACL_FLOAT16, {2, 65536}).transposed();
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              resize_matmul(c, 1, 4, {ACL_INT4, {4, 3}}, 3);
+                            }},
+                       });
+  add<WeightQuantCall>(list, "a2", tiled,
+                       {
+                           {"quantScaleOptional",
+                            [](auto& c) {
+                              c.quant_scale = {ACL_UINT64, {1}}, c.y = {ACL_INT8, {2, 64}};
+                            }},
+                           {"antiquantGroupSize is 256; on A2 (Ascend910B1) it must be 64 or 128",
+                            [](auto& c) {
+                              c.group_size = 256, c.scale = {ACL_FLOAT16, {2, 64}};
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              c.weight = tiles(ACL_INT4, {512, 64}, 16);
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              c.group_size = 0, c.scale = {ACL_FLOAT16, {64}};
+                            }},
+                           {"weight",
+                            [](auto& c) {
+                              c.weight = tiles(ACL_INT4, {64, 512}).transposed();
+                            }},
+                       });
+  add<WeightQuantCall>(list, "a2", words,
+                       {{"antiquantScale",
+                         [](auto& c) {
+                           c.weight = {ACL_INT8, {64, 64}};
+                         }},
+                        {"antiquantScale", [](auto& c) {
+                           c.scale = {ACL_UINT64, {1}};
+                         }}});
+  add<WeightQuantCall>(list, "950", {},
+                       {{"weight", [](auto& c) {
+                           c.weight = tiles(ACL_FLOAT4_E2M1, {16, 64}, 16).transposed();
+                         }}});
 }
 
 }  // namespace

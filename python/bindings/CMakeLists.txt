@@ -9,6 +9,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 target_compile_options(${nanobind_library} PRIVATE -w)
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the table of operators.
 target_link_libraries(_core PRIVATE foothill)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/prefix/lib64)
 if(SKBUILD)

@@ -1,8 +1,8 @@
 #include "operators.h"
 
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
 #include <memory>
 #include <tuple>
 #include <unordered_map>
@@ -10,82 +10,14 @@
 
 #include "aclnnop/aclnn_ops_math.h"
 #include "aclnnop/aclnn_ops_nn.h"
+#include "aclnnop/aclnn_ops_transformer.h"
+#include "arguments.h"
 #include "foothill/foothill.h"
 #include "status.h"
 #include "workspace.h"
 
-namespace nb = nanobind;
-
 namespace binding {
 namespace {
-
-using Sizes = std::vector<int64_t>;
-
-// Converts a Python argument to a C parameter, and keeps it alive for the call.
-template <typename T>
-struct Argument {
-  explicit Argument(nb::handle object) {
-    if (!nb::try_cast(object, value))
-      throw nb::type_error(nb::str("{!r} is not {}")
-                               .format(object, std::is_same_v<T, bool> ? "True or False"
-                                               : std::is_integral_v<T>
-                                                   ? "an integer that the operator can take"
-                                                   : "a number")
-                               .c_str());
-  }
-  T get() const { return value; }
-  T value{};
-};
-
-template <>
-struct Argument<aclDataType> : Argument<int> {
-  using Argument<int>::Argument;
-  aclDataType get() const { return static_cast<aclDataType>(value); }
-};
-
-template <>
-struct Argument<char*> {
-  explicit Argument(nb::handle object) {
-    if (!object.is_none() && !nb::try_cast(object, text))
-      throw nb::type_error(nb::str("{!r} is not a string").format(object).c_str());
-  }
-  // The vendor's prototypes lack the const, but only read.
-  char* get() const { return const_cast<char*>(text); }
-  const char* text = nullptr;
-};
-
-// From None, or a foothill._view.View.
-template <>
-struct Argument<aclTensor*> {
-  explicit Argument(nb::handle view) {
-    if (view.is_none()) return;
-    const auto fields = nb::cast<nb::tuple>(view);
-    const auto shape = nb::cast<Sizes>(fields[2]), strides = nb::cast<Sizes>(fields[3]),
-               storage = nb::cast<Sizes>(fields[4]);
-    if (strides.size() != shape.size())
-      throw nb::value_error("a view needs a stride for each axis");
-    const bool tiled = !storage.empty();
-    tensor.reset(aclCreateTensor(shape.data(), shape.size(),
-                                 static_cast<aclDataType>(nb::cast<int>(fields[1])), strides.data(),
-                                 0, tiled ? ACL_FORMAT_FRACTAL_NZ : ACL_FORMAT_ND,
-                                 tiled ? storage.data() : nullptr, storage.size(),
-                                 std::bit_cast<void*>(nb::cast<uintptr_t>(fields[0]))));
-    if (!tensor) check(ACLNN_ERR_PARAM_INVALID);
-  }
-  aclTensor* get() const { return tensor.get(); }
-  TensorPointer tensor;
-};
-
-template <typename T>
-struct Argument<const T*> : Argument<T*> {
-  using Argument<T*>::Argument;
-};
-
-template <typename T>
-void keep_tensor(Argument<T>& argument, PlannedCall& call) {
-  if constexpr (std::is_base_of_v<Argument<aclTensor*>, Argument<T>>)
-    call.tensors.push_back(std::move(argument.tensor));
-}
 
 template <typename... Parameters, size_t... kIndex>
 PlannedCall plan_with(aclnnStatus (*first)(Parameters...), SecondPhase second,
@@ -99,8 +31,9 @@ PlannedCall plan_with(aclnnStatus (*first)(Parameters...), SecondPhase second,
   check(first(std::get<kIndex>(arguments).get()..., &call.workspace_bytes, &executor));
   call.executor.reset(executor);
   check(aclSetAclOpExecutorRepeatable(executor));
-  call.tensors.reserve(sizeof...(kIndex));
-  (keep_tensor(std::get<kIndex>(arguments), call), ...);
+  call.tensors.slots.reserve(sizeof...(kIndex));
+  call.tensors.single.reserve(sizeof...(kIndex));
+  (std::get<kIndex>(arguments).hand_over(call.tensors), ...);
   return call;
 }
 
@@ -121,32 +54,15 @@ void PlannedCall::run() const {
   check(aclrtSynchronizeStream(nullptr));
 }
 
-// clang-format off
-#define OPERATOR(name) {#name, plan<name##GetWorkspaceSize, name>}
-// clang-format on
-
 PlannedCall plan_call(std::string_view name, const nb::tuple& arguments) {
   static const std::unordered_map<std::string_view, PlannedCall (*)(const nb::tuple&)> operators{
-      OPERATOR(aclnnCast),
-      OPERATOR(aclnnConvertWeightToINT4Pack),
-      OPERATOR(aclnnDequantSwigluQuantV2),
-      OPERATOR(aclnnDualLevelQuantMatmulWeightNz),
-      OPERATOR(aclnnDynamicDualLevelMxQuant),
-      OPERATOR(aclnnDynamicMxQuantV3),
-      OPERATOR(aclnnDynamicQuantV2),
-      OPERATOR(aclnnNpuFormatCast),
-      OPERATOR(aclnnQuantMatmulV5),
-      OPERATOR(aclnnQuantMatmulWeightNz),
-      OPERATOR(aclnnTransQuantParamV3),
-      OPERATOR(aclnnWeightQuantBatchMatmulV2),
-      OPERATOR(aclnnWeightQuantBatchMatmulV3),
-      OPERATOR(foothillDecode),
-      OPERATOR(foothillDequantSwigluQuant),
-      OPERATOR(foothillDequantizeDualLevel),
-      OPERATOR(foothillDequantizeMx),
-      OPERATOR(foothillEncode),
+#define OPERATOR(name, ...) {#name, plan<name##GetWorkspaceSize, name>},
+#include "ops/operators.def"
   };
-  return operators.at(name)(arguments);
+  const auto found = operators.find(name);
+  if (found == operators.end())
+    throw nb::value_error(nb::str("{} has no row in operators.def").format(name).c_str());
+  return found->second(arguments);
 }
 
 nb::tuple tiled_storage(nb::handle view, int partner_type) {

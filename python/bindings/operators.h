@@ -17,14 +17,21 @@ struct Releaser {
 };
 
 using TensorPointer = std::unique_ptr<aclTensor, Releaser<aclDestroyTensor>>;
+using ListPointer = std::unique_ptr<aclTensorList, Releaser<aclDestroyTensorList>>;
 using SecondPhase = aclnnStatus (*)(void*, uint64_t, aclOpExecutor*, aclrtStream);
+
+struct Tensors {
+  std::vector<aclTensor*> slots;  // As aclSetTensorAddr counts them; null where absent.
+  std::vector<TensorPointer> single;
+  std::vector<ListPointer> lists;
+};
 
 // A call after its first phase.
 struct PlannedCall {
   std::unique_ptr<aclOpExecutor, Releaser<aclDestroyAclOpExecutor>> executor;  // Repeatable.
   SecondPhase second = nullptr;
   uint64_t workspace_bytes = 0;
-  std::vector<TensorPointer> tensors;  // As aclSetTensorAddr counts them; null where absent.
+  Tensors tensors;
 
   // Needs no GIL.
   void run() const;

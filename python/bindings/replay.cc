@@ -13,10 +13,10 @@ namespace binding {
 Replay::Replay(nb::list calls, uintptr_t input, uintptr_t output) : owners_(std::move(calls)) {
   for (const nb::handle call : owners_) {
     calls_.push_back(plan_call(nb::cast<std::string_view>(call[0]), nb::cast<nb::tuple>(call[1])));
-    const auto& tensors = calls_.back().tensors;
+    const auto& tensors = calls_.back().tensors.slots;
     for (size_t index = 0; index < tensors.size(); ++index) {
       void* data = nullptr;
-      if (tensors[index]) check(aclGetRawTensorAddr(tensors[index].get(), &data));
+      if (tensors[index] != nullptr) check(aclGetRawTensorAddr(tensors[index], &data));
       if (const auto address = std::bit_cast<uintptr_t>(data);
           address == input || address == output)
         slots_.push_back({calls_.size() - 1, index, address == input});
@@ -28,7 +28,7 @@ void Replay::run(uintptr_t input, uintptr_t output) {
   const std::lock_guard lock(running_);
   for (const Slot& slot : slots_) {
     const PlannedCall& call = calls_[slot.call];
-    check(aclSetTensorAddr(call.executor.get(), slot.tensor, call.tensors[slot.tensor].get(),
+    check(aclSetTensorAddr(call.executor.get(), slot.tensor, call.tensors.slots[slot.tensor],
                            std::bit_cast<void*>(slot.is_input ? input : output)));
   }
   for (const PlannedCall& call : calls_) call.run();

@@ -13,30 +13,29 @@ T* needed(T* pointer, const char* name) {
   return non_null(pointer, name, ACLNN_ERR_INNER_NULLPTR);
 }
 
-aclnnStatus set_address(const char* call, Role role, const aclOpExecutor* executor, size_t index,
+aclnnStatus set_address(const char* call, Among among, const aclOpExecutor* executor, size_t index,
                         aclTensor* tensor, void* address) {
   return guard(call, [&] {
     needed(executor, "executor");
     live(tensor, "tensor", ACLNN_ERR_INNER_NULLPTR);
-    rebind(executor, role, index, address);
+    rebind(executor, among, index, address);
     tensor->data = address;
   });
 }
 
-// No operator here takes a list, so every parameter has exactly one member.
-aclnnStatus set_member_address(const char* call, Role role, const aclOpExecutor* executor,
+aclnnStatus set_member_address(const char* call, Among among, const aclOpExecutor* executor,
                                size_t parameter, size_t member, const aclTensorList* list,
                                void* address) {
   return guard(call, [&] {
     needed(executor, "executor");
     live(list, "tensors", ACLNN_ERR_INNER_NULLPTR);
-    require(member == 0, "relativeIndex is {}; it must be 0, since parameter {} is a single tensor",
-            member, parameter);
-    require(!list->values.empty() && list->values[0] != nullptr,
-            "tensors has no first member; it must hold the tensor");
-    rebind(executor, role, parameter, address);
-    const_cast<aclTensor*>(live(list->values[0], "tensors[0]"))->data =
-        address;  // The list owns its members.
+    require(member < list->values.size() && list->values[member] != nullptr,
+            "relativeIndex is {}; it must name one of the {} members of tensors", member,
+            list->values.size());
+    // The list owns its members.
+    auto* tensor = const_cast<aclTensor*>(live(list->values[member], "the member of tensors"));
+    rebind_member(executor, among, parameter, member, address);
+    tensor->data = address;
   });
 }
 
@@ -52,33 +51,33 @@ aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor* executor) {
 
 aclnnStatus aclSetInputTensorAddr(aclOpExecutor* executor, size_t index, aclTensor* tensor,
                                   void* addr) {
-  return set_address(__func__, Role::kInput, executor, index, tensor, addr);
+  return set_address(__func__, Among::kInputs, executor, index, tensor, addr);
 }
 
 aclnnStatus aclSetDynamicInputTensorAddr(aclOpExecutor* executor, size_t irIndex,
                                          size_t relativeIndex, aclTensorList* tensors, void* addr) {
-  return set_member_address(__func__, Role::kInput, executor, irIndex, relativeIndex, tensors,
+  return set_member_address(__func__, Among::kInputs, executor, irIndex, relativeIndex, tensors,
                             addr);
 }
 
 aclnnStatus aclSetOutputTensorAddr(aclOpExecutor* executor, size_t index, aclTensor* tensor,
                                    void* addr) {
-  return set_address(__func__, Role::kOutput, executor, index, tensor, addr);
+  return set_address(__func__, Among::kOutputs, executor, index, tensor, addr);
 }
 
 aclnnStatus aclSetDynamicOutputTensorAddr(aclOpExecutor* executor, size_t irIndex,
                                           size_t relativeIndex, aclTensorList* tensors,
                                           void* addr) {
-  return set_member_address(__func__, Role::kOutput, executor, irIndex, relativeIndex, tensors,
+  return set_member_address(__func__, Among::kOutputs, executor, irIndex, relativeIndex, tensors,
                             addr);
 }
 
 aclnnStatus aclSetTensorAddr(aclOpExecutor* executor, size_t index, aclTensor* tensor, void* addr) {
-  return set_address(__func__, Role::kEither, executor, index, tensor, addr);
+  return set_address(__func__, Among::kOperands, executor, index, tensor, addr);
 }
 
 aclnnStatus aclSetDynamicTensorAddr(aclOpExecutor* executor, size_t irIndex, size_t relativeIndex,
                                     aclTensorList* tensors, void* addr) {
-  return set_member_address(__func__, Role::kEither, executor, irIndex, relativeIndex, tensors,
+  return set_member_address(__func__, Among::kOperands, executor, irIndex, relativeIndex, tensors,
                             addr);
 }

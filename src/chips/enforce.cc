@@ -1,68 +1,69 @@
 #include "chips/enforce.h"
 
-#include "chips/table.h"
+#include <algorithm>
+
 #include "tensor/rules.h"
 
 namespace fh {
 namespace {
 
-// Null for Foothill's own operators, which no chip restricts.
-const OperatorRules* rules_for(std::string_view op) {
-  for (const OperatorRules& entry : chip_table()) {
-    for (const char* name : entry.operators) {
-      if (op == name) return &entry;
-    }
-  }
-  return nullptr;
-}
-
 std::vector<const char*> families_in(unsigned chips) {
   std::vector<const char*> names;
-  for (const ChipFamily family : {kA2, kA3, k950}) {
-    if ((chips & family) != 0) names.push_back(name_of(family));
+  for (const auto& [family, name] : kFamilies) {
+    if ((chips & family) != 0) names.push_back(name);
   }
   return names;
 }
 
-void enforce(const Chip& chip, const ChipRule& rule, const char* argument, const Facts& call) {
-  if (rule.holds(call, call.find(argument))) return;
-  refuse("{} is {}; on {} ({}) it must {}", argument, call.describe(argument), name_of(chip.family),
-         chip.name, rule.requirement);
+void enforce(const Chip& chip, const ChipRule& rule, const Tensor* tensor, const Facts& call) {
+  if (rule.holds(call, tensor)) return;
+  refuse("{} is {}; on {} ({}) it must {}", tensor != nullptr ? tensor->name : rule.argument,
+         tensor != nullptr ? described(*tensor) : call.value_in_words(rule.argument),
+         name_of(chip.family), chip.name, rule.requirement);
+}
+
+std::string section_of(const Operator& op) {
+  std::string text = fmt::format("Available on {}.\n\n", fmt::join(families_in(op.chips), ", "));
+  if (op.rules().empty()) return text;
+  text += "| Chips | Argument | Must |\n|---|---|---|\n";
+  for (const ChipRule& rule : op.rules())
+    text += fmt::format("| {} | {} | {} |\n", fmt::join(families_in(rule.chips), ", "),
+                        rule.argument, rule.requirement);
+  return text + "\n";
 }
 
 }  // namespace
 
-void require_operator(const Chip& chip, const char* op) {
-  const OperatorRules* entry = rules_for(op);
-  if (entry == nullptr || (entry->chips & chip.family) != 0) return;
+void require_operator(const Chip& chip, const Operator& op) {
+  if ((op.chips & (chip.family | kHostOnly)) != 0) return;
   refuse("{} ({}) does not have this operator; FOOTHILL_SOC must be {}, or unset",
-         name_of(chip.family), chip.name, choices(families_in(entry->chips)));
+         name_of(chip.family), chip.name, choices(families_in(op.chips)));
 }
 
-void enforce_rules(const Chip& chip, const char* op, const Facts& call) {
-  const OperatorRules* entry = rules_for(op);
-  if (entry == nullptr) return;
-  for (const ChipRule& rule : entry->rules) {
+void enforce_rules(const Chip& chip, const Operator& op, const Facts& call) {
+  for (const ChipRule& rule : op.rules()) {
     if ((rule.chips & chip.family) == 0) continue;
-    if (std::string_view(rule.argument) != kEveryTensor) {
-      enforce(chip, rule, rule.argument, call);
-      continue;
-    }
-    for (const Tensor& tensor : call.tensors) enforce(chip, rule, tensor.name, call);
+    const bool every = std::string_view(rule.argument) == kEveryTensor;
+    const std::span<const Tensor> tensors = every ? call.tensors : call.members(rule.argument);
+    if (tensors.empty() && !every) enforce(chip, rule, nullptr, call);
+    for (const Tensor& tensor : tensors) enforce(chip, rule, &tensor, call);
   }
 }
 
 std::string support_matrix() {
-  std::string text;
-  for (const OperatorRules& entry : chip_table()) {
-    text += fmt::format("### {}\n\nAvailable on {}.\n\n", fmt::join(entry.operators, ", "),
-                        fmt::join(families_in(entry.chips), ", "));
-    if (!entry.rules.empty()) text += "| Chips | Argument | Must |\n|---|---|---|\n";
-    for (const ChipRule& rule : entry.rules)
-      text += fmt::format("| {} | {} | {} |\n", fmt::join(families_in(rule.chips), ", "),
-                          rule.argument, rule.requirement);
-    if (!entry.rules.empty()) text += "\n";
+  // Operators with the same chips and rules share a section.
+  std::vector<std::pair<std::string, std::vector<const char*>>> sections;
+  for (const Operator* op : all_operators()) {
+    if (op->chips == kHostOnly) continue;
+    const std::string section = section_of(*op);
+    auto same = std::find_if(sections.begin(), sections.end(),
+                             [&](const auto& each) { return each.first == section; });
+    if (same == sections.end()) same = sections.insert(same, {section, {}});
+    same->second.push_back(op->name);
   }
+  std::string text;
+  for (const auto& [section, names] : sections)
+    text += fmt::format("### {}\n\n{}", fmt::join(names, ", "), section);
   return text;
 }
 

@@ -1,25 +1,40 @@
 // What a chip's rules may ask about a call, which has already passed the operator's own checks.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "tensor/tensor.h"
 
 namespace fh {
 
+// A name that the call did not record is an internal error, so a mistyped one cannot pass.
 struct Facts {
-  std::vector<Tensor> tensors;
-  std::vector<std::pair<const char*, double>> options;
+  struct Argument {
+    const char* name;
+    size_t first, count;  // In `tensors`.
+    std::optional<double> option;
+  };
 
-  // Null for an absent tensor, or one that this version of the operator lacks.
+  std::vector<Tensor> tensors;  // The present ones.
+  std::vector<Argument> arguments;
+
+  // Empty for an absent tensor or an option.
+  std::span<const Tensor> members(std::string_view name) const;
+  // Null for an absent tensor; a list's first member.
   const Tensor* find(std::string_view name) const;
-  const Tensor& operator[](std::string_view name) const { return *find(name); }
+  const Tensor& operator[](std::string_view name) const;
   double option(std::string_view name) const;
-  // The argument's value, for a message.
-  std::string describe(std::string_view name) const;
+  // Of an option or an absent tensor.
+  std::string value_in_words(std::string_view name) const;
+
+ private:
+  const Argument& named(std::string_view name) const;
 };
+
+std::string described(const Tensor& tensor);
 
 }  // namespace fh

@@ -1,32 +1,35 @@
-// Each chip's rules, as data. Refusals and the manual's support matrix both come from here.
+// The rows of ops/operators.def. Refusals and the manual's support matrix both come from them.
 #pragma once
 
-#include <functional>
-#include <string>
-#include <vector>
+#include <span>
 
-#include "chips/facts.h"
-#include "runtime/chip.h"
+#include "chips/rules.h"
 
 namespace fh {
 
-// The argument of a rule that applies to each of a call's tensors.
-inline constexpr const char* kEveryTensor = "every tensor";
+// No chip has the operator, and no profile refuses it.
+inline constexpr unsigned kHostOnly = 1U << 31;
 
-struct ChipRule {
+struct Operator {
+  consteval Operator(const char* op_name, unsigned op_chips, const ChipRules& (*op_rules)())
+      : name(op_name), chips(op_chips), rules(op_rules) {
+    unsigned unknown = chips;
+    for (const FamilyName& each : kFamilies) unknown &= ~each.family;
+    if (chips != kHostOnly && (chips == 0 || unknown != 0)) throw "state the operator's chips";
+  }
+
+  const char* name;
   unsigned chips;
-  const char* argument;
-  std::string requirement;  // Follows "it must".
-  // The tensor is the argument's: null if that is absent or not a tensor.
-  std::function<bool(const Facts&, const Tensor*)> holds;
+  const ChipRules& (*rules)();
 };
 
-struct OperatorRules {
-  std::vector<const char*> operators;
-  unsigned chips;  // Those that have these operators.
-  std::vector<ChipRule> rules;
-};
+// A first phase names its row here, so an operator without one does not compile.
+namespace entry {
+#define OPERATOR(name, ...) extern const Operator name;
+#include "ops/operators.def"
+#undef OPERATOR
+}  // namespace entry
 
-const std::vector<OperatorRules>& chip_table();
+std::span<const Operator* const> all_operators();
 
 }  // namespace fh

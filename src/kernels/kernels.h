@@ -6,7 +6,7 @@
 
 #include "acl/acl_base.h"
 #include "kernels/matmul.h"
-#include "numeric/formats.h"
+#include "numeric/dtype.h"
 
 namespace fh {
 

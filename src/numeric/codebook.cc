@@ -2,42 +2,33 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
+#include <vector>
 
 #include "numeric/dtype.h"
 
 namespace fh {
-namespace {
-
-float value_of(aclDataType type, uint32_t code) {
-  switch (type) {
-    case ACL_INT8: return static_cast<int8_t>(code);
-    case ACL_INT4: return kValues<ACL_INT4>[code];
-    case ACL_HIFLOAT8: return hifloat8::decode(code);
-    case ACL_FLOAT8_E8M0: return decode_e8m0(code);
-    default: return minifloat_of(type).decode(code);
-  }
-}
-
-}  // namespace
 
 const Codebook& Codebook::of(aclDataType type) {
-  static constexpr std::array kCoded = {ACL_INT4,        ACL_INT8,          ACL_FLOAT4_E2M1,
-                                        ACL_FLOAT4_E1M2, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2,
-                                        ACL_HIFLOAT8,    ACL_FLOAT8_E8M0};
-  static const auto books = std::apply(
-      [](auto... each) { return std::array<Codebook, sizeof...(each)>{Codebook(each)...}; },
-      kCoded);
-  return books.at(std::find(kCoded.begin(), kCoded.end(), type) - kCoded.begin());
+  static const auto* const books = [] {
+    auto* all = new std::vector<Codebook>();
+    for (const aclDataType each : kLowBitTypes) all->push_back(Codebook(each));
+    return all;
+  }();
+  return books->at(std::find(kLowBitTypes.begin(), kLowBitTypes.end(), type) -
+                   kLowBitTypes.begin());
 }
 
-Codebook::Codebook(aclDataType type) : only_positive_(type == ACL_FLOAT8_E8M0) {
+Codebook::Codebook(aclDataType type) : only_positive_(traits_of(type).coding == Coding::kExponent) {
   for (uint32_t code = 0; code < 256; ++code) values_[code] = value_of(type, code);
   positive_ = ladder(type, false);
   if (!only_positive_) negative_ = ladder(type, true);
-  if (only_positive_) nan_code_ = 0xFF;
-  if (type == ACL_HIFLOAT8) nan_code_ = hifloat8::kNanCode;
-  if (type == ACL_FLOAT8_E4M3FN || type == ACL_FLOAT8_E5M2) nan_code_ = minifloat_of(type).nan_code;
+  switch (traits_of(type).coding) {
+    case Coding::kMinifloat: nan_code_ = minifloat_of(type).nan_code; break;
+    case Coding::kHiFloat8: nan_code_ = hifloat8::kNanCode; break;
+    case Coding::kExponent: nan_code_ = 0xFF; break;
+    case Coding::kInteger:
+    case Coding::kNone: break;
+  }
 }
 
 Codebook::Ladder Codebook::ladder(aclDataType type, bool negative) const {

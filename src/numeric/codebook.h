@@ -4,13 +4,13 @@
 #include <array>
 #include <cstdint>
 
-#include "numeric/formats.h"
+#include "numeric/dtype.h"
 
 namespace fh {
 
 class Codebook {
  public:
-  // For INT4, INT8, FP4, FP8, HIFLOAT8 and E8M0.
+  // For any of kLowBitTypes.
   static const Codebook& of(aclDataType type);
 
   // A 4-bit format reads only the low four bits.

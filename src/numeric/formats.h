@@ -1,12 +1,9 @@
-// The low-bit number formats: their limits, and exact scalar decoding. docs/formats.md has tables.
+// The ways to code a number, with exact scalar decoding. dtype.h gives each type its own.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstdint>
 #include <limits>
-
-#include "acl/acl_base.h"
 
 namespace fh {
 
@@ -57,20 +54,6 @@ struct Minifloat {
 };
 
 inline constexpr Minifloat kFloat16{16, 10, 15, 0x7BFF, 0x7C00, 0x7E00, true};
-inline constexpr Minifloat kE5M2{8, 2, 15, 0x7B, 0x7C, 0x7E, true};
-inline constexpr Minifloat kE4M3{8, 3, 7, 0x7E, 0x7F, 0x7F, false};
-inline constexpr Minifloat kE2M1{4, 1, 1, 7, 7, 0, false};
-inline constexpr Minifloat kE1M2{4, 2, 1, 7, 7, 0, false};
-
-// For the two FP8 and the two FP4 types.
-constexpr const Minifloat& minifloat_of(aclDataType type) {
-  switch (type) {
-    case ACL_FLOAT8_E5M2: return kE5M2;
-    case ACL_FLOAT8_E4M3FN: return kE4M3;
-    case ACL_FLOAT4_E2M1: return kE2M1;
-    default: return kE1M2;
-  }
-}
 
 // HIFLOAT8 trades mantissa bits for range as the exponent moves away from 0.
 namespace hifloat8 {
@@ -112,32 +95,6 @@ constexpr float decode_e8m0(uint32_t code) {
 }
 
 constexpr float decode_bfloat16(uint32_t code) { return std::bit_cast<float>(code << 16); }
-
-// The magnitude at which a quantizer saturates.
-constexpr float largest_of(aclDataType type) {
-  switch (type) {
-    case ACL_INT8: return 127;
-    case ACL_INT4: return 7;
-    case ACL_HIFLOAT8: return hifloat8::kLargest;
-    default: return minifloat_of(type).largest();
-  }
-}
-
-// The value of every code of INT4, FP4, FP8 or HIFLOAT8.
-template <aclDataType kType>
-inline constexpr std::array<float, 256> kValues = [] {
-  std::array<float, 256> values{};
-  for (uint32_t code = 0; code < 256; ++code) {
-    if (kType == ACL_HIFLOAT8) {
-      values[code] = hifloat8::decode(code);
-    } else if (kType == ACL_INT4) {
-      values[code] = static_cast<float>(static_cast<int>((code & 15) ^ 8) - 8);
-    } else {
-      values[code] = minifloat_of(kType).decode(code);
-    }
-  }
-  return values;
-}();
 
 // The 64-bit word that carries a matmul's output scale and offset.
 struct QuantParam {

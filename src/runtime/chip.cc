@@ -13,7 +13,7 @@
 namespace fh {
 namespace {
 
-constexpr std::array<Chip, 15> kChips = {{
+constexpr auto kChips = std::to_array<Chip>({
     {"Ascend950DT_9582", kAnyChip},
     {"Ascend910B1", kA2},
     {"Ascend910B2", kA2},
@@ -29,7 +29,7 @@ constexpr std::array<Chip, 15> kChips = {{
     {"Ascend910_9362", kA3},
     {"Ascend910_9363", kA3},
     {"Ascend950DT_9582", k950},
-}};
+});
 
 // The 950's full names are not all known, so any with its prefix is taken as given.
 struct OtherNames : std::deque<std::string> {};
@@ -69,7 +69,10 @@ Chip chip_at(int number) {
 }
 
 const char* name_of(ChipFamily family) {
-  return family == kA2 ? "A2" : family == kA3 ? "A3" : "950";
+  for (const FamilyName& each : kFamilies) {
+    if (each.family == family) return each.name;
+  }
+  fail(ACLNN_ERR_INNER, "the chip family {} has no row", static_cast<unsigned>(family));
 }
 
 }  // namespace fh

@@ -8,6 +8,13 @@ namespace fh {
 // Bits, so that a rule can name several.
 enum ChipFamily : unsigned { kAnyChip = 0, kA2 = 1, kA3 = 2, k950 = 4 };
 
+struct FamilyName {
+  ChipFamily family;
+  const char* name;
+};
+
+inline constexpr FamilyName kFamilies[] = {{kA2, "A2"}, {kA3, "A3"}, {k950, "950"}};
+
 struct Chip {
   const char* name;
   ChipFamily family;

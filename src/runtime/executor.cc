@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "numeric/unhandled.h"
 #include "runtime/checks.h"
 #include "runtime/device.h"
 #include "runtime/handles.h"
@@ -40,14 +41,31 @@ void check_ready(const Executor& executor, const char* op, const void* workspace
   require(workspace_bytes >= needed,
           "workspaceSize is {}; it must be at least {}, as the first phase reported",
           workspace_bytes, needed);
-  for (size_t slot = 0; slot < executor.operands.size(); ++slot) {
-    const Operand& operand = executor.operands[slot];
-    if (operand.present && !operand.empty && executor.addresses[slot] == nullptr) {
+  for (size_t index = 0; index < executor.slots.size(); ++index) {
+    const Slot& slot = executor.slots[index];
+    if (!slot.empty && executor.addresses[index] == nullptr) {
       fail(ACLNN_ERR_PARAM_NULLPTR,
            "{} has a null data address; give one to aclCreateTensor or aclSetTensorAddr",
-           operand.name);
+           slot.name);
     }
   }
+}
+
+// The position of the slot that an index names; with `whole_lists`, of a parameter's first.
+size_t slot_at(const Executor& executor, Among among, size_t index, bool whole_lists) {
+  size_t seen = 0;
+  for (size_t position = 0; position < executor.slots.size(); ++position) {
+    const Slot& slot = executor.slots[position];
+    const bool counts =
+        among == Among::kOperands || (slot.role == Role::kOutput) == (among == Among::kOutputs);
+    if (!counts || (whole_lists && slot.member > 0) || seen++ != index) continue;
+    require(slot.present,
+            "index is {}, which is {}; that was null in the first phase, so it must name another "
+            "tensor",
+            index, slot.name);
+    return position;
+  }
+  refuse("index is {}; for {} it must be below {}", index, executor.op, seen);
 }
 
 Footprint footprint_of(const Executor& executor, const Tensor& tensor) {
@@ -68,9 +86,7 @@ std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, con
   check_ready(executor, op, workspace, workspace_bytes);
   std::vector<Access> accesses;
   for (const Tensor& tensor : executor.tensors) {
-    // A weight that is tiled in place is an input to aclSetTensorAddr, but it is written.
-    const bool writes =
-        executor.operands[tensor.slot].role == Role::kOutput || executor.operands.size() == 1;
+    const bool writes = executor.slots[tensor.slot].role != Role::kInput;
     accesses.push_back({tensor.name, footprint_of(executor, tensor), writes, true});
   }
   accesses.push_back({"workspace", {workspace, executor.plan->workspace_bytes()}, true, true});
@@ -107,21 +123,22 @@ void destroy_executor(const aclOpExecutor* handle) {
   executors().erase(handle);
 }
 
-void rebind(const aclOpExecutor* handle, Role role, size_t index, void* address) {
+void rebind(const aclOpExecutor* handle, Among among, size_t index, void* address) {
   const auto lock = lock_runtime();
   Executor& executor = find(handle);
-  size_t seen = 0;
-  for (size_t slot = 0; slot < executor.operands.size(); ++slot) {
-    const Operand& operand = executor.operands[slot];
-    if ((role != Role::kEither && operand.role != role) || seen++ != index) continue;
-    require(operand.present,
-            "index is {}, which is {}; that was null in the first phase, so it must name another "
-            "tensor",
-            index, operand.name);
-    executor.addresses[slot] = address;
-    return;
-  }
-  refuse("index is {}; for {} it must be below {}", index, executor.op, seen);
+  executor.addresses[slot_at(executor, among, index, false)] = address;
+}
+
+void rebind_member(const aclOpExecutor* handle, Among among, size_t parameter, size_t member,
+                   void* address) {
+  const auto lock = lock_runtime();
+  Executor& executor = find(handle);
+  const size_t first = slot_at(executor, among, parameter, true);
+  size_t count = 1;
+  while (first + count < executor.slots.size() && executor.slots[first + count].member > 0) ++count;
+  require(member < count, "relativeIndex is {}; for parameter {} it must be below {}", member,
+          parameter, count);
+  executor.addresses[first + member] = address;
 }
 
 std::string kernel_name_of(const aclOpExecutor* handle) {
@@ -136,7 +153,6 @@ size_t live_executors() {
 
 void launch(const char* op, void* workspace, uint64_t workspace_bytes, const aclOpExecutor* handle,
             aclrtStream stream) {
-  using Clock = std::chrono::steady_clock;
   non_null(handle, "executor");
   check_stream(stream, ACLNN_ERR_PARAM_INVALID);
   const bool logged = logs_calls(), checked = is_checking();
@@ -149,11 +165,15 @@ void launch(const char* op, void* workspace, uint64_t workspace_bytes, const acl
           checked ? executor.plan->doubts(Addresses(executor.addresses)) : "";
       !doubts.empty())
     warn(op, doubts.c_str());
-  const Clock::time_point start = logged ? Clock::now() : Clock::time_point();
+  const std::chrono::steady_clock::time_point start =
+      logged ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+  const UnhandledTypes unhandled;
   executor.plan->run(Addresses(executor.addresses), static_cast<uint8_t*>(workspace));
+  unhandled.require_none();
   if (checked) note_accesses(executor.op, accesses, stream);
   if (!logged) return;
-  const std::chrono::duration<double, std::milli> elapsed = Clock::now() - start;
+  const std::chrono::duration<double, std::milli> elapsed =
+      std::chrono::steady_clock::now() - start;
   std::fprintf(stderr, "foothill: %s(%s) kernel=%s threads=%d %.3f ms\n", op,
                executor.description.c_str(), executor.plan->kernel_name().c_str(),
                executor.plan->threads(), elapsed.count());

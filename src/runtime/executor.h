@@ -9,20 +9,23 @@
 
 namespace fh {
 
-enum class Role { kInput, kOutput, kEither };
+enum class Role { kInput, kOutput, kInOut };
 
-// One tensor parameter of a call.
-struct Operand {
+// One tensor of a call. A parameter has one slot, or as a list one for each member.
+struct Slot {
   const char* name;
   Role role;
-  bool present;
-  bool empty;
+  size_t member = 0;
+  bool present = false, empty = true;
 };
+
+// Which slots an index counts. Those that are changed in place count as inputs.
+enum class Among { kInputs, kOutputs, kOperands };
 
 struct Executor {
   const char* op = "";
   PlanPointer plan;
-  std::vector<Operand> operands;
+  std::vector<Slot> slots;
   std::vector<void*> addresses;  // In the same order.
   std::string description;       // Of the arguments; filled only for the log.
   std::vector<Tensor> tensors;   // The present ones; filled only in checked mode.
@@ -32,7 +35,10 @@ struct Executor {
 aclOpExecutor* register_executor(Executor executor);
 void make_repeatable(const aclOpExecutor* handle);
 void destroy_executor(const aclOpExecutor* handle);
-void rebind(const aclOpExecutor* handle, Role role, size_t index, void* address);
+// `index` counts a list's members singly; `parameter` counts the list once.
+void rebind(const aclOpExecutor* handle, Among among, size_t index, void* address);
+void rebind_member(const aclOpExecutor* handle, Among among, size_t parameter, size_t member,
+                   void* address);
 std::string kernel_name_of(const aclOpExecutor* handle);
 
 size_t live_executors();

@@ -97,7 +97,7 @@ int parse_switch(const char* name, const char* text) {
 }
 
 constinit Setting isa("FOOTHILL_ISA", parse_isa);
-constinit Setting threads("FOOTHILL_NUM_THREADS", parse_threads);
+constinit Setting thread_count("FOOTHILL_NUM_THREADS", parse_threads);
 constinit Setting chip("FOOTHILL_SOC", parse_chip);
 constinit Setting checking("FOOTHILL_CHECK", parse_switch);
 constinit Setting logging("FOOTHILL_LOG", parse_switch);
@@ -107,12 +107,12 @@ constinit Setting logging("FOOTHILL_LOG", parse_switch);
 const Tier& active_tier() { return tiers()[isa.get()]; }
 void set_isa(const char* name) { isa.set(parse_isa("isa", name)); }
 
-int thread_limit() { return threads.get(); }
+int thread_limit() { return thread_count.get(); }
 
 void set_thread_limit(int count) {
   require(count >= 0 && count <= kMaxThreads,
           "threads is {}; it must be 1 to {}, or 0 for the default", count, kMaxThreads);
-  count == 0 ? threads.reset() : threads.set(count);
+  count == 0 ? thread_count.reset() : thread_count.set(count);
 }
 
 Chip active_chip() { return chip_at(chip.get()); }
@@ -134,7 +134,7 @@ bool logs_failures() noexcept {
 void set_logging(bool enabled) { logging.set(enabled ? 1 : 0); }
 
 void validate_settings() {
-  for (Setting* setting : {&isa, &threads, &chip, &checking, &logging}) setting->get();
+  for (Setting* setting : {&isa, &thread_count, &chip, &checking, &logging}) setting->get();
 }
 
 }  // namespace fh

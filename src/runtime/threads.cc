@@ -43,7 +43,7 @@ void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* co
   // A thread takes its own share of the tasks in order, so that what it has prepared or prefetched
   // serves the next one, and then helps with the others' shares.
   const auto share_start = [&](int share) { return tasks * share / threads; };
-  std::vector<std::atomic<int64_t>> taken(threads);
+  std::vector<std::atomic<int64_t>> started(threads);
 #pragma omp parallel num_threads(team)
   if (const int thread = omp_get_thread_num(); thread < threads) {
     const DefaultFloatModes modes;
@@ -51,7 +51,7 @@ void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* co
       const int share = (thread + step) % threads;
       const int64_t start = share_start(share), count = share_start(share + 1) - start;
       // Looking first spares the cache line a write from each thread.
-      for (int64_t i = 0; taken[share] < count && (i = taken[share]++) < count;)
+      for (int64_t i = 0; started[share] < count && (i = started[share]++) < count;)
         function(context, start + i, thread);
     }
   }

@@ -24,9 +24,8 @@ bool is_plain(aclFormat format) {
 
 }  // namespace
 
-void require_dtype(const Tensor& tensor, std::initializer_list<aclDataType> types,
-                   std::string_view why) {
-  if (std::find(types.begin(), types.end(), tensor.dtype) != types.end()) return;
+void require_dtype(const Tensor& tensor, const TypeSet& types, std::string_view why) {
+  if (types.contains(tensor.dtype)) return;
   refuse("{} has dtype {}; it must be {}{}", tensor.name, tensor.dtype, choices(types),
          clause(why));
 }
@@ -69,8 +68,8 @@ void require_nd_or_nz(const Tensor& tensor) {
           "{} has format {}; it must be ND (2) or FRACTAL_NZ (29)", tensor.name, tensor.format);
 }
 
-void require_plain(const Tensor& tensor, std::initializer_list<aclDataType> types,
-                   std::initializer_list<Shape> shapes, std::string_view why) {
+void require_plain(const Tensor& tensor, const TypeSet& types, std::initializer_list<Shape> shapes,
+                   std::string_view why) {
   require_dtype(tensor, types);
   require_nd(tensor);
   require_shape(tensor, shapes, why);
@@ -121,8 +120,7 @@ int64_t checked_axis(const char* name, int64_t axis, const Tensor& tensor) {
   return axis < 0 ? axis + rank : axis;
 }
 
-aclDataType checked_dtype(const char* name, int64_t number,
-                          std::initializer_list<aclDataType> types) {
+aclDataType checked_dtype(const char* name, int64_t number, const TypeSet& types) {
   for (const aclDataType type : types) {
     if (number == type) return type;
   }

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "numeric/formats.h"
+#include "numeric/dtype.h"
 #include "tensor/tensor.h"
 
 namespace fh {
@@ -28,8 +28,7 @@ std::string choices(const Range& items) {
 }
 
 // `why` is appended to the message: "when x is INT32".
-void require_dtype(const Tensor& tensor, std::initializer_list<aclDataType> types,
-                   std::string_view why = {});
+void require_dtype(const Tensor& tensor, const TypeSet& types, std::string_view why = {});
 void require_shape(const Tensor& tensor, std::initializer_list<Shape> shapes,
                    std::string_view why = {});
 void require_rank(const Tensor& tensor, int64_t lowest, int64_t highest);
@@ -38,8 +37,8 @@ void require_not_empty(const Tensor& tensor);
 void require_nd(const Tensor& tensor);
 void require_nd_or_nz(const Tensor& tensor);
 // All of dtype, ND and shape.
-void require_plain(const Tensor& tensor, std::initializer_list<aclDataType> types,
-                   std::initializer_list<Shape> shapes, std::string_view why = {});
+void require_plain(const Tensor& tensor, const TypeSet& types, std::initializer_list<Shape> shapes,
+                   std::string_view why = {});
 void require_last_axis_multiple(const Tensor& tensor, int64_t multiple, std::string_view why);
 
 // Neither the element count nor the furthest element overflows.
@@ -51,8 +50,7 @@ void require_mx_block_size(int64_t block_size);
 
 // The axis in 0..rank-1.
 int64_t checked_axis(const char* name, int64_t axis, const Tensor& tensor);
-aclDataType checked_dtype(const char* name, int64_t number,
-                          std::initializer_list<aclDataType> types);
+aclDataType checked_dtype(const char* name, int64_t number, const TypeSet& types);
 // Null means "rint".
 RoundMode checked_round_mode(const char* name, const char* text,
                              std::initializer_list<RoundMode> modes, aclDataType target);

@@ -88,9 +88,7 @@ Shape joined(Shape first, const Shape& second) {
 }
 
 std::string name_of(aclDataType type) {
-  for (const TypeInfo& info : kTypes) {
-    if (info.type == type) return info.name;
-  }
+  if (traits_of(type).type == type) return traits_of(type).name;
   return fmt::format("unknown ({})", static_cast<int>(type));
 }
 

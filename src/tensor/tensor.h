@@ -27,7 +27,7 @@ struct Descriptor {
 // One argument of a call. It holds no address, so a plan can be run on other data.
 struct Tensor : Descriptor {
   const char* name = "";  // As the prototype spells it.
-  size_t slot = 0;        // Its position among the call's tensor parameters.
+  size_t slot = 0;        // Its position among the call's tensors, with lists flattened.
 
   int64_t rank() const { return std::ssize(shape); }
   // Negative axes count from the end.
@@ -46,6 +46,7 @@ struct Tensor : Descriptor {
 };
 
 using OptionalTensor = std::optional<Tensor>;
+using TensorList = std::vector<Tensor>;
 
 // Where each of a call's tensors lies when it runs.
 class Addresses {

@@ -23,6 +23,9 @@ class Arguments {
   Arguments(const uint8_t* data, size_t size) : input_(data, size) {}
   ~Arguments() {
     for (aclTensor* tensor : tensors_) aclDestroyTensor(tensor);
+    for (aclTensorList* list : lists_) aclDestroyTensorList(list);
+    for (aclIntArray* array : arrays_) aclDestroyIntArray(array);
+    for (aclScalar* scalar : scalars_) aclDestroyScalar(scalar);
     for (Memory& memory : memories_) foothillUnregisterMemory(memory.bytes.data());
   }
   Arguments(const Arguments&) = delete;
@@ -94,6 +97,18 @@ class Arguments {
     return tensors_.back();
   }
 
+  aclTensorList* list(const std::vector<aclTensor*>& members) {
+    for (aclTensor* member : members) std::erase(tensors_, member);  // The list owns them.
+    return lists_.emplace_back(aclCreateTensorList(members.data(), members.size()));
+  }
+  aclIntArray* array(const Shape& values) {
+    return arrays_.emplace_back(aclCreateIntArray(values.data(), values.size()));
+  }
+  aclScalar* scalar(double usual) {
+    double value = real(usual);
+    return scalars_.emplace_back(aclCreateScalar(&value, bent() ? ACL_INT64 : ACL_DOUBLE));
+  }
+
   // The call computes, or refuses with a message and leaves all tensors as they were.
   template <typename... Parameters, typename... Values>
   void call(aclnnStatus (*first)(Parameters...),
@@ -142,6 +157,9 @@ class Arguments {
 
   FuzzedDataProvider input_;
   std::vector<aclTensor*> tensors_;
+  std::vector<aclTensorList*> lists_;
+  std::vector<aclIntArray*> arrays_;
+  std::vector<aclScalar*> scalars_;
   std::list<Memory> memories_;
   bool too_large_ = false;
 };

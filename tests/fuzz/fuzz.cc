@@ -175,6 +175,58 @@ void conversions(Arguments& a, const Sizes& s) {
   }
 }
 
+// A guess from the parameter's type alone. Most tensors share one type and shape.
+template <typename T>
+T guess(Arguments& a, const Sizes& s, aclDataType usual) {
+  using Pointee = std::remove_const_t<std::remove_pointer_t<T>>;
+  const auto tensor = [&] {
+    return a.tensor(a.between(0, 3) < 3 ? usual : any_type(a),
+                    a.between(0, 3) < 3
+                        ? s.batched({s.m, s.k})
+                        : a.pick<Shape>({{1}, {s.m}, {s.k}, {s.k, s.n}, {s.m, s.n}}));
+  };
+  if constexpr (std::is_same_v<Pointee, aclTensor>) {
+    return a.between(0, 3) < 3 ? tensor() : nullptr;
+  } else if constexpr (std::is_same_v<Pointee, aclTensorList>) {
+    std::vector<aclTensor*> members(a.between(0, 3));
+    std::generate(members.begin(), members.end(), tensor);
+    return a.bent() ? nullptr : a.list(members);
+  } else if constexpr (std::is_same_v<Pointee, aclIntArray>) {
+    return a.bent() ? nullptr : a.array(Shape(a.between(0, 3), a.number(s.m)));
+  } else if constexpr (std::is_same_v<Pointee, aclScalar>) {
+    return a.bent() ? nullptr : a.scalar(1);
+  } else if constexpr (std::is_same_v<Pointee, char>) {
+    return a.text("rint");
+  } else if constexpr (std::is_same_v<T, aclDataType>) {
+    return any_type(a);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return a.real(1);
+  } else {
+    return static_cast<T>(a.number(a.pick({0, 1, -1, 2, 32})));
+  }
+}
+
+template <auto kSecond, typename... Parameters>
+void call_with_guesses(aclnnStatus (*first)(Parameters...), Arguments& a, const Sizes& s) {
+  const aclDataType usual = a.pick({ACL_FLOAT, ACL_FLOAT16, ACL_BF16, ACL_INT8, ACL_INT32});
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    a.call(first, kSecond,
+           guess<std::tuple_element_t<kIndex, std::tuple<Parameters...>>>(a, s, usual)...);
+  }
+  (std::make_index_sequence<sizeof...(Parameters) - 2>());
+}
+
+// Reaches every entry point, also one that has no function above to take it deeper.
+void any_operator(Arguments& a, const Sizes& s) {
+  a.pick<void (*)(Arguments&, const Sizes&)>({
+#define OPERATOR(name, ...)                                        \
+  [](Arguments& given, const Sizes& sizes) {                       \
+    call_with_guesses<name>(name##GetWorkspaceSize, given, sizes); \
+  },
+#include "ops/operators.def"
+  })(a, s);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -184,7 +236,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   foothillSetIsa(a.pick<const char*>({nullptr, nullptr, "portable"}));
   foothillSetSoc(a.pick<const char*>({nullptr, nullptr, nullptr, "a2", "950"}));
   const auto run = a.pick({swiglu, pack, dual_level, weight_quant, quant_matmul, mx,
-                           dual_level_quant, dynamic_quant, conversions});
+                           dual_level_quant, dynamic_quant, conversions, any_operator});
   run(a, {a.between(1, 9), a.between(1, 17) * a.pick({1, 8}), a.between(1, 18) * a.pick({1, 8, 32}),
           Shape(a.between(0, 1), 2)});
   return 0;

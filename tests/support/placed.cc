@@ -133,11 +133,20 @@ Placed Placed::carried_in(aclDataType dtype) const {
   });
 }
 
-void Placed::describe() {
-  tensor_.reset(aclCreateTensor(view_.shape.data(), view_.shape.size(), view_.dtype,
-                                view_.strides.data(), view_.offset, view_.format,
-                                view_.storage.data(), view_.storage.size(), data()),
-                aclDestroyTensor);
+aclTensor* Placed::new_tensor() const {
+  return aclCreateTensor(view_.shape.data(), view_.shape.size(), view_.dtype, view_.strides.data(),
+                         view_.offset, view_.format, view_.storage.data(), view_.storage.size(),
+                         data());
+}
+
+void Placed::describe() { tensor_.reset(new_tensor(), aclDestroyTensor); }
+
+std::shared_ptr<aclTensorList> list_of(const std::vector<Placed>& members) {
+  std::vector<aclTensor*> tensors;
+  tensors.reserve(members.size());
+  for (const Placed& member : members)
+    tensors.push_back(member != nullptr ? member.new_tensor() : nullptr);
+  return {aclCreateTensorList(tensors.data(), tensors.size()), aclDestroyTensorList};
 }
 
 Data Placed::read() const {

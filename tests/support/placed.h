@@ -70,6 +70,8 @@ class Placed {
   bool padding_is_zero() const;
 
   operator aclTensor*() const { return tensor_.get(); }
+  // Another descriptor, which the caller owns.
+  aclTensor* new_tensor() const;
 
  private:
   Placed(const Data& data, View view, std::vector<int64_t> positions, int64_t extent,
@@ -84,6 +86,8 @@ class Placed {
   std::vector<uint8_t> initial_;
   std::shared_ptr<aclTensor> tensor_;
 };
+
+std::shared_ptr<aclTensorList> list_of(const std::vector<Placed>& members);
 
 // Codes from their row-major little-endian bytes.
 Data from_bytes(aclDataType type, const Shape& shape, std::span<const uint8_t> bytes);

@@ -81,6 +81,7 @@ class Float8Decoder {
  private:
   static constexpr int kMantissa = minifloat_of(kType).mantissa_bits,
                        kRebias = 127 - minifloat_of(kType).bias;
+  static_assert(kMantissa <= 3, "the patch covers eight subnormal codes");
   static constexpr BytePatch kPatch = [] {
     BytePatch patch{};
     for (uint32_t index = 0; index < 16; ++index) {
@@ -159,10 +160,10 @@ class HiFloat8Decoder {
 
 template <typename Use>
 HWY_INLINE void with_decoder(aclDataType type, const Use& use) {
+  // The reader has made bytes of 4-bit codes.
+  if (type == ACL_INT8 || is_nibble(type)) return use(SignedByteDecoder());
   if (type == ACL_HIFLOAT8) return use(HiFloat8Decoder());
-  if (type == ACL_FLOAT8_E4M3FN) return use(Float8Decoder<ACL_FLOAT8_E4M3FN>());
-  if (type == ACL_FLOAT8_E5M2) return use(Float8Decoder<ACL_FLOAT8_E5M2>());
-  use(SignedByteDecoder());
+  for_type<kFp8Types>(type, [&](auto tag) { use(Float8Decoder<tag()>()); });
 }
 
 }  // namespace fh::FOOTHILL_ISA

@@ -6,7 +6,7 @@ namespace fh::FOOTHILL_ISA {
 FOOTHILL_KERNEL void finish(const Epilogue& epilogue, const float* sums, int64_t rows, uint8_t* out,
                             int64_t pitch) {
   const Epilogue how = epilogue;
-  with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT, ACL_INT8, ACL_INT32>(how.type, [&](auto tag) {
+  for_type<kResultTypes>(how.type, [&](auto tag) {
     for (int64_t row = 0; row < rows; ++row, out += pitch) {
       for (int64_t i = 0; i < kCellWidth; i += kLanes) {
         Ints bits = load(kInts, sums + row * kCellWidth + i);

@@ -7,6 +7,7 @@ namespace {
 // E5M2 is the upper byte of a FLOAT16. E4M3's fields, moved to their places, give 1/256 of it.
 template <aclDataType kType>
 HWY_INLINE Shorts to_float16(const uint8_t* codes) {
+  static_assert(kType == ACL_FLOAT8_E5M2 || kType == ACL_FLOAT8_E4M3FN);
   const Shorts wide = hn::PromoteTo(kShorts, load(hn::Rebind<int8_t, decltype(kShorts)>(), codes));
   if constexpr (kType == ACL_FLOAT8_E5M2) return hn::ShiftLeft<8>(wide);
   // The exponent's top bit is a copy of the sign, and only NaN's code carries into it.
@@ -88,10 +89,9 @@ void multiply_row(const Multiplication& job, int64_t row) {
 void multiply_rows(const Multiplication& job) {
   const Cell& cell = job.cell;
   if (!cell.k_contiguous || is_nibble(cell.type)) return multiply_quads<MxSingles>(job);
-  for (int64_t row = 0; row < job.rows; ++row) {
-    (cell.type == ACL_FLOAT8_E5M2 ? multiply_row<ACL_FLOAT8_E5M2>
-                                  : multiply_row<ACL_FLOAT8_E4M3FN>)(job, row);
-  }
+  for_type<kFp8Types>(cell.type, [&](auto type) {
+    for (int64_t row = 0; row < job.rows; ++row) multiply_row<type()>(job, row);
+  });
 }
 
 }  // namespace

@@ -86,8 +86,7 @@ FOOTHILL_KERNEL void load_typed(const ScaleWindow window, float* out) {
 }  // namespace
 
 void load_scales(const ScaleWindow& window, float* out) {
-  with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT8_E8M0, ACL_FLOAT>(
-      window.type, [&](auto tag) { load_typed<tag()>(window, out); });
+  for_type<kScaleTypes>(window.type, [&](auto tag) { load_typed<tag()>(window, out); });
 }
 
 }  // namespace fh::FOOTHILL_ISA

@@ -8,6 +8,7 @@ namespace fh::FOOTHILL_ISA {
 namespace {
 
 constexpr int64_t kChunk = 256;
+constexpr TypeSet kWidenedTypes{kHalfTypes, kByteFloats, ACL_FLOAT8_E8M0, kFp4Types};
 
 // Calls use(T()) for a type that C++ has. False for the others.
 template <typename Use>
@@ -88,8 +89,7 @@ float round_to_odd(From value) {
 }
 
 FOOTHILL_KERNEL void widen(aclDataType type, const uint8_t* from, uint8_t* to, int64_t count) {
-  with_type<ACL_FLOAT16, ACL_BF16, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2, ACL_HIFLOAT8,
-            ACL_FLOAT8_E8M0, ACL_FLOAT4_E2M1, ACL_FLOAT4_E1M2>(type, [&](auto tag) {
+  for_type<kWidenedTypes>(type, [&](auto tag) {
     for_each_vector(count, [&](int64_t i, auto lanes) {
       store_floats<ACL_FLOAT>(load_floats<tag()>(from, i, lanes), to, i, lanes);
     });
@@ -97,7 +97,7 @@ FOOTHILL_KERNEL void widen(aclDataType type, const uint8_t* from, uint8_t* to, i
 }
 
 FOOTHILL_KERNEL void narrow(const uint8_t* from, aclDataType type, uint8_t* to, int64_t count) {
-  const bool halves = with_type<ACL_FLOAT16, ACL_BF16>(type, [&](auto tag) {
+  const bool halves = with_type<kHalfTypes>(type, [&](auto tag) {
     for_each_vector(count, [&](int64_t i, auto lanes) {
       store_floats<tag()>(load_floats<ACL_FLOAT>(from, i, lanes), to, i, lanes);
     });
@@ -136,6 +136,7 @@ void convert_chunk(aclDataType from_type, const uint8_t* from, aclDataType to_ty
     return int8_to_int4(middle, !is_integer(from_type), to, count);
   }
   if (bits_of(from_type) > 16) {
+    if (!is_native(from_type)) return report_unhandled(from_type);
     with_native(from_type, [&]<typename From>(From) {
       cast_each<float, From>(from, middle, count, [](From value) { return round_to_odd(value); });
     });

@@ -151,7 +151,7 @@ FOOTHILL_KERNEL float divide_by_level0(const uint8_t* x, const uint8_t* smoothin
   }
   Ints peak = splat(0);
   for (int64_t unit = 0; unit < chunk.units(); ++unit) peak = hn::Max(peak, chunk.peaks[unit]);
-  const float level0 = std::bit_cast<float>(largest_lane(peak)) / kE2M1.largest();
+  const float level0 = std::bit_cast<float>(largest_lane(peak)) / largest_of(ACL_FLOAT4_E2M1);
   if (level0 == 0 || level0 != level0) return level0;
   if (is_tiny(level0)) raise_all(chunk.values, round_up(count, kBlock));
   const Floats divisor = splat(is_tiny(level0) ? level0 * kRaise : level0);
@@ -172,8 +172,7 @@ void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64
     const uint8_t* from = x + bytes_of(x_type, first);
     uint8_t *to = codes + bytes_of(rule.type, first), *scales = exponents + first / rule.block_size;
     if (try_mxfp4_halves(rule, x_type, from, nullptr, length, to, nullptr, scales)) continue;
-    with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT>(
-        x_type, [&](auto tag) { load_chunk<tag()>(from, length, chunk); });
+    for_type<kFloatTypes>(x_type, [&](auto tag) { load_chunk<tag()>(from, length, chunk); });
     encode_chunk(rule, chunk, to, scales);
   }
 }
@@ -183,8 +182,6 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
                          uint8_t* exponents) {
   // Several groups at once hide the wait for each one's scales.
   if (try_mxfp4_halves(rule, x_type, x, smoothing, count, codes, level0, exponents)) return;
-  const auto divide =
-      x_type == ACL_BF16 ? divide_by_level0<ACL_BF16> : divide_by_level0<ACL_FLOAT16>;
   Chunk chunk;
   for (int64_t first = 0; first < count; first += kLevel0Size, ++level0) {
     const int64_t length = std::min(kLevel0Size, count - first);
@@ -192,7 +189,9 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
     if (try_mxfp4_halves(rule, x_type, x + first * 2, factors, length, codes + first / 2, level0,
                          exponents + first / kBlock))
       continue;
-    *level0 = divide(x + first * 2, factors, length, chunk);
+    for_type<kHalfTypes>(x_type, [&](auto type) {
+      *level0 = divide_by_level0<type()>(x + first * 2, factors, length, chunk);
+    });
     if (*level0 == *level0) {
       encode_chunk(rule, chunk, codes + first / 2, exponents + first / kBlock);
     } else {
@@ -205,7 +204,7 @@ void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* 
 
 FOOTHILL_KERNEL void raise_peaks(aclDataType x_type, const uint8_t* x, int64_t count,
                                  float* peaks) {
-  with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT>(x_type, [&](auto tag) {
+  for_type<kFloatTypes>(x_type, [&](auto tag) {
     for_each_vector(count, [&](int64_t i, auto lanes) {
       store(
           hn::Max(load(kInts, peaks + i, lanes), magnitude_bits(stream_floats<tag()>(x, i, lanes))),

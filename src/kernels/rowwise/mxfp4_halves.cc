@@ -219,7 +219,7 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
     for (int64_t first = begin; first < end; first += kLanes)
       peak = hn::Max(peak, load(kInts, peaks + first));
     float scale = level0[group] =
-        hn::GetLane(widen_both<kType>(shorts(largest_lane(peak)))[0]) / kE2M1.largest();
+        hn::GetLane(widen_both<kType>(shorts(largest_lane(peak)))[0]) / largest_of(ACL_FLOAT4_E2M1);
     if (!(scale > 0 && scale < kInfinity)) return false;
     if (kType == ACL_BF16 && is_tiny(scale)) {
       if (x != rounded) std::memcpy(rounded, std::exchange(x, rounded), count * 2);
@@ -292,7 +292,7 @@ FOOTHILL_KERNEL bool quantize_columns(const MxColumns block) {
 
 bool is_common(const MxRule& rule, aclDataType x_type, int64_t count) {
   return rule.type == ACL_FLOAT4_E2M1 && rule.mode == RoundMode::kRint && rule.divisor == 0 &&
-         x_type != ACL_FLOAT && count % (2 * kBlock) == 0;
+         (x_type == ACL_BF16 || x_type == ACL_FLOAT16) && count % (2 * kBlock) == 0;
 }
 
 }  // namespace

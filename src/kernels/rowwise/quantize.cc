@@ -42,7 +42,7 @@ FOOTHILL_KERNEL RowExtent load_typed_row(const RowLoad row, int64_t count, float
 
 RowExtent load_row(const RowLoad& row, int64_t count, float* out) {
   RowExtent extent{};
-  with_type<ACL_BF16, ACL_FLOAT16, ACL_FLOAT>(row.type, [&](auto tag) {
+  for_type<kFloatTypes>(row.type, [&](auto tag) {
     extent = row.wants_range ? load_typed_row<tag(), true>(row, count, out)
                              : load_typed_row<tag(), false>(row, count, out);
   });
@@ -69,7 +69,7 @@ FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int6
     if (only_multiplies) return encode_run(IntegerEncoder<8, true>(), count, codes, product);
     return encode_run(IntegerEncoder<8, true>(), count, codes, sum);
   }
-  if (how.in_range && (how.type == ACL_FLOAT8_E4M3FN || how.type == ACL_FLOAT8_E5M2)) {
+  if (how.in_range && is_fp8(how.type)) {
     const MinifloatEncoder<8, true, true> encode(minifloat_of(how.type), how.mode,
                                                  Overflow::kSaturate);
     return encode_run(encode, count, codes, product);

@@ -135,10 +135,13 @@ float activate_typed(const GluRow& row, int64_t count, float* out) {
 
 float swiglu(const GluRow& row, int64_t count, float* out) {
   const bool biased = row.gate.integer_bias != nullptr || row.gate.bias != nullptr;
-  return (row.type == ACL_BF16      ? activate_typed<ACL_BF16, false>
-          : row.type == ACL_FLOAT16 ? activate_typed<ACL_FLOAT16, false>
-          : biased                  ? activate_typed<ACL_INT32, true>
-                                    : activate_typed<ACL_INT32, false>)(row, count, out);
+  if (row.type == ACL_INT32)
+    return (biased ? activate_typed<ACL_INT32, true> : activate_typed<ACL_INT32, false>)(row, count,
+                                                                                         out);
+  float peak = 0;
+  for_type<kHalfTypes>(row.type,
+                       [&](auto type) { peak = activate_typed<type(), false>(row, count, out); });
+  return peak;
 }
 
 }  // namespace fh::FOOTHILL_ISA

@@ -75,6 +75,7 @@ HWY_INLINE Floats load_floats(const void* array, int64_t first, Lanes lanes = {}
         hn::Mul(to_floats(look_up(load_table(kQuarters), hn::And(codes, splat(7)))), splat(0.25F));
     return as_floats(hn::Or(as_ints(magnitude), hn::ShiftLeft<28>(hn::And(codes, splat(8)))));
   } else {
+    static_assert(bits_of(kType) == 8);
     return hn::GatherIndex(kFloats, kValues<kType>.data(), load_codes<8>(bytes, first, lanes));
   }
 }
@@ -88,14 +89,28 @@ HWY_INLINE void store_floats(Floats v, void* array, int64_t first, Lanes lanes =
   } else if constexpr (kType == ACL_FLOAT16) {
     store(Float16::narrow(v), to, lanes);
   } else {
+    static_assert(kType == ACL_BF16);
     store(hn::DemoteTo(kHalves, shift_in_zeros<16>(round_to_bfloat16(v))), to, lanes);
   }
 }
 
-// Calls use(TypeTag) for whichever of kTypes is `type`. False if none is.
-template <aclDataType... kTypes, typename Use>
-HWY_INLINE bool with_type(aclDataType type, const Use& use) {
-  return ((type == kTypes && (use(TypeTag<kTypes>()), true)) || ...);
+// Calls use(TypeTag) for whichever of kSet is `type`. False if none is.
+template <const TypeSet& kSet, size_t kIndex = 0, typename Use>
+[[nodiscard]] HWY_INLINE bool with_type(aclDataType type, const Use& use) {
+  if constexpr (kIndex == kSet.size()) {
+    return false;
+  } else {
+    constexpr aclDataType kType = kSet.begin()[kIndex];
+    if (type != kType) return with_type<kSet, kIndex + 1>(type, use);
+    use(TypeTag<kType>());
+    return true;
+  }
+}
+
+// The same where one of them must be.
+template <const TypeSet& kSet, typename Use>
+HWY_INLINE void for_type(aclDataType type, const Use& use) {
+  if (!with_type<kSet>(type, use)) report_unhandled(type);
 }
 
 // A plain cast overflows to Inf or NaN where the format has them; a quantizer never does.
@@ -288,7 +303,8 @@ HWY_INLINE void encode_run(const HiFloat8Encoder& encode, int64_t count, uint8_t
 template <typename Use>
 HWY_INLINE void with_minifloat_encoder(aclDataType type, RoundMode mode, Overflow overflow,
                                        const Use& use) {
-  if (!is_nibble(type)) return use(MinifloatEncoder<8, true>(minifloat_of(type), mode, overflow));
+  if (is_fp8(type)) return use(MinifloatEncoder<8, true>(minifloat_of(type), mode, overflow));
+  if (!is_fp4(type)) return report_unhandled(type);
   if (mode == RoundMode::kRint)
     return use(MinifloatEncoder<4, true>(minifloat_of(type), mode, overflow));
   use(MinifloatEncoder<4, false>(minifloat_of(type), mode, overflow));

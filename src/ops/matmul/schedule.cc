@@ -92,7 +92,8 @@ Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
       tier.product_for({problem.x.type, problem.weight.type, problem.weight.transposed,
                         static_cast<bool>(problem.offsets)},
                        problem.m());
-  if (schedule.product == nullptr)
+  if (schedule.product == nullptr || !kActivationTypes.contains(problem.x.type) ||
+      !kWeightTypes.contains(problem.weight.type))
     fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
          problem.weight.type, tier.name);
   shape_slabs(problem, tier, schedule);

@@ -1,0 +1,49 @@
+// A chip's rule for one argument, and the common kinds.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "chips/facts.h"
+#include "runtime/chip.h"
+
+namespace fh {
+
+inline constexpr unsigned kAtlas = kA2 | kA3, kAll = kAtlas | k950;
+
+// The argument of a rule that applies to each of a call's tensors.
+inline constexpr const char* kEveryTensor = "every tensor";
+
+struct ChipRule {
+  unsigned chips;
+  const char* argument;     // A list's rule applies to each member.
+  std::string requirement;  // Follows "it must".
+  // The tensor is the argument's: null if that is absent or not a tensor.
+  std::function<bool(const Facts&, const Tensor*)> holds;
+};
+
+using ChipRules = std::vector<ChipRule>;
+
+// Absent tensors pass.
+template <typename Test>
+ChipRule on_tensor(unsigned chips, const char* argument, std::string requirement, Test test) {
+  return {chips, argument, std::move(requirement), [test](const Facts& call, const Tensor* tensor) {
+            return tensor == nullptr || test(call, *tensor);
+          }};
+}
+
+ChipRule dtypes(unsigned chips, const char* argument, const TypeSet& types);
+ChipRule rank(unsigned chips, const char* argument, int64_t axes);
+ChipRule equals(unsigned chips, const char* argument, double value);
+ChipRule contiguous(unsigned chips, const char* argument);
+ChipRule contiguous_or_transposed(unsigned chips);
+ChipRule no_fp4();
+
+ChipRules dual_level_rules();
+ChipRules weight_quant_rules();
+ChipRules quant_matmul_rules(const char* weight_scale);
+ChipRules swiglu_rules();
+ChipRules packer_rules();
+
+}  // namespace fh

@@ -1,0 +1,182 @@
+#include "ops/matmul/quant.h"
+
+#include "ops/common/no_work.h"
+#include "ops/matmul/driver.h"
+#include "tensor/rules.h"
+
+namespace fh {
+namespace {
+
+constexpr int64_t kHighestQuantRank = 6;
+
+Tensor swapped_if(bool swap, const Tensor& tensor) {
+  const int64_t last = tensor.rank() - 1;
+  return swap ? tensor.with_axes_swapped(last - 1, last) : tensor;
+}
+
+Shape broadcast_batch(const Tensor& x1, const Tensor& x2) {
+  Shape longer = without_last(x1.shape, 2), shorter = without_last(x2.shape, 2);
+  if (longer.size() < shorter.size()) std::swap(longer, shorter);
+  for (size_t back = 1; back <= shorter.size(); ++back) {
+    int64_t& size = longer[longer.size() - back];
+    const int64_t other = shorter[shorter.size() - back];
+    require(size == other || size == 1 || other == 1,
+            "x2 has batch axes {}; from the right, each must be 1 or equal x1's, {}",
+            without_last(x2.shape, 2), without_last(x1.shape, 2));
+    if (size == 1) size = other;
+  }
+  return longer;
+}
+
+ScaleTable checked_bias(const Tensor& bias, const TypeSet& types, std::string_view why,
+                        const Tensor& out) {
+  const int64_t n = out.size(-1);
+  require_dtype(bias, types, why);
+  require_nd(bias);
+  require_shape(bias, {{n},
+                       out.rank() == 2   ? Shape{1, n}
+                       : out.rank() == 3 ? Shape{out.size(0), 1, n}
+                                         : Shape{n}});
+  return bias.rank() == 3 ? ScaleTable::of_groups(bias) : ScaleTable::of_columns(bias, n);
+}
+
+void check_int8_scales(const QuantMatmulArguments& arguments) {
+  const Tensor &scale = arguments.x2_scale, &out = arguments.out;
+  switch (out.dtype) {
+    case ACL_INT32: require_dtype(scale, {ACL_FLOAT, ACL_BF16}, "when out is INT32"); break;
+    case ACL_INT8:
+      require_dtype(scale, {ACL_UINT64, ACL_INT64},
+                    "when out is INT8; aclnnTransQuantParamV2 makes those");
+      break;
+    case ACL_BF16:
+      require_dtype(scale, {ACL_FLOAT, ACL_BF16, ACL_UINT64, ACL_INT64}, "when out is BFLOAT16");
+      break;
+    case ACL_FLOAT16:
+      require_dtype(scale, {ACL_FLOAT, ACL_UINT64, ACL_INT64}, "when out is FLOAT16");
+      break;
+    default: report_unhandled(out.dtype);
+  }
+  if (out.dtype == ACL_INT32 || scale.bits() == 64) {
+    require_absent(arguments.x1_scale, "when out is INT32 or the weight's scale has 64 bits");
+  } else if (out.dtype == ACL_FLOAT16 && !arguments.x1_scale) {
+    refuse(
+        "{} has dtype FLOAT; for a FLOAT16 out it must be UINT64 or INT64, from "
+        "aclnnTransQuantParamV2, unless {} is given",
+        scale.name,
+        arguments.x1_scale_name != nullptr ? arguments.x1_scale_name
+                                           : "aclnnQuantMatmulV4's pertokenScaleOptional");
+  }
+}
+
+void describe_int8(const QuantMatmulArguments& arguments, MatmulProblem& problem) {
+  const Tensor &scale = arguments.x2_scale, &out = arguments.out;
+  const int64_t m = problem.m(), n = problem.n();
+  require(arguments.group_size == 0, "groupSize is {}; it must be 0 for INT8 operands",
+          arguments.group_size);
+  require_dtype(out, {ACL_INT32, ACL_INT8, ACL_FLOAT16, ACL_BF16}, "for INT8 operands");
+  check_int8_scales(arguments);
+  require_plain(scale, {scale.dtype}, {{1}, {n}}, "(per tensor or per channel)");
+  if (arguments.x1_scale) require_plain(*arguments.x1_scale, {ACL_FLOAT}, {{m}}, "(per token)");
+  // The 64-bit scale already holds the offset; frameworks pass it both ways.
+  if (arguments.x2_offset) require_plain(*arguments.x2_offset, {ACL_FLOAT}, {{1}, {n}});
+
+  if (arguments.bias) {
+    const bool only_integer = out.dtype == ACL_INT32 || scale.bits() == 64;
+    problem.bias =
+        only_integer
+            ? checked_bias(*arguments.bias, {ACL_INT32},
+                           "when out is INT32 or the weight's scale has 64 bits", out)
+            : checked_bias(*arguments.bias, {ACL_INT32, ACL_FLOAT, ACL_FLOAT16, ACL_BF16}, "", out);
+  }
+  if (out.dtype == ACL_INT32) return;
+  (out.dtype == ACL_INT8 ? problem.quant_params : problem.column_scales) =
+      ScaleTable::of_columns(scale, n);
+  problem.row_scales = ScaleTable::of_columns(arguments.x1_scale, m);
+}
+
+// The operand is as the caller gave it; `k_axis` is -1 or -2 before the flag swaps the two.
+ScaleTable checked_mx_scale(const Tensor& scale, const Tensor& operand, int64_t k_axis,
+                            bool transpose) {
+  const int64_t given_axis = operand.rank() + (transpose ? -3 - k_axis : k_axis);
+  require_plain(scale, {ACL_FLOAT8_E8M0}, {mx_scale_shape(operand.shape, given_axis, kBlock)},
+                "(its operand's, with K as ceil(K/64) pairs, and then 2)");
+  return ScaleTable::of_pairs(scale, given_axis == operand.rank() - 1);
+}
+
+void describe_mx(const QuantMatmulArguments& arguments, MatmulProblem& problem) {
+  const Tensor &x1 = arguments.x1, &x2 = arguments.x2, &out = arguments.out;
+  constexpr int64_t kMxGroups = int64_t{1} << 32 | 1 << 16 | kBlock;
+  // Each of the three fields is its value or 0, and each value is a single bit.
+  require((arguments.group_size & ~kMxGroups) == 0,
+          "groupSize is {}; for MX operands it must be {}, which is [1, 1, 32], or that with "
+          "fields left 0",
+          arguments.group_size, kMxGroups);
+  if (!arguments.x1_scale)
+    fail(ACLNN_ERR_PARAM_NULLPTR, "x1Scale is null; it is required for {} operands", x1.dtype);
+  const bool mixed = x1.bits() != x2.bits();
+  for (const Tensor* operand : {&x1, &x2}) {
+    if (!is_fp4(operand->dtype)) continue;
+    const int64_t innermost = operand->size(is_stored_transposed(*operand) ? -2 : -1);
+    require(innermost % 2 == 0 && problem.k() > 2,
+            "{} has shape {}; as it is FP4, its innermost axis must be even and K above 2",
+            operand->name, operand->shape);
+  }
+  require(!x2.is_nz() || (x1.dtype != ACL_FLOAT8_E5M2 && x2.dtype != ACL_FLOAT8_E5M2),
+          "x2 has format {}; it must be ND (2) when an operand is FLOAT8_E5M2", x2.format);
+  if (mixed) require_dtype(out, {ACL_FLOAT16, ACL_BF16}, "for FP8 times FP4");
+  require_dtype(out, {ACL_FLOAT16, ACL_BF16, ACL_FLOAT}, "for MX operands");
+
+  problem.group_size = kBlock;
+  problem.x_exponents = checked_mx_scale(*arguments.x1_scale, x1, -1, arguments.transpose_x1);
+  problem.scales = checked_mx_scale(arguments.x2_scale, x2, -2, arguments.transpose_x2);
+  if (arguments.bias)
+    problem.bias = checked_bias(*arguments.bias, {mixed ? out.dtype : ACL_FLOAT},
+                                mixed ? "like out, for FP8 times FP4" : "for MX operands", out);
+}
+
+void check_operand_types(const Tensor& x1, const Tensor& x2, bool allows_mx) {
+  if (!allows_mx) require_dtype(x1, {ACL_INT8}, "here; aclnnQuantMatmulV5 takes MX types too");
+  require_dtype(x1, {ACL_INT8, ACL_FLOAT4_E2M1, kFp8Types});
+  if (x1.dtype == ACL_INT8 || x1.dtype == ACL_FLOAT4_E2M1)
+    return require_dtype(x2, {x1.dtype}, "like x1");
+  require_dtype(x2, {kFp8Types, ACL_FLOAT4_E2M1}, "when x1 is FP8");
+}
+
+}  // namespace
+
+PlanPointer plan_quant_matmul(QuantMatmulArguments arguments) {
+  // torch_npu passes tensors of shape [0] for the ones that it lacks.
+  for (OptionalTensor* tensor :
+       {&arguments.y_scale, &arguments.x1_offset, &arguments.x2_offset, &arguments.y_offset}) {
+    if (*tensor && (*tensor)->count() == 0) tensor->reset();
+    if (tensor != &arguments.x2_offset)
+      require_absent(*tensor, "or empty: no supported combination of types uses it");
+  }
+  const Tensor& out = arguments.out;
+  if (out.dtype != ACL_INT8) require_absent(arguments.x2_offset, "unless out is INT8");
+  check_operand_types(arguments.x1, arguments.x2, arguments.allows_mx);
+  require_nd(arguments.x1);
+  require_rank(arguments.x1, 2, kHighestQuantRank);
+  require_rank(arguments.x2, 2, kHighestQuantRank);
+
+  const Tensor x1 = swapped_if(arguments.transpose_x1, arguments.x1),
+               x2 = swapped_if(arguments.transpose_x2, arguments.x2);
+  require(x1.size(-1) > 0, "x1 has shape {}; its K must be at least 1", arguments.x1.shape);
+  require(x2.size(-2) == x1.size(-1),
+          "x2 has shape {}, so with transposeX2 {} its K is {}; it must be x1's, {}",
+          arguments.x2.shape, arguments.transpose_x2, x2.size(-2), x1.size(-1));
+  require_plain(out, {ACL_INT32, ACL_INT8, ACL_FLOAT16, ACL_BF16, ACL_FLOAT},
+                {joined(broadcast_batch(x1, x2), {x1.size(-2), x2.size(-1)})},
+                "([..., M, N], from x1 and x2)");
+
+  MatmulProblem problem;
+  problem.x = matrix_of(x1);
+  problem.weight = matrix_of(x2, {x2.dtype, is_stored_transposed(x2)});
+  problem.out = matrix_of(out);
+  problem.out_rows_are_disjoint = out.has_disjoint_rows();
+  x1.dtype == ACL_INT8 ? describe_int8(arguments, problem) : describe_mx(arguments, problem);
+  if (out.count() == 0) return std::make_shared<NoWork>();
+  return plan_matmul(std::move(problem));
+}
+
+}  // namespace fh

@@ -1,0 +1,1 @@
+#include "aclnnop/aclnn_scale_and_sum.h"
