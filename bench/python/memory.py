@@ -16,9 +16,9 @@ import ml_dtypes
 import numpy as np
 
 from foothill.checkpoint import Checkpoint
-from foothill.checkpoint.schemes import SCHEMES
 from foothill.checkpoint.writer import ShardWriter
 from foothill.cli import main as foothill
+from foothill.schemes import SCHEMES
 
 WIDTH, INNER, KEYS = 576, 1536, 192
 LAYER = {

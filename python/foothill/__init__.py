@@ -6,18 +6,22 @@ and foothill.nn quantizes whole models.
 
 from foothill import _core
 from foothill._error import FoothillError
-from foothill.comparison import Comparison, compare
-from foothill.formats import cast, decode, encode, pack_fp4, pack_int4, unpack_fp4, unpack_int4
-from foothill.layouts import NZ, from_nz, to_nz
-from foothill.operators import (
+from foothill._moved import keep_path as _keep_path
+from foothill.arrays.comparison import Comparison, compare
+from foothill.arrays.fused import dequant_swiglu_quant
+from foothill.arrays.layout import (
+    cast,
     convert_weight_to_int4pack,
-    dequant_swiglu_quant,
-    dual_level_matmul,
-    quant_matmul,
-    quant_param,
-    weight_quant_matmul,
+    decode,
+    encode,
+    pack_fp4,
+    pack_int4,
+    unpack_fp4,
+    unpack_int4,
 )
-from foothill.quantizers import (
+from foothill.arrays.matmul import dual_level_matmul, quant_matmul, weight_quant_matmul
+from foothill.arrays.nz import NZ, from_nz, to_nz
+from foothill.arrays.quantize import (
     DualLevel,
     dual_level_dequantize,
     dual_level_quantize,
@@ -25,6 +29,7 @@ from foothill.quantizers import (
     dynamic_quantize_asymmetric,
     mx_dequantize,
     mx_quantize,
+    quant_param,
 )
 from foothill.settings import (
     get_check,
@@ -41,6 +46,15 @@ from foothill.settings import (
 )
 
 __version__ = _core.version()
+
+_keep_path("foothill.comparison", "foothill.arrays.comparison")
+_keep_path("foothill.formats", "foothill.arrays.layout")
+_keep_path("foothill.layouts", "foothill.arrays.nz")
+_keep_path(
+    "foothill.operators",
+    *(f"foothill.arrays.{family}" for family in ("layout", "quantize", "fused", "matmul")),
+)
+_keep_path("foothill.quantizers", "foothill.arrays.quantize")
 
 __all__ = [
     "NZ",

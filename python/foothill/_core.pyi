@@ -1,4 +1,4 @@
-from foothill._view import View
+from foothill._calls.view import View
 
 class Replay:
     def __init__(

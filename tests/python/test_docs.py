@@ -1,4 +1,7 @@
-"""Every Python block in the manual runs; those of a page share one process."""
+"""Every Python block in the manual runs; those of a page share one process.
+
+test_torch_compile.py runs those of the operators' pages.
+"""
 
 import re
 import subprocess
@@ -10,9 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
-    page
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-    if BLOCK.search(page.read_text())
+    page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if BLOCK.search(page.read_text())
 ]
 
 

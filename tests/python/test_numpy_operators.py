@@ -181,7 +181,7 @@ def test_a_contiguous_input_is_not_copied():
 def test_python_runs_during_a_call():
     """Only a thread that runs in the middle of the call can see half of its result."""
     from foothill import _core
-    from foothill._numpy import view_of
+    from foothill.arrays._backend import view_of
 
     foothill.set_num_threads(1)
     x, out = np.broadcast_to(np.float32(1), 1 << 24), np.zeros(1 << 24, np.uint8)

@@ -1,5 +1,10 @@
+import copy
+import re
+from pathlib import Path
+
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 import foothill
 from emulation import integers, rough, scales
@@ -30,12 +35,24 @@ SAMPLES = [
     ("npu_dynamic_quant", (X,), {"dst_type": 16}),
     ("npu_dynamic_quant_asymmetric", (X.T,), {}),
     ("npu_quant_matmul", (CODES, WEIGHT, scales(16)), {}),
-    ("npu_trans_quant_param", (scales(1), scales(4)), {}),
     ("npu_swiglu", (X.clone().requires_grad_(),), {}),
     ("npu_dtype_cast", (X, 296), {}),
     ("npu_dtype_cast", (X.clone().requires_grad_(), 6), {}),
     ("npu_format_cast", (X.clone().requires_grad_(), 29), {}),
 ]
+
+
+class Sampler(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if getattr(func, "namespace", None) == "foothill":
+            SAMPLES.append((func.overloadpacket.__name__, *copy.deepcopy((args, kwargs or {}))))
+        return func(*args, **kwargs or {})
+
+
+# The example on an operator's page is a sample too, so a new operator need not be listed here.
+for page in sorted((Path(__file__).parents[2] / "docs/operators").glob("*.md")):
+    with Sampler():
+        exec("\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)), {})
 
 
 def test_every_operator_has_a_sample():

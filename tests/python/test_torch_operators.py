@@ -104,6 +104,29 @@ def test_swiglu_quant_result_types(dst_type, round_mode, dtype, width):
     assert (y.dtype, y.shape, scale.shape) == (dtype, (2, 3, width), (2, 3))
 
 
+@pytest.mark.parametrize(
+    ("round_mode", "expected"),
+    [
+        (0, [2, -2, 1, -1, 1.5, -1.5]),
+        (1, [3, -3, 1, -1, 1.5, -1.5]),
+        (2, [2, -3, 1, -1.5, 1, -1.5]),
+        (3, [3, -2, 1.5, -1, 1.5, -1]),
+        (4, [2, -2, 1, -1, 1, -1]),
+    ],
+    ids=["rint", "round", "floor", "ceil", "trunc"],
+)
+def test_swiglu_quant_round_modes(round_mode, expected):
+    # The swish of 64 is 64 in float32, so the quotients are these values.
+    values = torch.tensor([[2.5, -2.5, 1.125, -1.125, 1.375, -1.375]])
+    y, _ = torch_npu.npu_dequant_swiglu_quant(
+        torch.cat([values, torch.full_like(values, 64)], 1).half(),
+        quant_scale=torch.tensor([64.0]),
+        dst_type=torch_npu.float4_e2m1fn_x2,
+        round_mode=round_mode,
+    )
+    assert E2M1[nibbles(y)].tolist() == [expected]
+
+
 @pytest.mark.parametrize("dim", [-1, 0])
 def test_swiglu(dim):
     x = rough(6, 10, dtype=torch.bfloat16).requires_grad_()
@@ -334,9 +357,9 @@ def test_chip_profiles_apply():
 
 
 def test_a_missing_operator_says_so():
-    assert not hasattr(torch_npu, "npu_fusion_attention")
-    with pytest.raises(NotImplementedError, match=r"does not implement torch_npu\.npu_rms_norm"):
-        torch_npu.npu_rms_norm(X, X[0])
+    assert not hasattr(torch_npu, "npu_no_such")
+    with pytest.raises(NotImplementedError, match=r"does not implement torch_npu\.npu_no_such"):
+        torch_npu.npu_no_such(X, X[0])
 
 
 def test_calls_use_torch_s_thread_count_unless_told_otherwise():

@@ -1,19 +1,15 @@
 """What a model's folder holds, from its JSON files and its tensors' headers."""
 
-import operator
 from collections import Counter
-from pathlib import Path
-from typing import Any
 
+from foothill.checkpoint.containers import CONTAINERS, Container
+from foothill.checkpoint.contents import Contents
 from foothill.checkpoint.files import CheckpointError, PathLike, find_folder, read_json
-from foothill.checkpoint.layer import StoredLayer, find_layer
-from foothill.checkpoint.schemes import DUAL_LEVEL, W4A16, W8A8
-from foothill.checkpoint.shards import FLOATS, Entry, read_shards
+from foothill.checkpoint.shards import Entry, read_shards
+from foothill.schemes.scheme import FLOATS
 
 FORMAT_VERSION = 1
 VERSION_KEY, SOURCE_KEY = "foothill_format_version", "foothill_source"
-DESCRIPTION = "quant_model_description"
-UNQUANTIZED = "FLOAT"
 
 _DTYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
@@ -25,21 +21,14 @@ class Checkpoint:
         self.folder = find_folder(model)
         self.config_path = self.folder / "config.json"
         self.config = read_json(self.config_path) if self.config_path.exists() else {}
-        description = self._find_description()
-        stems = ["model", "*"]
-        if description is not None:
-            suffix = description.stem.removeprefix(DESCRIPTION)
-            stems = [f"quant_model_weight{suffix or 's'}", "quant_model_weight*", *stems]
-        self.entries, self.metadata = read_shards(self.folder, stems)
+        container, stems = self._find_container()
+        self.entries, self.metadata = read_shards(self.folder, [*stems, "model", "*"])
         self.format_version = self._checked_version()
 
-        self.layers: dict[str, StoredLayer] = {}
-        self.foreign: dict[str, str] = {}
+        found = container.read(self.folder, self.config, self.entries) if container else Contents()
+        self.layers = found.layers
+        self.foreign = found.foreign
         """The label of each tensor in a scheme that Foothill lacks."""
-        if description is not None:
-            self._read_description(description)
-        elif self.config.get("quantization_config"):
-            self._read_quantization_config(self.config["quantization_config"])
 
     @property
     def unquantized(self) -> dict[str, Entry]:
@@ -71,11 +60,11 @@ class Checkpoint:
             if is_weight and entry.dtype not in (*FLOATS, "F64"):
                 raise entry.error(f"is {entry.dtype}, but no description gives its scheme")
 
-    def _find_description(self) -> Path | None:
-        found = sorted(self.folder.glob(f"{DESCRIPTION}*.json"))
-        if len(found) > 1 and found[0].stem != DESCRIPTION:
-            raise CheckpointError(self.folder, f"has {len(found)} {DESCRIPTION} files; keep one")
-        return found[0] if found else None
+    def _find_container(self) -> tuple[Container | None, list[str]]:
+        for container in CONTAINERS.values():
+            if stems := container.stems_in(self.folder, self.config):
+                return container, stems
+        return None, []
 
     def _checked_version(self) -> int | None:
         version = self.metadata.get(VERSION_KEY)
@@ -86,62 +75,3 @@ class Checkpoint:
                 f"{FORMAT_VERSION}, so upgrade it",
             )
         return None if version is None else int(version)
-
-    def _read_description(self, path: Path) -> None:
-        # Settings such as model_quant_type stand among the tensors, whose names have dots.
-        labels = {
-            name: label.strip().upper()
-            for name, label in read_json(path).items()
-            if isinstance(label, str) and "." in name
-        }
-        for name, label in labels.items():
-            entry = self.entries.get(name)
-            if entry is None:
-                if label == UNQUANTIZED and name.endswith("lm_head.weight"):
-                    continue  # A tied output layer is listed but not stored.
-                raise CheckpointError(path, f"lists the tensor {name}, which is missing")
-            if label.lower() not in (DUAL_LEVEL, W8A8):
-                if label != UNQUANTIZED:
-                    self.foreign[name] = label
-            elif name.endswith(".weight"):
-                self._add(find_layer(self.entries, entry, label.lower()))
-
-    def _read_quantization_config(self, config: Any) -> None:
-        try:
-            label, group_sizes = _w4a16_groups(config)
-        except (AttributeError, KeyError, TypeError) as error:
-            cause = f"has a malformed quantization_config ({type(error).__name__}: {error})"
-            raise CheckpointError(self.config_path, cause) from error
-        for name, entry in self.entries.items():
-            prefix, _, part = name.rpartition(".")
-            reordered = f"{prefix}.weight_g_idx" in self.entries
-            if label == W4A16 and part == "weight_packed" and not reordered:
-                self._add(find_layer(self.entries, entry, W4A16, group_sizes))
-            elif part in ("weight", "weight_packed", "qweight") and entry.dtype not in FLOATS:
-                self.foreign[name] = f"{label} with reordered groups" if reordered else label
-            elif (
-                label == W4A16
-                and part == "weight_shape"
-                and f"{prefix}.weight_packed" not in self.entries
-            ):
-                raise CheckpointError(entry.path, f"the tensor {prefix}.weight_packed is missing")
-
-    def _add(self, layer: StoredLayer) -> None:
-        self.layers[layer.name] = layer
-
-
-def _w4a16_groups(config: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
-    """w4a16 and its group sizes, or else a label for the scheme."""
-    method = config.get("quant_method", "unnamed")
-    if method != "compressed-tensors" or config.get("format") != "pack-quantized":
-        return f"{method} {config.get('format') or ''}".strip(), ()
-    sizes = []
-    for group in config["config_groups"].values():
-        weights = group["weights"]
-        if not weights.get("symmetric", True):
-            return f"{method} with zero points", ()
-        is_int4 = operator.index(weights["num_bits"]) == 4 and weights.get("type", "int") == "int"
-        if not is_int4 or group.get("input_activations"):
-            return f"{method} other than {W4A16}", ()
-        sizes.append(max(operator.index(weights.get("group_size") or 0), 0))
-    return W4A16, tuple(sizes)

@@ -12,7 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from foothill._numpy import Array
+from foothill.arrays._backend import Array
 from foothill.checkpoint.files import CheckpointError, read_json
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -25,7 +25,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"I{bits}": np.dtype(f"<i{bits // 8}") for bits in (8, 16, 32, 64)},
     **{f"U{bits}": np.dtype(f"<u{bits // 8}") for bits in (8, 16, 32, 64)},
 }
-FLOATS = ("F32", "F16", "BF16")
 
 _LARGEST_HEADER = 100_000_000
 _CHUNK = 1 << 20

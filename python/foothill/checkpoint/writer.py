@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from foothill._numpy import Array
+from foothill.arrays._backend import Array
 from foothill.checkpoint.files import CheckpointError, first_line
 
 

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import asdict
 
-from foothill._view import Type
+from foothill._calls.view import Type
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.serving import Problem, problems_of
 from foothill.cli.options import MODEL_HELP, positive

@@ -8,9 +8,9 @@ from typing import Any
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.files import read_text
 from foothill.checkpoint.reader import SOURCE_KEY
-from foothill.checkpoint.schemes import SCHEMES, W4A16, checked_group_size
 from foothill.cli.options import MODEL_HELP, add_layer_options, positive
 from foothill.cli.report import Report, progress, size_in_words, table
+from foothill.schemes import SCHEMES, group_sizes
 from foothill.settings import get_isa, get_num_threads
 
 _DEFAULT_CONTEXT = 512
@@ -116,8 +116,7 @@ def _check_options(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Non
             arguments.model, f"is a float model; give --scheme {' or '.join(SCHEMES)}"
         )
     else:
-        scheme = W4A16 if W4A16 in arguments.scheme else arguments.scheme[0]
-        checked_group_size(scheme, arguments.group_size)
+        group_sizes(arguments.scheme, arguments.group_size)
 
 
 def _find_reference(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Checkpoint | None:
@@ -174,8 +173,8 @@ def _load_models(
     if checkpoint.layers:
         name = "+".join(sorted({layer.scheme for layer in checkpoint.layers.values()}))
         models[name] = load(checkpoint, dtype)
-    group_size = checked_group_size(W4A16, arguments.group_size)
-    for scheme in progress(list(dict.fromkeys(arguments.scheme)), "quantizing", "schemes"):
+    sizes = group_sizes(arguments.scheme, arguments.group_size)
+    for scheme, group_size in progress(list(sizes.items()), "quantizing", "schemes"):
         models[scheme] = evaluation.quantized_copy(
             models["float"], scheme, arguments.skip, group_size, getattr(torch, checkpoint.dtype)
         )

@@ -3,6 +3,8 @@
 import argparse
 import re
 
+from foothill.schemes import SCHEMES
+
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30}
 MODEL_HELP = "a folder, or a name on the Hugging Face hub"
 
@@ -30,4 +32,9 @@ def add_layer_options(parser: argparse.ArgumentParser) -> None:
         metavar="LAYER",
         help="layers to keep in float, such as down_proj or 'layers.2?.mlp'",
     )
-    parser.add_argument("--group-size", type=positive, metavar="N", help="for w4a16 (default: 32)")
+    defaults = (
+        f"{name} (default: {each.group_size})" for name, each in SCHEMES.items() if each.group_size
+    )
+    parser.add_argument(
+        "--group-size", type=positive, metavar="N", help=f"for {', '.join(defaults)}"
+    )

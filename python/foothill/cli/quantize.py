@@ -4,9 +4,9 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from foothill.checkpoint.schemes import SCHEMES
 from foothill.cli.options import MODEL_HELP, add_layer_options, byte_size
 from foothill.cli.report import Report, counted, progress, size_in_words
+from foothill.schemes import SCHEMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,7 @@
 import numpy as np
 import torch
 
-from foothill._numpy import Array
-
-_CACHE_LINE = 64
+from foothill.arrays._backend import Array
 
 
 def to_array(tensor: torch.Tensor) -> Array:
@@ -21,12 +19,3 @@ def to_tensor(array: Array) -> torch.Tensor:
         return torch.empty(array.shape, dtype=dtype)
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return torch.from_numpy(raw).view(dtype).reshape(array.shape)
-
-
-def aligned(array: Array) -> Array:
-    """A dense copy that starts on a cache line. NumPy, unlike torch, also asks for huge pages."""
-    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy

@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 import torch
 
-from foothill.checkpoint.schemes import checked_group_size, quantize_weight
 from foothill.nn._arrays import to_array
 from foothill.nn.feed_forward import fuse_feed_forwards
 from foothill.nn.linear import QuantizedLinear, make_linear
+from foothill.schemes import group_sizes, scheme_named
 
 
 def quantize_(
@@ -22,9 +22,10 @@ def quantize_(
     """Replaces the model's linear layers in place, all of them or none, and returns the model.
 
     `skip` holds names or shell patterns for layers that stay in float, such as "down_proj",
-    "layers.0" or "layers.2?.mlp". The output layer always does. `group_size` is for w4a16.
+    "layers.0" or "layers.2?.mlp". The output layer always does. `group_size` is for the schemes
+    that have groups.
     """
-    quantize_layers(model, scheme, skip, checked_group_size(scheme, group_size))
+    quantize_layers(model, scheme, skip, group_sizes([scheme], group_size)[scheme])
     return model
 
 
@@ -86,7 +87,9 @@ def _quantize_layer(
     weight = layer.get_parameter("weight").detach().to(dtype)
     values = to_array(weight)
     try:
-        tensors = quantize_weight(values.T if is_transposed(layer) else values, scheme, group_size)
+        tensors = scheme_named(scheme).quantize(
+            values.T if is_transposed(layer) else values, group_size
+        )
     except ValueError as error:
         raise ValueError(f"{name}.weight {error}") from error
     if isinstance(layer.bias, torch.Tensor):

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from foothill.checkpoint import FORMAT_VERSION, Checkpoint, CheckpointError
+from foothill.checkpoint.containers import CONTAINERS
+from foothill.checkpoint.contents import Written
 from foothill.checkpoint.files import companion_files
-from foothill.checkpoint.reader import DESCRIPTION, SOURCE_KEY, UNQUANTIZED, VERSION_KEY
-from foothill.checkpoint.schemes import W4A16, Tensors, checked_group_size, quantize_weight
-from foothill.checkpoint.shards import FLOATS, Entry
+from foothill.checkpoint.reader import SOURCE_KEY, VERSION_KEY
+from foothill.checkpoint.shards import Entry
 from foothill.checkpoint.writer import ShardWriter, check_target, staged, write_file
 from foothill.nn.architecture import skeleton_of, stored_name
 from foothill.nn.convert import is_transposed, linear_layers, outputs_and_inputs, select_layers
+from foothill.schemes import group_sizes, scheme_named
+from foothill.schemes.scheme import FLOATS, Scheme, Tensors
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ def quantize_checkpoint(
     force: bool,
     progress: Callable[[list[Entry]], Iterable[Entry]],
 ) -> Summary:
-    group_size = checked_group_size(scheme, group_size)
+    group_size, chosen = group_sizes([scheme], group_size)[scheme], scheme_named(scheme)
+    container = CONTAINERS[chosen.container]
     source = Checkpoint(model)
     check_target(target, force, source.folder)
     if source.layers or source.foreign:
@@ -60,35 +64,29 @@ def quantize_checkpoint(
     if Path(model).expanduser().is_dir():
         origin = os.path.join(".", os.path.relpath(source.folder.resolve(), target.resolve()))
     metadata = {"format": "pt", VERSION_KEY: str(FORMAT_VERSION), SOURCE_KEY: origin}
-    description, float_bytes = {"model_quant_type": scheme.upper()}, 0
+    is_quantized, float_bytes = {}, 0
     with staged(target, force) as folder:
-        stem = "model" if scheme == W4A16 else "quant_model_weights"
-        shards = ShardWriter(folder, stem, shard_bytes, metadata)
+        shards = ShardWriter(folder, container.STEM, shard_bytes, metadata)
         for entry in progress(list(source.entries.values())):
             quantized = entry.name in stored and entry.name.endswith(".weight")
-            tensors = _convert(source, entry, stored.get(entry.name), scheme, group_size)
+            tensors = _convert(source, entry, stored.get(entry.name), chosen, group_size)
             for name, tensor in tensors.items():
                 shards.add(name, tensor)
-                description[name] = scheme.upper() if quantized else UNQUANTIZED
+                is_quantized[name] = quantized
                 float_bytes += 0 if quantized else tensor.nbytes
         shards.finish()
 
-        config = dict(source.config)
-        if scheme == W4A16:
-            config["quantization_config"] = _compressed_tensors_config(
-                skeleton, selected, group_size
-            )
-        else:
-            write_file(folder / f"{DESCRIPTION}.json", description)
-        write_file(folder / "config.json", config)
-        for name, content in companions.items():
+        classes = {"Conv1D" if is_transposed(layer) else "Linear" for layer in selected.values()}
+        float_layers = [name for name in linear_layers(skeleton) if name not in selected]
+        written = Written(chosen, group_size, is_quantized, classes, float_layers)
+        for name, content in (container.describe(source.config, written) | companions).items():
             write_file(folder / name, content)
         files = sorted(path.name for path in folder.iterdir())
 
     ragged = [
         name
         for name, layer in selected.items()
-        if scheme == W4A16 and outputs_and_inputs(layer)[1] % group_size
+        if group_size and outputs_and_inputs(layer)[1] % group_size
     ]
     source_bytes = sum(entry.nbytes for entry in source.entries.values())
     return Summary(len(selected), source_bytes, shards.total_bytes, float_bytes, files, ragged)
@@ -120,7 +118,9 @@ def _check_tensors(source: Checkpoint, skeleton: Any, selected: dict[str, Any]) 
                 raise entry.error(f"is {entry.dtype}; it must be {' or '.join(FLOATS)}")
 
 
-def _convert(source: Checkpoint, entry: Entry, layer: Any, scheme: str, group_size: int) -> Tensors:
+def _convert(
+    source: Checkpoint, entry: Entry, layer: Any, scheme: Scheme, group_size: int
+) -> Tensors:
     values = entry.read()
     if layer is None:
         return {entry.name: values}
@@ -129,22 +129,9 @@ def _convert(source: Checkpoint, entry: Entry, layer: Any, scheme: str, group_si
         values = values.astype(source.dtype, copy=False)
     prefix, _, part = entry.name.rpartition(".")
     if part == "bias":
-        return {entry.name: values if scheme == W4A16 else values.astype(np.float32)}
+        return {entry.name: values.astype(CONTAINERS[scheme.container].BIAS_DTYPE or values.dtype)}
     try:
-        tensors = quantize_weight(values.T if is_transposed(layer) else values, scheme, group_size)
+        tensors = scheme.quantize(values.T if is_transposed(layer) else values, group_size)
     except ValueError as error:
         raise entry.error(str(error)) from error
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def _compressed_tensors_config(model: Any, selected: dict[str, Any], size: int) -> dict[str, Any]:
-    targets = {"Conv1D" if is_transposed(layer) else "Linear" for layer in selected.values()}
-    weights = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group"}
-    group = {"targets": sorted(targets), "weights": weights | {"group_size": size}}
-    return {
-        "quant_method": "compressed-tensors",
-        "format": "pack-quantized",
-        "quantization_status": "compressed",
-        "config_groups": {"group_0": group | {"input_activations": None}},
-        "ignore": [name for name in linear_layers(model) if name not in selected],
-    }

@@ -1,60 +1,84 @@
 """A gated feed-forward block that goes through the fused SwiGLU."""
 
-import numpy as np
-import torch
+from typing import Any
 
-from foothill import _calls
-from foothill._backend import Backend
-from foothill._numpy import view_of
-from foothill._view import Type, View
-from foothill.nn._arrays import aligned
-from foothill.nn.linear import W8A8Linear
-from foothill.nn.packed import Operands, Packed
+import torch
+from torch import Tensor
+
+from foothill.nn.linear import QuantizedLinear
+from foothill.nn.operators import FEED_FORWARD, Options
+from foothill.nn.packed import Packed
+from foothill.schemes import SCHEMES
+from foothill.schemes.scheme import FusingScheme
+from foothill.torch_npu._compat import has_forward_hooks
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
-_GLU = _calls.Glu()
 
 
 class W8A8FeedForward(Packed):
-    """down(silu(gate(x)) * up(x)), with the int32 sums going straight to int8."""
+    """down(silu(gate(x)) * up(x)), with the int32 sums going straight to int8.
 
-    def __init__(self, gate_proj: W8A8Linear, up_proj: W8A8Linear, down_proj: W8A8Linear) -> None:
+    While a layer has a hook, or is replaced by one that cannot be fused, it calls the three.
+    """
+
+    def __init__(
+        self, gate_proj: QuantizedLinear, up_proj: QuantizedLinear, down_proj: QuantizedLinear
+    ) -> None:
         super().__init__()
-        if any("mul_scale" in layer.arrays for layer in (gate_proj, up_proj, down_proj)):
+        if any(layer.mul_scale is not None for layer in (gate_proj, up_proj, down_proj)):
             raise ValueError("smoothed layers cannot be fused")
         self.gate_proj, self.up_proj, self.down_proj = gate_proj, up_proj, down_proj
-        self.in_features, self.out_features = gate_proj.in_features, down_proj.out_features
         self.half_dtype = gate_proj.half_dtype
+        self.register_load_state_dict_post_hook(_join_halves)  # type: ignore[no-untyped-call]
+        _join_halves(self)
 
-    def _prepare(self, type: Type) -> Operands:
-        halves = self.gate_proj, self.up_proj
-        self.forget()
-        codes = aligned(np.concatenate([half.arrays["codes"] for half in halves]))
-        # The two layers now read from the joined matrix, so the weights are held once.
-        for half, rows in zip(halves, np.split(codes, 2), strict=True):
-            half.arrays["codes"] = rows
-            half.forget()
-        scale = np.concatenate([half.served_scale(type) for half in halves])
-        operands = {
-            "codes": view_of("weight", codes).transposed(),
-            "scale": view_of("scale", scale),
-            "group_scale": view_of("scale", scale[None]),
-        }
-        if any("bias" in half.arrays for half in halves):
-            zeros = np.zeros(self.gate_proj.out_features, np.float32)
-            bias = np.concatenate([half.arrays.get("bias", zeros) for half in halves])
-            operands["bias"] = view_of("bias", bias[None])
-        return operands
+    @property
+    def in_features(self) -> int:
+        return self.gate_proj.in_features
 
-    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
-        codes, row_scale, _ = _calls.dynamic_quant(backend, x)
-        weight, scale = operands["codes"], operands["scale"]
-        sums = _calls.quant_matmul(backend, codes, weight, None, scale, Type.int32)
-        # A2 and A3 need groups, so all rows make one.
-        counts = view_of("group_index", np.array(x.shape[:1], np.int64))
-        tables = operands["group_scale"], row_scale, operands.get("bias")
-        hidden = _calls.dequant_swiglu_quant(backend, sums, _GLU, *tables, group_index=counts)
-        return self.down_proj.multiply_codes(backend, *hidden, x.type)
+    @property
+    def out_features(self) -> int:
+        return self.down_proj.out_features
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers = gate, up, down = self.gate_proj, self.up_proj, self.down_proj
+        if not _can_fuse(*layers) or any(map(_must_be_called, layers)):
+            y: Tensor = down(torch.nn.functional.silu(gate(x)) * up(x))
+            return y
+        operands = gate.operands() + up.operands() + down.operands()
+        options = Options(down.scheme, down.out_features, down.group_size, self.half_dtype)
+        return self._run(FEED_FORWARD, x, gate.in_features, operands, options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        _join_halves(self)
+
+
+def _can_fuse(gate: Any, up: Any, down: Any) -> bool:
+    return all(
+        isinstance(each, QuantizedLinear) and each.scheme == gate.scheme and each.mul_scale is None
+        for each in (gate, up, down)
+    ) and isinstance(SCHEMES[gate.scheme], FusingScheme)
+
+
+def _must_be_called(layer: QuantizedLinear) -> bool:
+    has_own_forward = type(layer).forward is not QuantizedLinear.forward or "forward" in vars(layer)
+    return has_own_forward or has_forward_hooks(layer)
+
+
+def _join_halves(block: W8A8FeedForward, *_: object) -> None:
+    """The two layers then read from the joined matrix, so the weights are held once."""
+    gate, up = block.gate_proj, block.up_proj
+    if not _can_fuse(gate, up, up) or gate.out_features != up.out_features:
+        return
+    scheme = SCHEMES[gate.scheme]
+    assert isinstance(scheme, FusingScheme)
+    for layer, moved in zip(
+        (gate, up), scheme.join(dict(gate.arrays), dict(up.arrays)), strict=True
+    ):
+        layer.arrays.update(moved)
+        layer.forget()
+    block.forget()
 
 
 def fuse_feed_forwards(model: torch.nn.Module) -> None:
@@ -70,7 +94,7 @@ def _is_plain_swiglu(block: torch.nn.Module) -> bool:
     layers = [children.pop(name, None) for name in _PROJECTIONS]
     if isinstance(block, Packed) or len(children) > 1 or next(block.parameters(), None) is not None:
         return False
-    if not all(isinstance(each, W8A8Linear) and "mul_scale" not in each.arrays for each in layers):
+    if not _can_fuse(*layers):
         return False
     if any(isinstance(child, torch.nn.Dropout) for child in children.values()):
         return False

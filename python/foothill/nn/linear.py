@@ -1,221 +1,155 @@
 """Linear layers whose weights stay packed. They are for inference, on the CPU."""
 
-from abc import abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Iterator, MutableMapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from foothill import _calls
-from foothill._backend import Backend
-from foothill._numpy import DTYPES, Array, view_of
-from foothill._torch import TYPES
-from foothill._view import Type, View, ceil_div
-from foothill.checkpoint.schemes import DUAL_LEVEL, INT4_BIAS, W4A16, W8A8, Tensors
-from foothill.layouts import NZ, from_nz, matrix_view, to_nz
-from foothill.nn._arrays import aligned, to_array, to_tensor
-from foothill.nn.packed import Operands, Packed
+from foothill.arrays._backend import Array
+from foothill.nn._arrays import to_array, to_tensor
+from foothill.nn.operators import EXTRAS, LINEAR, Options
+from foothill.nn.packed import Packed
+from foothill.schemes import SCHEMES, released, scheme_named
+from foothill.schemes.scheme import Sizes, Tensors
+from foothill.torch_npu._compat import SelfStoring
 
 
-class QuantizedLinear(Packed):
+class QuantizedLinear(Packed, SelfStoring):
     """Made from a layer's tensors as a checkpoint names them, which is also its state_dict.
 
-    They are not buffers, so that `model.to(dtype)` cannot round the scales.
+    Its buffers hold them as the kernel reads them. None is named `weight`, so that model code which
+    reads that directly fails, rather than take the codes for values.
     """
 
-    scheme: ClassVar[str]
+    scheme: str
+    group_size = 0
+    """0 for a scale for each channel, and where the scheme has none to choose."""
 
-    def __init__(self, tensors: Tensors, half_dtype: torch.dtype = torch.bfloat16) -> None:
+    def __init__(
+        self,
+        tensors: Tensors,
+        half_dtype: torch.dtype = torch.bfloat16,
+        *,
+        group_size: int = 0,
+        scheme: str | None = None,
+    ) -> None:
         super().__init__()
-        if TYPES.get(half_dtype) not in (Type.bfloat16, Type.float16):
+        if half_dtype not in (torch.bfloat16, torch.float16):
             raise ValueError(f"half_dtype is {half_dtype}; it must be bfloat16 or float16")
-        self.half_dtype = half_dtype
+        self.scheme = scheme or str(getattr(self, "scheme", ""))
+        self.half_dtype, self.group_size = half_dtype, group_size
         self._adopt(tensors)
 
-    @abstractmethod
-    def _pack(self, tensors: Tensors) -> Tensors:
-        """Sets the layer's sizes, and returns the weight and scales as the kernel reads them."""
-
-    @abstractmethod
-    def _unpack(self) -> Tensors: ...
-
     def _adopt(self, tensors: Tensors) -> None:
-        self.arrays = self._pack(tensors)
-        for name in tensors.keys() & {"bias", "mul_scale"}:
-            self.arrays[name] = tensors[name].astype(np.float32).reshape(-1)
+        sizes, packed = scheme_named(self.scheme).pack(tensors, self.group_size)
+        self.out_features, self.in_features, self.group_size = sizes
+        for name in tensors.keys() & EXTRAS:
+            packed[name] = tensors[name].astype(np.float32).reshape(-1)
+        self._hold(packed)
+
+    def _hold(self, packed: Tensors) -> None:
+        for name in self._names():
+            if hasattr(self, name):
+                delattr(self, name)  # The user may have made it a parameter.
+            tensor = to_tensor(packed[name]) if name in packed else None
+            self.register_buffer(name, tensor, persistent=False)
+        self.forget()
+
+    def _names(self) -> tuple[str, ...]:
+        return *SCHEMES[self.scheme].packed, *EXTRAS
+
+    def operands(self) -> list[Tensor | None]:
+        return [getattr(self, name) for name in self._names()]
+
+    def forward(self, x: Tensor) -> Tensor:
+        options = Options(self.scheme, self.out_features, self.group_size, self.half_dtype)
+        return self._run(LINEAR, x, self.in_features, self.operands(), options)
+
+    @property
+    def arrays(self) -> MutableMapping[str, Array]:
+        """The buffers, as NumPy arrays on the same memory."""
+        return _Arrays(self)
 
     def stored(self) -> Tensors:
-        extras = {name: self.arrays[name] for name in ("bias", "mul_scale") if name in self.arrays}
-        return self._unpack() | extras
+        arrays, sizes = (
+            dict(self.arrays),
+            Sizes(self.out_features, self.in_features, self.group_size),
+        )
+        extras = {name: arrays[name] for name in EXTRAS if name in arrays}
+        return SCHEMES[self.scheme].unpack(arrays, sizes) | extras
 
     @property
     def nbytes(self) -> int:
         """As a checkpoint stores it."""
         return sum(array.nbytes for array in self.stored().values())
 
-    def _extras(self, type: Type, bias_type: Type = Type.float32) -> Operands:
-        return {
-            name: view_of(name, self.arrays[name].astype(DTYPES[wanted]))
-            for name, wanted in (("bias", bias_type), ("mul_scale", type))
-            if name in self.arrays
-        }
-
     def extra_repr(self) -> str:
-        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={'bias' in self.arrays}"
+        words = [] if type(self) is not QuantizedLinear else [self.scheme]
+        words += [f"in_features={self.in_features}", f"out_features={self.out_features}"]
+        words.append(f"bias={self.bias is not None}")
+        if SCHEMES[self.scheme].group_size:
+            words.append(f"group_size={self.group_size}")
+        return ", ".join(words)
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
-        destination.update({prefix + name: to_tensor(a) for name, a in self.stored().items()})
+    def _state(self) -> dict[str, Tensor]:
+        return {name: to_tensor(array) for name, array in self.stored().items()}
 
-    def _load_from_state_dict(
-        self,
-        state: dict[str, Tensor],
-        prefix: str,
-        metadata: object,
-        strict: bool,
-        missing: list[str],
-        unexpected: list[str],
-        errors: list[str],
-    ) -> None:
-        tensors = self.stored()
-        given = {key.removeprefix(prefix) for key in state if key.startswith(prefix)}
-        missing += [prefix + name for name in tensors.keys() - given]
-        unexpected += [prefix + name for name in given - tensors.keys()]
-        for name in given & tensors.keys():
-            old, new = tensors[name], to_array(state[prefix + name])
-            if (new.dtype, new.shape) == (old.dtype, old.shape):
-                tensors[name] = new
-            else:
-                errors.append(
-                    f"{prefix}{name} is {new.dtype} {new.shape}, not {old.dtype} {old.shape}"
-                )
-        self._adopt(tensors)
-        Packed.outdate_all()
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        self._adopt({name: to_array(tensor) for name, tensor in state.items()})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release's pickles hold `arrays` in place of buffers."""
+        arrays = state.pop("arrays", None)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if arrays is not None:
+            self._hold(arrays)
 
 
+class _Arrays(MutableMapping[str, Array]):
+    def __init__(self, layer: QuantizedLinear) -> None:
+        self._layer = layer
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._layer._names() if getattr(self._layer, name) is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in iter(self):
+            raise KeyError(name)
+        return to_array(getattr(self._layer, name))
+
+    def __setitem__(self, name: str, array: Array) -> None:
+        if name not in self._layer._names():
+            raise KeyError(name)
+        setattr(self._layer, name, to_tensor(array))
+
+    def __delitem__(self, name: str) -> None:
+        setattr(self._layer, name, None)
+
+
+# The released schemes have a class each, which pickles hold. Others need none.
 class DualLevelLinear(QuantizedLinear):
-    """FP4 weights and activations, with two levels of scales."""
-
-    scheme = DUAL_LEVEL
-
-    def _pack(self, tensors: Tensors) -> Tensors:
-        codes, exponents = tensors["weight"].view(np.uint8), tensors["weight_scale"]
-        self.out_features, self.in_features = len(codes), 2 * codes.shape[1]
-        pairs = np.pad(exponents, ((0, 0), (0, exponents.shape[1] % 2)))
-        level0 = tensors["weight_dual_scale"].astype(np.float32).reshape(len(codes), -1)
-        return {
-            "tiles": aligned(to_nz(codes).tiles),
-            "level0": aligned(level0.T),
-            "level1": aligned(pairs.reshape(len(codes), -1, 2)),
-        }
-
-    def _tiled(self) -> NZ:
-        return NZ(self.arrays["tiles"], (self.out_features, self.in_features // 2))
-
-    def _unpack(self) -> Tensors:
-        exponents = self.arrays["level1"].reshape(self.out_features, -1)
-        return {
-            "weight": from_nz(self._tiled()),
-            "weight_scale": exponents[:, : ceil_div(self.in_features, _calls.BLOCK)],
-            "weight_dual_scale": self.arrays["level0"].T[..., None],
-        }
-
-    def _prepare(self, type: Type) -> Operands:
-        return self._extras(type) | {
-            "codes": matrix_view("weight", self._tiled()),
-            "level0": view_of("level0", self.arrays["level0"]),
-            "level1": view_of("level1", self.arrays["level1"]).relabelled(Type.float8_e8m0fnu),
-        }
-
-    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
-        codes = _calls.dual_level_quant(backend, x, operands.get("mul_scale"))
-        weight = operands["codes"], operands["level0"], operands["level1"]
-        return _calls.dual_level_matmul(backend, codes, weight, operands.get("bias"), x.type)
+    scheme = released.DUAL_LEVEL
 
 
 class W4A16Linear(QuantizedLinear):
-    """INT4 weights in groups, and 16-bit activations. A `group_size` of 0 is per channel."""
-
-    scheme = W4A16
-
-    def __init__(
-        self, tensors: Tensors, half_dtype: torch.dtype = torch.bfloat16, *, group_size: int
-    ) -> None:
-        if group_size % _calls.BLOCK != 0:
-            raise ValueError(f"has groups of {group_size}; the chips need a multiple of 32")
-        super().__init__(tensors, half_dtype)
-        self.group_size = group_size
-
-    def _pack(self, tensors: Tensors) -> Tensors:
-        self.out_features, self.in_features = tensors["weight_shape"].tolist()
-        codes = aligned(tensors["weight_packed"]).view(np.uint8)
-        codes ^= INT4_BIAS
-        return {"codes": codes, "scale": aligned(tensors["weight_scale"].T)}
-
-    def _unpack(self) -> Tensors:
-        return {
-            "weight_packed": (self.arrays["codes"] ^ np.uint8(INT4_BIAS)).view(np.int32),
-            "weight_scale": self.arrays["scale"].T,
-            "weight_shape": np.array([self.out_features, self.in_features], np.int32),
-        }
-
-    def _prepare(self, type: Type) -> Operands:
-        codes = view_of("weight", self.arrays["codes"]).relabelled(Type.int4)
-        return self._extras(type, type if type == Type.float16 else Type.float32) | {
-            "codes": codes._replace(shape=(self.out_features, self.in_features)).transposed(),
-            "scale": view_of("scale", self.arrays["scale"].astype(DTYPES[type], copy=False)),
-        }
-
-    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
-        group_size = self.group_size if self.group_size < self.in_features else 0
-        codes, scale, bias = operands["codes"], operands["scale"], operands.get("bias")
-        return _calls.weight_quant_matmul(
-            backend, x, codes, scale, bias=bias, group_size=group_size
-        )
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, group_size={self.group_size}"
+    scheme = released.W4A16
 
 
 class W8A8Linear(QuantizedLinear):
-    """INT8 weights for each channel, and INT8 activations for each token."""
+    scheme = released.W8A8
 
-    scheme = W8A8
 
-    def _pack(self, tensors: Tensors) -> Tensors:
-        self.out_features, self.in_features = tensors["weight"].shape
-        scale = tensors["weight_scale"].astype(np.float32).reshape(-1)
-        return {"codes": aligned(tensors["weight"]), "scale": scale}
-
-    def _unpack(self) -> Tensors:
-        scale = self.arrays["scale"][:, None]
-        codes = self.arrays["codes"]
-        return {"weight": codes, "weight_scale": scale, "weight_offset": np.zeros_like(scale)}
-
-    def served_scale(self, type: Type) -> Array:
-        """Frameworks round the scale to the model's type as they load it."""
-        return self.arrays["scale"].astype(DTYPES[type]).astype(np.float32)
-
-    def _prepare(self, type: Type) -> Operands:
-        return self._extras(type) | {
-            "codes": view_of("weight", self.arrays["codes"]).transposed(),
-            "scale": view_of("scale", self.served_scale(type)),
-        }
-
-    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View:
-        codes, row_scale, _ = _calls.dynamic_quant(backend, x, Type.int8, operands.get("mul_scale"))
-        return self.multiply_codes(backend, codes, row_scale, x.type)
-
-    def multiply_codes(self, backend: Backend, codes: View, row_scale: View, type: Type) -> View:
-        operands = self.operands(type)
-        weight, scale, bias = operands["codes"], operands["scale"], operands.get("bias")
-        return _calls.quant_matmul(backend, codes, weight, row_scale, scale, type, bias)
+_CLASSES = {each.scheme: each for each in QuantizedLinear.__subclasses__()}
 
 
 def make_linear(
     scheme: str, tensors: Tensors, half_dtype: torch.dtype, group_size: int
 ) -> QuantizedLinear:
-    if scheme == W4A16:
-        return W4A16Linear(tensors, half_dtype, group_size=group_size)
-    return (DualLevelLinear if scheme == DUAL_LEVEL else W8A8Linear)(tensors, half_dtype)
+    return _CLASSES.get(scheme, QuantizedLinear)(
+        tensors, half_dtype, group_size=group_size, scheme=scheme
+    )

@@ -1,17 +1,15 @@
-"""What the quantized modules share: shapes, input types, and planning a call only once."""
+"""What the quantized modules share: calling their operator, and planning a small call only once."""
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from foothill import _calls, _core, settings
-from foothill._backend import Backend
-from foothill._torch import CPU, TORCH, TYPES, Torch, tensor_of
-from foothill._view import Type, View
-
-Operands = dict[str, View]
+from foothill import _core, settings
+from foothill.nn.operators import Operands, Operator, Options
+from foothill.torch_npu._backends import CPU, TORCH, Torch
+from foothill.torch_npu._compat import is_watched, without_modes
+from foothill.torch_npu._signature import is_plain
 
 # Beyond this, planning is cheap beside the work, and the values between calls are large.
 _MOST_REPLAYED_ROWS = 16
@@ -26,15 +24,15 @@ class _Recorder(Torch):
 
 
 class _Plan(NamedTuple):
-    conditions: tuple[object, ...]
     replay: _core.Replay
-    shape: tuple[int, ...]
+    shape: torch.Size
 
 
 class _Cache:
-    def __init__(self) -> None:
-        self.weights = Packed.weights_revision
-        self.operands: dict[Type, Operands] = {}
+    """Plans read the operands where they lie, so only a move outdates them, and no edit does."""
+
+    def __init__(self, conditions: list[object] | None = None) -> None:
+        self.conditions = conditions
         self.plans: dict[tuple[object, ...], _Plan] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,84 +40,73 @@ class _Cache:
         return _Cache, ()
 
 
-class Packed(torch.nn.Module, ABC):
+class Packed(torch.nn.Module):
     """A module that maps rows of 16-bit values through the library."""
 
-    in_features: int
-    out_features: int
     half_dtype = torch.bfloat16
     """What inputs of other float types are rounded to; the result has the input's type."""
-    weights_revision: ClassVar[int] = 0
 
     def __init__(self) -> None:
         super().__init__()
         self.forget()
 
-    @abstractmethod
-    def _prepare(self, type: Type) -> Operands:
-        """The constant arguments, for activations of this type."""
-
-    @abstractmethod
-    def _multiply(self, backend: Backend, x: View, operands: Operands) -> View: ...
-
     def forget(self) -> None:
+        """Frees the plans, and any replaced tensors that they still hold."""
         self._cache = _Cache()
 
-    @staticmethod
-    def outdate_all() -> None:
-        """A fused block holds views of its layers, so new weights in one may affect another."""
-        Packed.weights_revision += 1
+    def _run(
+        self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
+    ) -> Tensor:
+        if not is_watched():
+            with without_modes():
+                if (y := self._run_directly(operator, x, k, operands, options)) is not None:
+                    return y
+        _check_input(x, k)
+        traced: Tensor = operator.registered(x, operands, *options)
+        return traced
 
-    def operands(self, type: Type) -> Operands:
-        if self._cache.weights != Packed.weights_revision:
-            self.forget()
-        operands = self._cache.operands.get(type)
-        if operands is None:
-            operands = self._prepare(type)
-            self._cache.operands[type] = operands
-        return operands
-
-    def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_dynamo_compiling():
-            untraced: Tensor = torch.compiler.disable(Packed.forward)(self, x)
-            return untraced
+    def _run_directly(
+        self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
+    ) -> Tensor | None:
+        """None if a tensor needs the dispatcher, which costs more than a small layer."""
+        if not is_plain(x):
+            return None
+        cache = self._cache
+        plan = cache.plans.get((x.shape, x.dtype, x.is_cpu))
+        if plan is None or cache.conditions != _conditions(operands, options):
+            _check_input(x, k)
+            if not all(each is None or is_plain(each) for each in operands):
+                return None
+            if not 0 < x.numel() <= _MOST_REPLAYED_ROWS * k or settings.get_check():
+                return operator.run(TORCH, x, operands, options)
+            plan = self._plan(operator, x, operands, options)
         x = x.contiguous()
-        plan = self._cache.plans.get(_kind_of(x))
-        if plan is None or plan.conditions != _conditions():
-            return self._plan_and_run(x)
         y = torch.empty(size=plan.shape, dtype=x.dtype, device=CPU)
         plan.replay.run(x.data_ptr(), y.data_ptr())
         return y
 
-    def _plan_and_run(self, x: Tensor) -> Tensor:
-        k = self.in_features
-        if x.dim() == 0 or x.shape[-1] != k or not x.dtype.is_floating_point:
-            raise ValueError(f"x is {x.dtype} {list(x.shape)}; it must be floats of [..., {k}]")
-        shape, rows = (*x.shape[:-1], self.out_features), x.numel() // k
-        if rows == 0:
-            return x.new_empty(shape)
-        source = TORCH.view("x", x)._replace(shape=(rows, k), strides=(k, 1))
-        if rows > _MOST_REPLAYED_ROWS or settings.get_check():
-            return tensor_of(self._apply_to(TORCH, source)).view(shape)
-
+    def _plan(self, operator: Operator, x: Tensor, operands: Operands, options: Options) -> _Plan:
         settings._follow_threads(torch.get_num_threads())
-        recorder = _Recorder()
-        result = self._apply_to(recorder, source._replace(owner=None))
-        replay = _core.Replay(recorder.calls, source.address, result.address)
-        self._cache.plans[_kind_of(x)] = _Plan(_conditions(), replay, shape)
-        replay.run(source.address, result.address)
-        return tensor_of(result).view(shape)
-
-    def _apply_to(self, backend: Backend, x: View) -> View:
-        if x.type in (Type.bfloat16, Type.float16):
-            return self._multiply(backend, x, self.operands(x.type))
-        rounded = _calls.cast(backend, x, TYPES[self.half_dtype])
-        return _calls.cast(backend, self._apply_to(backend, rounded), x.type)
+        cache, conditions = self._cache, _conditions(operands, options)
+        if cache.conditions != conditions:
+            cache = self._cache = _Cache(conditions)
+        # Aliases keep the memory after `tensor.data = other`, so that its address is not reused.
+        held = [None if each is None else each.detach() for each in operands]
+        recorder, stand_in = _Recorder(), x.new_empty(x.shape)
+        y = operator.run(recorder, stand_in, held, options)
+        plan = _Plan(_core.Replay(recorder.calls, stand_in.data_ptr(), y.data_ptr()), y.shape)
+        cache.plans[x.shape, x.dtype, x.is_cpu] = plan
+        return plan
 
 
-def _kind_of(x: Tensor) -> tuple[object, ...]:
-    return x.shape, x.dtype, x.is_cpu
+def _check_input(x: Tensor, k: int) -> None:
+    if x.dim() == 0 or x.shape[-1] != k or not x.dtype.is_floating_point:
+        raise ValueError(f"x is {x.dtype} {list(x.shape)}; it must be floats of [..., {k}]")
 
 
-def _conditions() -> tuple[object, ...]:
-    return settings._revision, Packed.weights_revision, torch.get_num_threads()
+def _conditions(operands: Operands, options: Options) -> list[object]:
+    places: list[object] = [
+        each is not None and (each.data_ptr(), each.dtype, each.shape, each.stride())
+        for each in operands
+    ]
+    return [settings._revision, torch.get_num_threads(), options, *places]

@@ -3,15 +3,13 @@
 import importlib.util
 import re
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from foothill.settings import set_soc
-from foothill.torch_npu import _registry, npu
+from foothill.torch_npu import _compat, _registry, npu
 
 _NPU = re.compile(r"npu(:\d+)?")
 
@@ -45,15 +43,14 @@ def install(soc: str | None = None) -> None:
     ):
         setattr(owner, name, value)
     torch.serialization.register_package(5, lambda storage: None, _load_on_cpu)
-    _NpuIsCpu().__enter__()  # type: ignore[no-untyped-call]
-    _enter_in_new_threads()
+    _compat.enter_in_every_thread(_NpuIsCpu)
 
 
 def _is_npu(value: object) -> bool:
     return isinstance(value, str) and value.startswith("npu") and bool(_NPU.fullmatch(value))
 
 
-class _NpuIsCpu(TorchFunctionMode):
+class _NpuIsCpu(_compat.OwnMode):
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -64,7 +61,7 @@ class _NpuIsCpu(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.device and _is_npu(args[0] if args else kwargs.get("type")):
             return func("cpu")
-        if func is torch.Tensor.to or func is torch._C._nn._parse_to:
+        if func is torch.Tensor.to or func is _compat.PARSE_TO:
             args = ["cpu" if _is_npu(value) else value for value in args]
         if _is_npu(kwargs.get("device")):
             kwargs = {**kwargs, "device": "cpu"}
@@ -82,21 +79,3 @@ def _tensor_to_npu(
 
 def _load_on_cpu(storage: Any, location: str) -> Any:
     return storage if _is_npu(location) else None
-
-
-def _enter_in_new_threads() -> None:
-    """torch keeps its modes for each thread."""
-    start = threading.Thread.start
-
-    def start_in_mode(self: threading.Thread) -> None:
-        run = self.run
-
-        def run_in_mode() -> None:
-            del self.run
-            with _NpuIsCpu():
-                run()
-
-        self.run = run_in_mode  # type: ignore[method-assign]
-        start(self)
-
-    threading.Thread.start = start_in_mode  # type: ignore[method-assign]

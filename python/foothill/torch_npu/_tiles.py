@@ -5,17 +5,15 @@ would miss writes through `.data` and in inference mode. Instead the storage is 
 with no other owner: torch drops that mark, at no cost, before any write.
 """
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from foothill import _calls
-from foothill._torch import TORCH, Fake, Torch
-from foothill._view import View, dense_strides, tiled_shape
+from foothill._calls.view import View, dense_strides, tiled_shape
+from foothill.torch_npu import _compat
+from foothill.torch_npu._backends import TORCH, Fake, Torch
 
 _ATTRIBUTE = "_foothill_tiles"
 
@@ -33,7 +31,7 @@ class Tiles:
 
 def attach(plain: Tensor, width: int, format: int, memory: Tensor) -> None:
     """`plain` is dense, and alone in its storage."""
-    _survive_deepcopy()
+    _compat.follow_deepcopy(_copy_tiles, _copy_parameter_tiles)
     tiles = Tiles(plain.shape, plain.element_size(), width, format, memory)
     setattr(plain.untyped_storage(), _ATTRIBUTE, tiles)
     _watch(plain)
@@ -58,7 +56,7 @@ def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
     if found is None:
         return backend.view(name, tensor)
     tiles, transposed = found
-    if backend is TORCH and (tiles.memory is None or not torch._C._is_cow_tensor(tensor)):
+    if backend is TORCH and (tiles.memory is None or not _compat.is_copy_on_write(tensor)):
         plain = backend.view(name, tensor.mT if transposed else tensor)
         tiles.memory = _calls.to_tiles(backend, plain.movable(), tiles.width).owner
         tiles.views = {}
@@ -78,7 +76,7 @@ def _watch(tensor: Tensor) -> None:
     storage = tensor.untyped_storage()
     # NumPy and other processes write unseen, so what they share is tiled anew for each call.
     if tensor.is_cpu and storage.resizable() and not storage.is_shared():
-        torch._lazy_clone(tensor.detach())
+        _compat.mark_copy_on_write(tensor)
 
 
 def _copy_tiles(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
@@ -87,22 +85,6 @@ def _copy_tiles(source: torch.UntypedStorage, target: torch.UntypedStorage) -> N
         setattr(target, _ATTRIBUTE, replace(tiles, memory=None, views={}))
 
 
-@functools.cache
-def _survive_deepcopy() -> None:
-    """torch has no hook for this, so wrap its two methods, once a first tensor is tiled."""
-    copy_storage: Callable[..., Any] = torch.UntypedStorage.__deepcopy__
-    copy_parameter: Callable[..., Any] = torch.nn.Parameter.__deepcopy__
-
-    def storage_copy(self: torch.UntypedStorage, memo: dict[Any, Any]) -> torch.UntypedStorage:
-        result: torch.UntypedStorage = copy_storage(self, memo)
-        _copy_tiles(self, result)
-        return result
-
-    def parameter_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
-        result: Tensor = copy_parameter(self, memo)
-        if torch._C._has_storage(self) and find(self) is not None:
-            _copy_tiles(self.untyped_storage(), result.untyped_storage())
-        return result
-
-    torch.UntypedStorage.__deepcopy__ = storage_copy  # type: ignore[method-assign, assignment]
-    torch.nn.Parameter.__deepcopy__ = parameter_copy  # type: ignore[method-assign]
+def _copy_parameter_tiles(source: Tensor, target: Tensor) -> None:
+    if find(source) is not None:
+        _copy_tiles(source.untyped_storage(), target.untyped_storage())

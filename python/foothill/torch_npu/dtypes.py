@@ -2,9 +2,9 @@
 
 import torch
 
+from foothill._calls.view import Type
 from foothill._error import refusal
-from foothill._torch import DTYPES
-from foothill._view import Type
+from foothill.torch_npu._backends import DTYPES
 
 DType = torch.dtype | int
 

@@ -74,14 +74,14 @@ def test_operators():
 
 
 def test_what_is_missing():
-    from torch_npu import npu_rotary_mul
+    from torch_npu import npu_nor_such
 
-    with pytest.raises(NotImplementedError, match="npu_rotary_mul"):
-        npu_rotary_mul(torch.ones(2))
+    with pytest.raises(NotImplementedError, match="npu_nor_such"):
+        npu_nor_such(torch.ones(2))
     with pytest.raises(AttributeError, match="Foothill does not implement"):
-        torch_npu.npu_rms_norm(torch.ones(2), torch.ones(2))
-    with mock.patch("torch_npu.npu_rms_norm", abs, create=True):
-        assert torch_npu.npu_rms_norm(-1) == 1
+        torch_npu.npu_no_such(torch.ones(2), torch.ones(2))
+    with mock.patch("torch_npu.npu_no_such", abs, create=True):
+        assert torch_npu.npu_no_such(-1) == 1
 
 
 def test_the_chip_is_an_a2():

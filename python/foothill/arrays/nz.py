@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from foothill import _calls
+from foothill._calls.view import BITS, Shape, View, dense_strides, tiled_shape
 from foothill._error import refusal
-from foothill._numpy import NUMPY, Array, array_of, view_of
-from foothill._view import BITS, Shape, View, dense_strides, tiled_shape
+from foothill.arrays._backend import NUMPY, Array, array_of, view_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,83 +1,15 @@
-"""The matmuls, the fused SwiGLU and the packer on NumPy arrays."""
-
-from typing import Literal
+"""The matmuls on NumPy arrays."""
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from foothill import _calls
+from foothill._calls.view import Type, View
 from foothill._error import refusal
-from foothill._numpy import NUMPY, Array, FormatLike, array_of, type_named, view_of
-from foothill._view import Type, View
-from foothill.formats import Rounding
-from foothill.layouts import NZ, matrix_view, to_nz
-from foothill.quantizers import DualLevel, counts_view, exponents_view, mx_codes_view
-
-_GLU_MODES = {"halves": 0, "clamped_interleaved": 1, "clamped_halves": 2}
-
-
-def dequant_swiglu_quant(
-    x: ArrayLike,
-    weight_scale: ArrayLike | None = None,
-    activation_scale: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    *,
-    format: FormatLike = "int8",
-    rounding: Rounding | None = None,
-    dynamic: bool = True,
-    quant_scale: ArrayLike | None = None,
-    quant_offset: ArrayLike | None = None,
-    group_sizes: ArrayLike | None = None,
-    axis: int = -1,
-    gate_first: bool = True,
-    variant: Literal["halves", "clamped_interleaved", "clamped_halves"] = "halves",
-    limit: float = 7.0,
-    alpha: float = 1.702,
-    linear_bias: float = 1.0,
-) -> tuple[Array, Array | None]:
-    """Dequantizes x, applies SwiGLU along `axis`, and quantizes to `format`.
-
-    Returns the codes, and a scale for each row if `dynamic`.
-    """
-    if variant not in _GLU_MODES:
-        raise refusal(f"variant is {variant!r}; it must be one of {', '.join(_GLU_MODES)}")
-    if variant == "halves" and (limit, alpha, linear_bias) != _calls.Glu()[-3:]:
-        raise refusal("variant is 'halves'; limit, alpha and linear_bias need a clamped variant")
-    if dynamic and quant_offset is not None:
-        raise refusal("quant_offset is given; it must be None unless dynamic is False")
-    type = type_named("format", format)
-    glu = _calls.Glu(
-        gate_first,
-        "dynamic" if dynamic else "static",
-        type,
-        rounding or ("round" if type == Type.hifloat8 else "rint"),
-        axis,
-        _GLU_MODES[variant],
-        limit,
-        alpha,
-        linear_bias,
-    )
-    codes, scale = _calls.dequant_swiglu_quant(
-        NUMPY,
-        view_of("x", x),
-        glu,
-        view_of("weight_scale", weight_scale),
-        view_of("activation_scale", activation_scale),
-        view_of("bias", bias),
-        view_of("quant_scale", quant_scale),
-        view_of("quant_offset", quant_offset),
-        counts_view("group_sizes", group_sizes, np.int64),
-    )
-    return array_of(codes), array_of(scale) if dynamic else None
-
-
-def convert_weight_to_int4pack(weight: ArrayLike | NZ, tile_width: int | None = None) -> Array | NZ:
-    """int32 or float32 values as words of eight, plain or in tiles of 16, 32 or 64 values."""
-    if tile_width not in (None, 16, 32, 64):
-        raise refusal(f"tile_width is {tile_width!r}; it must be 16, 32, 64 or None")
-    words = _calls.int4_pack(NUMPY, matrix_view("weight", weight), tile_width)
-    return NZ(array_of(words), tuple(words.shape)) if words.tiles else array_of(words)
+from foothill.arrays._backend import NUMPY, Array, FormatLike, array_of, type_named, view_of
+from foothill.arrays.nz import NZ, matrix_view, to_nz
+from foothill.arrays.quantize import DualLevel, exponents_view, mx_codes_view
 
 
 def dual_level_matmul(
@@ -171,19 +103,6 @@ def quant_matmul(
         NUMPY, left, right, row_scale, column_scale, type, view_of("bias", bias)
     )
     return array_of(out)
-
-
-def quant_param(
-    scale: ArrayLike,
-    offset: ArrayLike | None = None,
-    *,
-    rounding: Literal["trunc", "rint"] = "trunc",
-) -> Array:
-    """float32 scales and offsets as the int64 words that quant_matmul needs for an int8 result."""
-    if rounding not in ("trunc", "rint"):
-        raise refusal(f"rounding is {rounding!r}; it must be 'trunc' or 'rint'")
-    tables = view_of("scale", scale), view_of("offset", offset)
-    return array_of(_calls.quant_param(NUMPY, *tables, int(rounding == "rint")))
 
 
 def _weight_view(weight: ArrayLike | NZ, format: FormatLike | None, x: View) -> View:

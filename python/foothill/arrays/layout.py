@@ -6,9 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from foothill import _calls
+from foothill._calls.view import BITS, NIBBLES, Type
 from foothill._error import refusal
-from foothill._numpy import NUMPY, Array, FormatLike, array_of, find_type, type_named, view_of
-from foothill._view import BITS, NIBBLES, Type
+from foothill.arrays._backend import (
+    NUMPY,
+    Array,
+    FormatLike,
+    array_of,
+    find_type,
+    type_named,
+    view_of,
+)
+from foothill.arrays.nz import NZ, matrix_view
 
 Rounding = Literal["rint", "round", "floor", "ceil", "trunc"]
 
@@ -67,6 +76,14 @@ def unpack_fp4(
 ) -> Array:
     """The inverse of pack_fp4. It also takes float32 words of eight."""
     return cast(_bytes_of(packed, np.float32), dtype, format=_fp4_named(format).name)
+
+
+def convert_weight_to_int4pack(weight: ArrayLike | NZ, tile_width: int | None = None) -> Array | NZ:
+    """int32 or float32 values as words of eight, plain or in tiles of 16, 32 or 64 values."""
+    if tile_width not in (None, 16, 32, 64):
+        raise refusal(f"tile_width is {tile_width!r}; it must be 16, 32, 64 or None")
+    words = _calls.int4_pack(NUMPY, matrix_view("weight", weight), tile_width)
+    return NZ(array_of(words), tuple(words.shape)) if words.tiles else array_of(words)
 
 
 def _real(x: ArrayLike) -> Array:

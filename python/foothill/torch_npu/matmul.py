@@ -4,13 +4,15 @@ import torch
 from torch import Tensor
 
 from foothill import _calls
+from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import refusal
-from foothill._torch import Torch, backend_for, tensor_of
-from foothill._view import BITS, NIBBLES, Type, View
 from foothill.torch_npu import _tiles
+from foothill.torch_npu._backends import Torch, backend_for, tensor_of
 from foothill.torch_npu._registry import operator
 from foothill.torch_npu.dtypes import DType, type_of
-from foothill.torch_npu.formats import has_known_layout, values_view
+from foothill.torch_npu.layout import has_known_layout, values_view
+
+__all__ = ["npu_dual_level_quant_matmul", "npu_quant_matmul", "npu_weight_quant_batchmatmul"]
 
 
 def npu_dual_level_quant_matmul(
@@ -139,16 +141,6 @@ def npu_quant_matmul(
         _packed_group_sizes(group_sizes),
     )
     return tensor_of(out)
-
-
-@operator
-def npu_trans_quant_param(
-    scale: Tensor, offset: Tensor | None = None, round_mode: int = 0
-) -> Tensor:
-    """float32 scales and offsets as the int64 words that int8 results need."""
-    backend = backend_for(scale)
-    tables = backend.view("scale", scale), backend.view("offset", offset)
-    return tensor_of(_calls.quant_param(backend, *tables, round_mode))
 
 
 def _operand(backend: Torch, name: str, tensor: Tensor, dtype: DType | None, k: int | None) -> View:

@@ -6,12 +6,20 @@ import torch
 from torch import Tensor
 
 from foothill import _calls, _core
+from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import refusal
-from foothill._torch import META, TORCH, Torch, backend_for, tensor_of
-from foothill._view import BITS, NIBBLES, Type, View
 from foothill.torch_npu import _tiles
+from foothill.torch_npu._backends import META, TORCH, Torch, backend_for, tensor_of
 from foothill.torch_npu._registry import cast_operator, operator
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
+
+__all__ = [
+    "Format",
+    "get_npu_format",
+    "npu_convert_weight_to_int4pack",
+    "npu_dtype_cast",
+    "npu_format_cast",
+]
 
 
 class Format(IntEnum):

@@ -4,10 +4,11 @@ from typing import overload
 
 import torch
 
-from foothill._backend import Backend, run
+from foothill._calls.backend import Backend, run
+from foothill._calls.view import NIBBLES, Shape, Type, View
 from foothill._error import refusal
-from foothill._view import NIBBLES, Shape, Type, View
 from foothill.settings import _follow_threads
+from foothill.torch_npu._compat import is_fake
 
 DTYPES: dict[Type, torch.dtype] = {
     each: getattr(torch, each.name) for each in Type if each not in (*NIBBLES, Type.hifloat8)
@@ -42,6 +43,9 @@ class Torch(Backend):
         if not (tensor.is_cpu if self.device is CPU else tensor.device == self.device):
             raise refusal(f"{name} is on {tensor.device}; it must be on {self.device}")
         return View(self.address(tensor), type, tensor.shape, tensor.stride(), (), tensor)
+
+    def views(self, name: str, tensors: list[torch.Tensor] | None) -> list[View]:
+        return [self.view(f"{name}[{place}]", each) for place, each in enumerate(tensors or ())]
 
     def allocate(self, shape: Shape, type: Type) -> View:
         tensor = torch.empty(size=shape, dtype=DTYPES.get(type, torch.uint8), device=self.device)
@@ -87,6 +91,6 @@ TORCH, ZEROING, META = Torch(), Zeroing(), Meta()
 
 
 def backend_for(tensor: torch.Tensor) -> Torch:
-    if type(tensor) is not torch.Tensor and isinstance(tensor, torch._subclasses.FakeTensor):
+    if is_fake(tensor):
         return Fake(tensor.device)
     return META if tensor.is_meta else TORCH

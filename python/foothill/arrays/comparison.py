@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from foothill._calls.view import BITS, NIBBLES, Type
 from foothill._error import refusal
-from foothill._numpy import Array, FormatLike, find_type, type_named
-from foothill._view import BITS, NIBBLES, Type
-from foothill.formats import decode
+from foothill.arrays._backend import Array, FormatLike, find_type, type_named
+from foothill.arrays.layout import decode
 
 _WIDE_FLOATS = (Type.float16, Type.bfloat16, Type.float32, Type.float64)
 _SHOWN = 5

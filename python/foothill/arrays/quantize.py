@@ -1,15 +1,16 @@
 """Block and row quantizers, and their inverses. 4-bit codes are packed along the last axis."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from foothill import _calls
-from foothill._numpy import NUMPY, Array, FormatLike, array_of, type_named, view_of
-from foothill._view import Type, View
-from foothill.formats import Rounding
-from foothill.layouts import NZ, matrix_view
+from foothill._calls.view import Type, View
+from foothill._error import refusal
+from foothill.arrays._backend import NUMPY, Array, FormatLike, array_of, type_named, view_of
+from foothill.arrays.layout import Rounding
+from foothill.arrays.nz import NZ, matrix_view
 
 
 class DualLevel(NamedTuple):
@@ -103,6 +104,19 @@ def dual_level_dequantize(
     scales = view_of("level0", level0), exponents_view("level1", level1)
     NUMPY.call("foothillDequantizeDualLevel", values, *scales, out)
     return array_of(out)
+
+
+def quant_param(
+    scale: ArrayLike,
+    offset: ArrayLike | None = None,
+    *,
+    rounding: Literal["trunc", "rint"] = "trunc",
+) -> Array:
+    """float32 scales and offsets as the int64 words that quant_matmul needs for an int8 result."""
+    if rounding not in ("trunc", "rint"):
+        raise refusal(f"rounding is {rounding!r}; it must be 'trunc' or 'rint'")
+    tables = view_of("scale", scale), view_of("offset", offset)
+    return array_of(_calls.quant_param(NUMPY, *tables, int(rounding == "rint")))
 
 
 def mx_codes_view(name: str, codes: ArrayLike | NZ, format: FormatLike | None) -> View:

@@ -96,6 +96,8 @@ class View(NamedTuple):
         return self.shape[axis] if -len(self.shape) <= axis < len(self.shape) else 1
 
     def transposed(self) -> "View":
+        if len(self.shape) < 2:
+            return self  # For the library to refuse.
         address, type, (*batch, rows, columns), (*outer, down, across), tiles, owner = self
         return View(address, type, (*batch, columns, rows), (*outer, across, down), tiles, owner)
 

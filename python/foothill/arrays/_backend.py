@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from foothill._backend import Backend, run
+from foothill._calls.backend import Backend, run
+from foothill._calls.view import NIBBLES, Shape, Type, View
 from foothill._error import refusal
-from foothill._view import NIBBLES, Shape, Type, View
 
 Array = NDArray[Any]
 FormatLike = DTypeLike
@@ -25,6 +25,7 @@ _NAMES = Type.__members__ | {
     "float4_e1m2": Type.float4_e1m2fn,
     "float8_e8m0": Type.float8_e8m0fnu,
 }
+_CACHE_LINE = 64
 
 
 def find_type(format: FormatLike) -> Type | None:
@@ -70,6 +71,15 @@ def view_of(name: str, array: ArrayLike | None) -> View | None:
 def array_of(view: View) -> Array:
     array: Array = view.owner
     return array
+
+
+def aligned(array: Array) -> Array:
+    """A dense copy that starts on a cache line. NumPy, unlike torch, also asks for huge pages."""
+    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 class _NumPy(Backend):

@@ -1,12 +1,12 @@
 """Where an operator's results live, and how much of a call is made."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from math import prod
 
 from foothill import _core
-from foothill._view import BITS, NIBBLES, Shape, Type, View, ceil_div, dense_strides, replaced
+from foothill._calls.view import BITS, NIBBLES, Shape, Type, View, ceil_div, dense_strides, replaced
 
 # Registered ranges may not overlap, so threads that share an input take turns.
 _registration = threading.Lock()
@@ -41,10 +41,18 @@ def run(operator: str, *arguments: object) -> None:
     if not _core.get_check():
         return _core.run(operator, arguments)
     with _registration, ExitStack() as registered:
-        for start, end in _merged(_extent(each) for each in arguments if isinstance(each, View)):
+        for start, end in _merged(map(_extent, _views_in(arguments))):
             _core.register_memory(start, end - start)
             registered.callback(_core.unregister_memory, start)
         _core.run(operator, arguments)
+
+
+def _views_in(arguments: Iterable[object]) -> Iterator[View]:
+    for argument in arguments:
+        if isinstance(argument, View):
+            yield argument
+        elif isinstance(argument, list):
+            yield from _views_in(argument)
 
 
 def _extent(view: View) -> tuple[int, int]:

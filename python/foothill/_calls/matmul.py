@@ -1,0 +1,71 @@
+"""The matmuls' calls."""
+
+from itertools import zip_longest
+
+from foothill._calls.backend import Backend
+from foothill._calls.quantize import BLOCK, LEVEL0_BLOCK
+from foothill._calls.view import BITS, Shape, Type, View
+
+
+def dual_level_matmul(
+    backend: Backend,
+    x: tuple[View, View, View],
+    weight: tuple[View, View, View],
+    bias: View | None,
+    type: Type,
+) -> View:
+    """Each operand is its codes, level-0 scale and level-1 scale."""
+    out = backend.empty((x[0].size(0), weight[0].size(0)), type)
+    operands = x[0], weight[0], x[1], weight[1], x[2], weight[2], bias
+    backend.call(
+        "aclnnDualLevelQuantMatmulWeightNz", *operands, False, True, LEVEL0_BLOCK, BLOCK, out
+    )
+    return out
+
+
+def _product_shape(x: View, weight: View, columns: int) -> Shape:
+    pairs = zip_longest(x.shape[-3::-1], weight.shape[-3::-1], fillvalue=1)
+    batch = [other if size == 1 else size for size, other in pairs]
+    return (*reversed(batch), x.size(-2), columns)
+
+
+def weight_quant_matmul(
+    backend: Backend,
+    x: View,
+    weight: View,
+    scale: View,
+    offset: View | None = None,
+    quant_scale: View | None = None,
+    quant_offset: View | None = None,
+    bias: View | None = None,
+    group_size: int = 0,
+    inner_precise: int = 0,
+) -> View:
+    words_along_n = BITS[weight.type] == 32 and weight.size(-2) == x.size(-1)
+    shape = _product_shape(x, weight, weight.size(-1) * (8 if words_along_n else 1))
+    y = backend.empty(shape, x.type if quant_scale is None else Type.int8)
+    arguments = x, weight, scale, offset, quant_scale, quant_offset, bias, group_size
+    if inner_precise == 0:
+        backend.call("aclnnWeightQuantBatchMatmulV2", *arguments, y)
+    else:
+        backend.call("aclnnWeightQuantBatchMatmulV3", *arguments, inner_precise, y)
+    return y
+
+
+def quant_matmul(
+    backend: Backend,
+    x: View,
+    weight: View,
+    x_scale: View | None,
+    weight_scale: View,
+    type: Type,
+    bias: View | None = None,
+    offset: View | None = None,
+    y_scale: View | None = None,
+    group_size: int = 0,
+) -> View:
+    out = backend.empty(_product_shape(x, weight, weight.size(-1)), type)
+    operator = "aclnnQuantMatmulWeightNz" if weight.tiles else "aclnnQuantMatmulV5"
+    tables = x_scale, weight_scale, y_scale, None, offset, None, bias
+    backend.call(operator, x, weight, *tables, False, False, group_size, out)
+    return out

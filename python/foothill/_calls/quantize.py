@@ -1,0 +1,71 @@
+"""The quantizers' calls."""
+
+from foothill._calls.backend import Backend
+from foothill._calls.view import Shape, Type, View, ceil_div, replaced
+
+BLOCK = 32
+LEVEL0_BLOCK = 512
+
+
+def dynamic_quant(
+    backend: Backend,
+    x: View,
+    type: Type = Type.int8,
+    smooth_scale: View | None = None,
+    group_ends: View | None = None,
+    asymmetric: bool = False,
+) -> tuple[View, View, View | None]:
+    """int32 stands for words of eight INT4."""
+    shape = replaced(x.shape, -1, x.size(-1) // 8) if type == Type.int32 else x.shape
+    y = backend.empty(shape, type)
+    scale = backend.empty(x.shape[:-1], Type.float32)
+    offset = backend.empty(x.shape[:-1], Type.float32) if asymmetric else None
+    backend.call("aclnnDynamicQuantV2", x, smooth_scale, group_ends, type, y, scale, offset)
+    return y, scale, offset
+
+
+def _mx_scale_shape(x: View, axis: int, block_size: int) -> Shape:
+    return (*replaced(x.shape, axis, ceil_div(x.size(axis), 2 * max(block_size, 1))), 2)
+
+
+def mx_quant(
+    backend: Backend,
+    x: View,
+    axis: int,
+    round_mode: str,
+    type: Type,
+    block_size: int,
+    algorithm: int,
+    target_peak: float,
+    least_peak: float,
+) -> tuple[View, View]:
+    y = backend.empty(x.shape, type)
+    scale = backend.empty(_mx_scale_shape(x, axis, block_size), Type.float8_e8m0fnu)
+    options = axis, round_mode, type, block_size, algorithm, target_peak, least_peak
+    backend.call("aclnnDynamicMxQuantV3", x, *options, y, scale)
+    return y, scale
+
+
+def dual_level_quant(
+    backend: Backend, x: View, smooth_scale: View | None = None, round_mode: str = "rint"
+) -> tuple[View, View, View]:
+    y = backend.empty(x.shape, Type.float4_e2m1fn)
+    level0 = backend.empty((*x.shape[:-1], ceil_div(x.size(-1), LEVEL0_BLOCK)), Type.float32)
+    level1 = backend.empty(_mx_scale_shape(x, -1, BLOCK), Type.float8_e8m0fnu)
+    options = round_mode, LEVEL0_BLOCK, BLOCK
+    backend.call("aclnnDynamicDualLevelMxQuant", x, smooth_scale, *options, y, level0, level1)
+    return y, level0, level1
+
+
+def quant_param(backend: Backend, scale: View, offset: View | None, round_mode: int = 0) -> View:
+    shape = scale.shape
+    if offset is not None and scale.size(-1) == 1:
+        shape = replaced(shape, -1, offset.size(-1))
+    out = backend.empty(shape, Type.int64)
+    backend.call("aclnnTransQuantParamV3", scale, offset, round_mode, out)
+    return out
+
+
+def with_encoded_scale(backend: Backend, scale: View, offset: View | None) -> View:
+    """A float32 scale in the 64-bit form that int8 results need; any other as it is."""
+    return quant_param(backend, scale, offset) if scale.type == Type.float32 else scale

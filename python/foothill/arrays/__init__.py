@@ -1,0 +1,1 @@
+"""The operators on NumPy arrays. `foothill` exports their names."""

@@ -1,0 +1,106 @@
+"""The quantized modules' arithmetic, as operators of torch.ops.foothill that tracers can see."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from foothill import _calls
+from foothill._calls.backend import Backend
+from foothill._calls.view import Type, View
+from foothill._error import refusal
+from foothill.schemes import scheme_named
+from foothill.schemes.scheme import FusingScheme, Scheme, Sizes, Views
+from foothill.torch_npu._backends import TORCH, TYPES, Torch, tensor_of
+
+EXTRAS = ("bias", "mul_scale")
+
+Operands = Sequence[Tensor | None]
+"""For each layer its scheme's packed tensors, then EXTRAS."""
+
+_LIBRARY = torch.library.Library("foothill", "FRAGMENT")
+_SCHEMA = (
+    "(Tensor x, Tensor?[] operands, str scheme, int out_features, int group_size, ScalarType half)"
+    " -> Tensor"
+)
+
+
+class Options(NamedTuple):
+    scheme: str
+    out_features: int
+    group_size: int
+    half: torch.dtype
+    """What inputs of other float types are rounded to; the result has the input's type."""
+
+
+Arithmetic = Callable[[Scheme, Backend, View, list[Views], Sizes], View]
+
+
+class Operator:
+    def __init__(self, name: str, arithmetic: Arithmetic) -> None:
+        self._arithmetic = arithmetic
+        _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+        _LIBRARY.impl(
+            name, lambda x, operands, *rest: self.run(TORCH, x, operands, Options(*rest)), "CPU"
+        )
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        torch.library.register_fake(f"foothill::{name}", _empty_result, lib=_LIBRARY)
+        self.registered = getattr(torch.ops.foothill, name).default
+
+    def run(self, backend: Torch, x: Tensor, operands: Operands, options: Options) -> Tensor:
+        if x.numel() == 0:
+            return _empty_result(x, operands, *options)
+        scheme, k = scheme_named(options.scheme), x.shape[-1]
+        names = (*scheme.packed, *EXTRAS)
+        layers = [
+            {
+                name: backend.view(name, tensor)
+                for name, tensor in zip(names, operands[first : first + len(names)], strict=True)
+                if tensor is not None
+            }
+            for first in range(0, len(operands), len(names))
+        ]
+        for layer in layers:
+            _require_parts(scheme, layer)
+        rows = backend.view("x", x.contiguous())._replace(shape=(x.numel() // k, k), strides=(k, 1))
+        is_half = rows.type in (Type.bfloat16, Type.float16)
+        source = rows if is_half else _calls.cast(backend, rows, TYPES[options.half])
+        sizes = Sizes(options.out_features, k, options.group_size)
+        y = _calls.as_type(
+            backend, self._arithmetic(scheme, backend, source, layers, sizes), rows.type
+        )
+        if y.size(-1) != sizes.n:
+            raise refusal(f"the weight has {y.size(-1)} outputs; the layer has {sizes.n}")
+        return tensor_of(y).view(*x.shape[:-1], sizes.n)
+
+
+def _require_parts(scheme: Scheme, layer: Views) -> None:
+    for name in scheme.packed:
+        if name not in layer:
+            raise refusal(f"{name} is None; a {scheme.name} layer needs it")
+    if "mul_scale" in layer and "mul_scale" not in scheme.optional_parts:
+        raise refusal(f"mul_scale is given; it must be None, as {scheme.name} has no smoothing")
+
+
+def _empty_result(
+    x: Tensor, operands: Operands, scheme: str, out_features: int, *_: object
+) -> Tensor:
+    return x.new_empty((*x.shape[:-1], out_features))
+
+
+def _linear(scheme: Scheme, backend: Backend, x: View, layers: list[Views], sizes: Sizes) -> View:
+    (layer,) = layers
+    return scheme.multiply(backend, x, layer, sizes)
+
+
+def _feed_forward(
+    scheme: Scheme, backend: Backend, x: View, layers: list[Views], sizes: Sizes
+) -> View:
+    if not isinstance(scheme, FusingScheme) or any("mul_scale" in layer for layer in layers):
+        raise refusal(f"these {scheme.name} layers cannot be fused")
+    return scheme.feed_forward(backend, x, *layers)
+
+
+LINEAR = Operator("quantized_linear", _linear)
+FEED_FORWARD = Operator("quantized_feed_forward", _feed_forward)

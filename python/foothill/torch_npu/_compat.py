@@ -1,0 +1,153 @@
+"""Every use of torch's private names, and the two patches of classes that are not ours.
+
+When a new torch breaks Foothill, the fix belongs here.
+"""
+
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as _modules
+from torch.overrides import TorchFunctionMode
+
+PARSE_TO = torch._C._nn._parse_to
+"""What Module.to hands its arguments to."""
+
+
+class OwnMode(TorchFunctionMode):
+    """A mode of Foothill's that has nothing to do inside an operator."""
+
+
+def is_watched() -> bool:
+    """Whether a tracer, a transform, the profiler or someone else's mode should see a call."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or (torch._C._is_torch_function_mode_enabled() and not _has_only_own_mode())
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+    )
+
+
+def _has_only_own_mode() -> bool:
+    return torch._C._len_torch_function_stack() == 1 and isinstance(
+        torch._C._get_function_stack_at(0), OwnMode
+    )
+
+
+without_modes: Callable[[], AbstractContextManager[None]] = torch._C.DisableTorchFunction
+
+
+def is_fake(tensor: Tensor) -> bool:
+    return type(tensor) is not Tensor and isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def mark_copy_on_write(tensor: Tensor) -> None:
+    """With no other owner, torch drops the mark at no cost before any write."""
+    torch._lazy_clone(tensor.detach())
+
+
+def is_copy_on_write(tensor: Tensor) -> bool:
+    return bool(torch._C._is_cow_tensor(tensor))
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    """Its own, or those of all modules."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+    )
+
+
+class SelfStoring(torch.nn.Module, ABC):
+    """A module whose state_dict is not its tensors, and whose tensors `.to()` leaves alone."""
+
+    @abstractmethod
+    def _state(self) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        """Gets the names, dtypes and shapes of _state()."""
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
+        return self
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
+        destination.update({prefix + name: tensor for name, tensor in self._state().items()})
+
+    def _load_from_state_dict(
+        self,
+        state: dict[str, Tensor],
+        prefix: str,
+        metadata: object,
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        tensors = self._state()
+        given = {key.removeprefix(prefix) for key in state if key.startswith(prefix)}
+        missing += [prefix + name for name in tensors.keys() - given]
+        unexpected += [prefix + name for name in given - tensors.keys()]
+        for name in given & tensors.keys():
+            old, new = tensors[name], state[prefix + name]
+            if (new.dtype, new.shape) == (old.dtype, old.shape):
+                tensors[name] = new
+            else:
+                errors.append(f"{prefix}{name} is {_described(new)}, not {_described(old)}")
+        self._restore(tensors)
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')} {tuple(tensor.shape)}"
+
+
+@functools.cache
+def follow_deepcopy(
+    on_storage: Callable[[torch.UntypedStorage, torch.UntypedStorage], None],
+    on_parameter: Callable[[Tensor, Tensor], None],
+) -> None:
+    """Calls these with each original and its copy. torch has no hook, so wrap its two methods."""
+    copy_storage: Callable[..., Any] = torch.UntypedStorage.__deepcopy__
+    copy_parameter: Callable[..., Any] = torch.nn.Parameter.__deepcopy__
+
+    def storage_copy(self: torch.UntypedStorage, memo: dict[Any, Any]) -> torch.UntypedStorage:
+        result: torch.UntypedStorage = copy_storage(self, memo)
+        on_storage(self, result)
+        return result
+
+    def parameter_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+        result: Tensor = copy_parameter(self, memo)
+        if torch._C._has_storage(self):
+            on_parameter(self, result)
+        return result
+
+    torch.UntypedStorage.__deepcopy__ = storage_copy  # type: ignore[method-assign, assignment]
+    torch.nn.Parameter.__deepcopy__ = parameter_copy  # type: ignore[method-assign]
+
+
+def enter_in_every_thread(mode: type[OwnMode]) -> None:
+    """In this one and those that start later. torch keeps its modes for each thread."""
+    mode().__enter__()  # type: ignore[no-untyped-call]
+    start = threading.Thread.start
+
+    def start_in_mode(self: threading.Thread) -> None:
+        run = self.run
+
+        def run_in_mode() -> None:
+            del self.run
+            with mode():
+                run()
+
+        self.run = run_in_mode  # type: ignore[method-assign]
+        start(self)
+
+    threading.Thread.start = start_in_mode  # type: ignore[method-assign]
