@@ -6,17 +6,23 @@ CASES ?=
 WERROR ?= OFF
 
 .PHONY: demo install wheel test test-native test-python test-sanitized test-emulated test-avx512 \
-	test-newest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
-	arm-tiles docs clean release sanitized aarch64 installed-wheel
+	test-newest test-oldest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
+	arm-tiles docs clean release built-release sanitized aarch64 installed-wheel
+# The builds are parallel inside. Only `make test` runs several at once, since each has idle spells.
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 LIBRARY_PACKAGES := g++ cmake ninja-build libhwy-dev libfmt-dev
 DEVELOP_PACKAGES := $(LIBRARY_PACKAGES) libgtest-dev nlohmann-json3-dev pkg-config ccache
 CLANG_PACKAGES := clang libclang-rt-dev libomp-dev
+ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
+PYTHON_PACKAGES := python3-venv python3-dev
 NEED := scripts/install-packages
 
-# So that the wheel reuses the kernels that the release build compiled.
+# So that the wheel reuses what the release build compiled. For that, both embed {fmt}.
 USE_CCACHE = -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
+export CCACHE_DEPEND = 1
 export CCACHE_BASEDIR = $(CURDIR)
 export CCACHE_SLOPPINESS = pch_defines,time_macros
 # $(call configure,folder,options)
@@ -26,7 +32,10 @@ build = cmake --build build/$(1) --parallel $(shell nproc) $(if $(2),--target $(
 
 release:
 	@$(NEED) $(DEVELOP_PACKAGES)
-	@$(call configure,release,-DFOOTHILL_DEVELOP=ON)
+	@$(call configure,release,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON)
+
+built-release: release
+	@$(call build,release)
 
 demo: release
 	@$(call build,release,foothill_demo)
@@ -42,13 +51,13 @@ TOOLS := build/venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 build/venv/ready: scripts/requirements.txt
-	@$(NEED) python3-venv python3-dev
+	@$(NEED) $(PYTHON_PACKAGES)
 	python3 -m venv build/venv
 	$(TOOLS)/pip install --quiet --no-compile -r $<
 	@touch $@
 
 # libgomp stays outside, so that torch and Foothill share one thread pool.
-wheel: build/venv/ready
+wheel: build/venv/ready $(if $(SIDE_BY_SIDE),built-release)
 	@$(NEED) $(DEVELOP_PACKAGES)
 	@rm -f build/foothill-*.whl dist/foothill-*.whl
 	CC=cc CXX=c++ CMAKE_ARGS="-DFOOTHILL_WERROR=$(WERROR) $(USE_CCACHE)" $(TOOLS)/pip wheel --quiet \
@@ -59,27 +68,30 @@ wheel: build/venv/ready
 installed-wheel: wheel
 	$(TOOLS)/pip install --quiet --no-deps --force-reinstall dist/foothill-*.whl
 
-test: test-native test-python test-sanitized test-emulated
+# Threads that spin would take the cores from the other parts.
+test:
+	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES) $(ARM_PACKAGES) $(PYTHON_PACKAGES)
+	OMP_WAIT_POLICY=passive $(MAKE) --jobs=4 --output-sync --no-print-directory SIDE_BY_SIDE=1 \
+		test-python test-native test-sanitized test-emulated
 
 PYTEST_MARKS := not slow
 test-python: installed-wheel
 	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)'
 
-test-full: PERCENT = 100
-test-full: PYTEST_MARKS :=
-test-full: SANITIZED_TIERS =
-test-full: test test-avx512 test-newest test-large fuzz
+test-full:
+	$(MAKE) test test-avx512 test-newest test-oldest test-large fuzz \
+		NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= SANITIZED_TIERS=
 
-# The share of each property test's seeds that the slow runs take.
-PERCENT = 10
+# The share of each property test's seeds that each tier of the host takes, and the slow runs.
+NATIVE_PERCENT = 40
+PERCENT = 5
 SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*
 
-test-native: release
-	@$(call build,release)
-	ctest --test-dir build/release --output-on-failure
+test-native: built-release
+	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) ctest --test-dir build/release --output-on-failure --parallel $(shell nproc)
 
-# Also the build with clang. It takes the widest tiers that the host may have.
-SANITIZED_TIERS = $(if $(shell grep -ow -m1 avx512f /proc/cpuinfo),avx512,$(if $(filter x86_64,$(shell uname -m)),avx2))
+# Also the build with clang. One vector tier beside the portable one; `make test-full` takes all.
+SANITIZED_TIERS = $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
 sanitized:
 	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES)
 	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
@@ -93,15 +105,18 @@ FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_f
 
 test-sanitized: sanitized
 	FOOTHILL_TEST_PERCENT=$(PERCENT) build/sanitized/tests/foothill_tests $(SLOW)
-	$(FUZZ) -seed=1 -runs=10000 -verbosity=0 -print_funcs=0 -print_final_stats=1
+	$(FUZZ) -seed=1 -runs=5000 -verbosity=0 -print_funcs=0 -print_final_stats=1
 
 fuzz: sanitized
 	@mkdir -p build/corpus
 	$(FUZZ) -max_total_time=$(FUZZ_SECONDS) build/corpus
 
+# These take longer to optimize than their share of a short run would save.
+ARM_UNOPTIMIZED = core;portable
 aarch64:
-	@$(NEED) $(DEVELOP_PACKAGES) g++-aarch64-linux-gnu googletest qemu-user
-	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON --toolchain cmake/aarch64.cmake)
+	@$(NEED) $(DEVELOP_PACKAGES) $(ARM_PACKAGES)
+	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON --toolchain cmake/aarch64.cmake \
+		-DFOOTHILL_UNOPTIMIZED="$(ARM_UNOPTIMIZED)")
 	@$(call build,aarch64,foothill_tests)
 
 arm-tiles: aarch64
@@ -112,12 +127,11 @@ arm-tiles: aarch64
 ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu
 DISPATCH := --gtest_brief=1 --gtest_filter='Tiers.*:KnownAnswers*:*Matches*:*Exact/*:*EveryLayout*:Cast*:Layer*'
 test-emulated: export FOOTHILL_TEST_PERCENT = 1
-test-emulated: release aarch64
+test-emulated: aarch64 built-release
 	FOOTHILL_TEST_BEST_TIER=neon_dot FOOTHILL_TEST_PERCENT=$(PERCENT) $(ARM) -cpu neoverse-n1 \
 		build/aarch64/tests/foothill_tests $(SLOW):*/portable
 	FOOTHILL_TEST_BEST_TIER=neon $(ARM) -cpu cortex-a53 build/aarch64/tests/foothill_tests $(DISPATCH)
 ifeq ($(shell uname -m),x86_64)
-	@$(call build,release,foothill_tests)
 	FOOTHILL_TEST_BEST_TIER=avx2 qemu-x86_64 -cpu max,-avx512f,-avx-vnni \
 		build/release/tests/foothill_tests $(DISPATCH)
 	FOOTHILL_TEST_BEST_TIER=portable qemu-x86_64 -cpu qemu64 build/release/tests/foothill_tests $(DISPATCH)
@@ -149,6 +163,18 @@ test-newest: build/conda/ready
 	@$(call build,newest,foothill_tests)
 	ctest --test-dir build/newest --output-on-failure -R 'suite|tiers|fetched'
 
+# The oldest torch that the package accepts.
+build/oldest/ready: scripts/requirements.txt
+	@$(NEED) $(PYTHON_PACKAGES)
+	python3 -m venv build/oldest
+	grep -E '^(hypothesis|ml_dtypes|numpy|pytest|safetensors|transformers)=' $< | \
+		xargs build/oldest/bin/pip install --quiet --no-compile 'torch==2.8.*'
+	@touch $@
+
+test-oldest: build/oldest/ready wheel
+	build/oldest/bin/pip install --quiet --no-deps --force-reinstall dist/foothill-*.whl
+	build/oldest/bin/pytest --quiet $(foreach name,torch_* install registry layers nn,tests/python/test_$(name).py)
+
 test-large: release
 	@$(call build,release,foothill_tests)
 	build/release/tests/foothill_tests --gtest_also_run_disabled_tests --gtest_filter='*Large.*'
@@ -162,7 +188,7 @@ lint: build/venv/ready
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/mypy
 	@$(call configure,lint,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_FUZZ=ON -DCMAKE_C_COMPILER=clang \
-		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DFOOTHILL_UNITY=OFF \
 		-DFOOTHILL_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(TOOLS)/python \
 		$(if $(wildcard build/peers/ready),-DFOOTHILL_PEERS=$(CURDIR)/build/peers))
 	$(TOOLS)/python scripts/tidy.py build/lint
@@ -176,7 +202,7 @@ bench bench-sweep: release
 	build/release/bench/foothill_bench $(if $(filter bench-sweep,$@),--sweep) '$(CASES)'
 
 build/peers/ready: bench/peers/install bench/peers/requirements.txt
-	@$(NEED) $(LIBRARY_PACKAGES) python3-venv python3-dev
+	@$(NEED) $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES)
 	bench/peers/install build/peers
 	@touch $@
 
