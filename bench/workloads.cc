@@ -37,7 +37,7 @@ Workload streaming(Job run, const Tensors& inputs, const Tensors& outputs) {
   return {std::move(run),
           [=](std::string_view /*tier*/) -> Limit {
             // The copies of the tensors keep their memory alive.
-            return {memory_probe([traffic, inputs, outputs] { return traffic; }), "stream",
+            return {memory_probe([traffic, inputs, outputs] { return Traffic(traffic); }), "stream",
                     size_of(inputs) + size_of(outputs)};
           },
           inputs};

@@ -118,6 +118,7 @@ struct Tile {
       return weights;
     };
     // Emulated vectors make each step a long stretch of code.
+    // NOLINTNEXTLINE(misc-redundant-expression): the two differ in other tiers.
     constexpr int kUnroll = HWY_TARGET == HWY_EMU128 ? 1 : kVectors == 2 ? 8 : 4;
 #pragma GCC unroll 1
     for (int64_t byte = 0; byte < 4 * kSteps; byte += 4 * kUnroll) {
