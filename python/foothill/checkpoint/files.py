@@ -1,17 +1,29 @@
-"""Finding a model's folder, and reading its text files however they were saved."""
+"""Reading text and JSON however they were saved, and the error that names a file."""
 
 import codecs
+import io
 import json
 import os
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+from foothill.checkpoint import limits
 
 PathLike = str | os.PathLike[str]
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-# Never pickles or code.
-_HUB_FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+
+def printable(text: str) -> str:
+    """With escapes in place of whatever could steer a terminal or start a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def and_others(names: list[str]) -> str:
+    others = len(names) - 1
+    return printable(names[0]) + (f" and {others} other{'s' * (others > 1)}" if others else "")
 
 
 class CheckpointError(ValueError):
@@ -21,7 +33,7 @@ class CheckpointError(ValueError):
         super().__init__(path, cause)
 
     def __str__(self) -> str:
-        return f"{self.args[0]}: {self.args[1]}"
+        return printable(f"{self.args[0]}: {self.args[1]}")
 
 
 def first_line(error: BaseException) -> str:
@@ -31,69 +43,97 @@ def first_line(error: BaseException) -> str:
     return " ".join(line.strip() for line in kept) or type(error).__name__
 
 
-def find_folder(model: PathLike) -> Path:
-    """A folder as it is, or a Hugging Face model's once it is downloaded."""
-    path = Path(model).expanduser()
-    if path.is_dir():
-        return path
-    if path.exists():
-        raise CheckpointError(path, "is a file; give the model's folder")
-    if not isinstance(model, str) or not _HUB_NAME.fullmatch(model):
-        raise CheckpointError(path, "no such folder")
-    from huggingface_hub import snapshot_download
+def require_at_most(path: PathLike, value: int, what: str, limit: int) -> None:
+    if value > limit:
+        raise CheckpointError(path, f"has {value} {what}; the limit is {limit}")
 
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Names the file in the errors that would not."""
     try:
-        return Path(snapshot_download(model, allow_patterns=_HUB_FILES, ignore_patterns="*/*"))
-    except Exception as error:  # The hub's client raises those of its HTTP library too.
-        cause = f"no such folder, and the hub gave no such model ({first_line(error)})"
-        raise CheckpointError(model, cause) from error
+        yield
+    except OSError as error:
+        raise CheckpointError(path, error.strerror or str(error)) from error
+    except MemoryError as error:
+        raise CheckpointError(path, "needs more memory than there is") from error
+    except UnicodeError as error:
+        raise CheckpointError(path, "has bytes that are not valid; save it as UTF-8") from error
+
+
+def size_of(path: Path) -> int:
+    """Of a plain file: a pipe or a device in a model's folder might never end."""
+    with reading(path):
+        size = path.stat().st_size
+    if not path.is_file():
+        raise CheckpointError(path, "is not a plain file")
+    return size
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """UTF-8, or what a BOM names, with any line ends."""
+    with reading(path), path.open("rb") as file:
+        wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig")
+
+
+def without_nul(path: Path, text: str) -> str:
+    if "\0" in text:
+        raise CheckpointError(path, "holds NUL bytes; save it as UTF-8 text")
+    return text
+
+
+def read_bytes(path: Path) -> bytes:
+    require_at_most(path, size_of(path), "bytes", limits.TEXT_BYTES)
+    with reading(path):
+        return path.read_bytes()
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or what a BOM names, with any line ends."""
+    require_at_most(path, size_of(path), "bytes", limits.TEXT_BYTES)
+    with open_text(path) as file:
+        return without_nul(path, file.read())
+
+
+def parse_json(path: Path, text: str, **options: Any) -> Any:
+    """Within the limits. Bad syntax is a plain ValueError, for the caller to word."""
+    brackets = text.count("[") + text.count("{")
+    require_at_most(path, brackets, "lists and objects", limits.JSON_CONTAINERS)
+    too_deep = CheckpointError(path, f"is nested deeper than the limit of {limits.JSON_DEPTH}")
     try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise CheckpointError(path, error.strerror or str(error)) from error
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise CheckpointError(path, f"byte {error.start} is not valid; save it as UTF-8") from error
-    if "\0" in text:
-        raise CheckpointError(path, "holds NUL bytes; save it as UTF-8 text")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        with reading(path):
+            level = [content := json.loads(text, **options)]
+            for _ in range(limits.JSON_DEPTH):
+                level = [inner for each in level for inner in _containers_in(each)]
+    except RecursionError as error:
+        raise too_deep from error
+    if level:
+        raise too_deep
+    return content
+
+
+def _containers_in(content: Any) -> list[Any]:
+    if not isinstance(content, dict | list):
+        return []
+    values = content.values() if isinstance(content, dict) else content
+    return [each for each in values if type(each) in (dict, list)]
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        content = parse_json(path, read_text(path))
+    except CheckpointError:
+        raise
+    except ValueError as error:
         raise CheckpointError(path, f"is not valid JSON: {error}") from error
     if not isinstance(content, dict):
         raise CheckpointError(path, f"holds a JSON {type(content).__name__}; it must be an object")
     return content
 
 
-def companion_files(folder: Path) -> dict[str, bytes]:
-    """The tokenizer's files and the generation settings, as plain UTF-8."""
-    contents = {}
-    for pattern in (
-        "tokenizer*",
-        "vocab.*",
-        "merges.txt",
-        "special_tokens_map.json",
-        "added_tokens.json",
-        "chat_template.*",
-        "generation_config.json",
-        "*.model",
-        "*.tiktoken",
-    ):
-        for path in folder.glob(pattern):
-            if path.suffix == ".json":
-                read_json(path)
-            if path.suffix in (".json", ".txt", ".jinja"):
-                contents[path.name] = read_text(path).encode()
-            elif path.suffix in (".model", ".tiktoken"):
-                contents[path.name] = path.read_bytes()
-    return contents
+def is_plain_utf8(path: Path) -> bool:
+    with reading(path), path.open("rb") as file:
+        return not file.read(3).startswith(
+            (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        )

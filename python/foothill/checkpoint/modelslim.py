@@ -1,10 +1,11 @@
 """msmodelslim's folder, where a description gives each tensor's scheme."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from foothill.checkpoint.contents import Contents, Written
-from foothill.checkpoint.files import CheckpointError, read_json
+from foothill.checkpoint.contents import Contents, Problem, Written
+from foothill.checkpoint.files import CheckpointError, is_plain_utf8, printable, read_json
 from foothill.checkpoint.layer import find_layer
 from foothill.checkpoint.shards import Entry
 from foothill.schemes import SCHEMES
@@ -15,6 +16,11 @@ BIAS_DTYPE: str | None = "float32"
 
 _DESCRIPTION = "quant_model_description"
 _UNQUANTIZED = "FLOAT"
+_OUTPUT = "lm_head.weight"
+# The labels and the tensors' shapes say the same.
+_SUMMARIES = ("version", "model_quant_type", "group_size", "metadata")
+# vLLM builds their output layer before it ties it, and looks its label up.
+_NEED_A_TIED_OUTPUT_LISTED = ("llama", "mistral")
 
 
 def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
@@ -28,30 +34,72 @@ def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
 def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Contents:
     path, contents = _descriptions_in(folder)[0], Contents()
     schemes = {name.upper(): each for name, each in SCHEMES.items() if each.container == NAME}
-    # Settings such as model_quant_type stand among the tensors, whose names have dots.
-    labels = {
-        name: label.strip().upper()
-        for name, label in read_json(path).items()
-        if isinstance(label, str) and "." in name
-    }
-    for name, label in labels.items():
+    description = read_json(path)
+    for name, value in description.items():
         entry = entries.get(name)
-        if entry is None:
-            if label == _UNQUANTIZED and name.endswith("lm_head.weight"):
-                continue  # A tied output layer is listed but not stored.
-            raise CheckpointError(path, f"lists the tensor {name}, which is missing")
-        if label not in schemes:
+        label = value.strip().upper() if isinstance(value, str) else None
+        if entry is None and ("." not in name or name.endswith("_type") or label is None):
+            # A block's quant_type may repeat what its layers' labels say.
+            if label != _UNQUANTIZED and not ("." in name and label in schemes):
+                _read_setting(path, name, value, contents)
+        elif label is None:
+            raise CheckpointError(path, f"has no string for {name}; it must name a scheme")
+        elif entry is None:
+            if label != _UNQUANTIZED or not _is_tied_output(name):
+                raise CheckpointError(path, f"lists the tensor {name}, which is missing")
+        elif label not in schemes:
             if label != _UNQUANTIZED:
                 contents.foreign[name] = label
         elif name.endswith(f".{schemes[label].parts[0]}"):
             contents.add(find_layer(entries, entry, schemes[label]))
+    used = (SCHEMES[layer.scheme].container_settings for layer in contents.layers.values())
+    if path.stem != _DESCRIPTION and not all(each.get("any_file_name") for each in used):
+        fix = f"rename it to {_DESCRIPTION}.json"
+        contents.problems.append(Problem(f"servers do not look for {path.name}", fix))
+    contents.problems += _problems_of(path, description, config, entries)
     return contents
 
 
 def describe(config: dict[str, Any], written: Written) -> dict[str, dict[str, Any]]:
     label = written.scheme.name.upper()
     labels = {name: label if each else _UNQUANTIZED for name, each in written.is_quantized.items()}
+    labels |= dict.fromkeys(filter(_is_tied_output, written.tied_outputs), _UNQUANTIZED)
     return {f"{_DESCRIPTION}.json": {"model_quant_type": label, **labels}, "config.json": config}
+
+
+def _is_tied_output(name: str) -> bool:
+    return name.endswith(_OUTPUT)
+
+
+def _read_setting(path: Path, key: str, value: Any, contents: Contents) -> None:
+    if not value or key in _SUMMARIES:
+        return
+    if key == "optional" or key.endswith("_type"):
+        shown = ", ".join(value) if isinstance(value, dict) else value
+        cause = f"sets {key} to {shown}, which changes the result and is not implemented"
+        contents.lacking.append(CheckpointError(path, cause))
+    else:
+        contents.notes.append(printable(f"{path.name} sets {key}, which Foothill does not know"))
+
+
+def _problems_of(
+    path: Path, description: dict[str, Any], config: dict[str, Any], entries: dict[str, Entry]
+) -> Iterator[Problem]:
+    if not is_plain_utf8(path):
+        message = f"{path.name} starts with a BOM, which Foothill reads and servers do not"
+        yield Problem(message, "save it as UTF-8 without a BOM")
+    for name, label in description.items():
+        if name in entries and label != label.strip().upper():
+            message = f"{name} has the label {label!r}, which Foothill reads and servers do not"
+            yield Problem(message, f"write the labels of {path.name} in upper case")
+            break
+    needed = [
+        name for name, each in entries.items() if name.endswith(".weight") and len(each.shape) == 2
+    ]
+    needed += [_OUTPUT] if config.get("model_type") in _NEED_A_TIED_OUTPUT_LISTED else []
+    if unlisted := [name for name in needed if name not in description]:
+        message = f"{path.name} lacks {unlisted[0]}, which is a KeyError in vllm-ascend"
+        yield Problem(message, f'add "{unlisted[0]}": "{_UNQUANTIZED}" to it')
 
 
 def _descriptions_in(folder: Path) -> list[Path]:

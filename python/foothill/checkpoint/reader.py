@@ -1,34 +1,50 @@
 """What a model's folder holds, from its JSON files and its tensors' headers."""
 
 from collections import Counter
+from functools import cached_property
 
+from foothill.checkpoint import limits
 from foothill.checkpoint.containers import CONTAINERS, Container
 from foothill.checkpoint.contents import Contents
-from foothill.checkpoint.files import CheckpointError, PathLike, find_folder, read_json
-from foothill.checkpoint.shards import Entry, read_shards
+from foothill.checkpoint.files import CheckpointError, PathLike, and_others, read_json
+from foothill.checkpoint.location import locate
+from foothill.checkpoint.shards import Entry, read_shards, weight_files
 from foothill.schemes.scheme import FLOATS
 
 FORMAT_VERSION = 1
 VERSION_KEY, SOURCE_KEY = "foothill_format_version", "foothill_source"
 
 _DTYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_ADAPTER = "adapter_config.json"
 
 
 class Checkpoint:
     """A float or quantized model, by its folder or its name on the Hugging Face hub."""
 
     def __init__(self, model: PathLike) -> None:
-        self.folder = find_folder(model)
+        self.location = locate(model)
+        self.folder = self.location.folder
         self.config_path = self.folder / "config.json"
         self.config = read_json(self.config_path) if self.config_path.exists() else {}
+        for excess in limits.excesses_in(self.config):
+            raise CheckpointError(self.config_path, excess)
         container, stems = self._find_container()
-        self.entries, self.metadata = read_shards(self.folder, [*stems, "model", "*"])
+        self.entries, self.metadata = read_shards(self.location, [*stems, "model", "*"])
         self.format_version = self._checked_version()
 
         found = container.read(self.folder, self.config, self.entries) if container else Contents()
         self.layers = found.layers
         self.foreign = found.foreign
         """The label of each tensor in a scheme that Foothill lacks."""
+        self.lacking = found.lacking
+        """An error for each setting that changes the result, and that Foothill cannot apply."""
+        self.problems = found.problems
+        """What Foothill reads and servers do not."""
+        self.notes = found.notes + self._unread_files()
+        """What is there and is not used."""
+        if (self.folder / _ADAPTER).exists():
+            cause = "describes an adapter, which is not implemented; merge it into the model"
+            self.lacking.append(CheckpointError(self.folder / _ADAPTER, cause))
 
     @property
     def unquantized(self) -> dict[str, Entry]:
@@ -36,7 +52,7 @@ class Checkpoint:
         used.update(self.foreign)
         return {name: entry for name, entry in self.entries.items() if name not in used}
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         """The model's: the one that its config names, or else that of most of its floats."""
         named = self.config.get("dtype") or self.config.get("torch_dtype")
@@ -55,10 +71,17 @@ class Checkpoint:
     def require_known_schemes(self) -> None:
         for name, label in self.foreign.items():
             raise self.entries[name].error(f"is in the scheme {label}, which Foothill lacks")
+        for error in self.lacking:
+            raise error
+        owners = {each.weight.name.rpartition(".")[0]: each for each in self.layers.values()}
         for entry in self.unquantized.values():
-            is_weight = entry.name.endswith(("weight", "weight_packed"))
-            if is_weight and entry.dtype not in (*FLOATS, "F64"):
+            entry.require_readable()
+            prefix, _, part = entry.name.rpartition(".")
+            if part.endswith(("weight", "weight_packed")) and entry.dtype not in (*FLOATS, "F64"):
                 raise entry.error(f"is {entry.dtype}, but no description gives its scheme")
+            layer = owners.get(prefix) or self.layers.get(prefix)
+            if layer is not None and not is_idle_zero_point(entry):
+                raise entry.error(f"is no part of a {layer.scheme} layer, and is not implemented")
 
     def _find_container(self) -> tuple[Container | None, list[str]]:
         for container in CONTAINERS.values():
@@ -75,3 +98,16 @@ class Checkpoint:
                 f"{FORMAT_VERSION}, so upgrade it",
             )
         return None if version is None else int(version)
+
+    def _unread_files(self) -> list[str]:
+        read = {entry.path for entry in self.entries.values()}
+        unread = [path.name for path in weight_files(self.folder) if path not in read]
+        return (
+            [f"{and_others(unread)}: not read, as not among the model's shards"] if unread else []
+        )
+
+
+def is_idle_zero_point(entry: Entry) -> bool:
+    """Some tools store zeros for a symmetric scheme. In packed words, zeros would mean -8."""
+    is_offset = entry.name.endswith((".weight_zero_point", ".weight_offset"))
+    return is_offset and entry.dtype != "I32" and not entry.read().any()

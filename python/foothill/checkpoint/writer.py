@@ -1,11 +1,6 @@
-"""Writing a folder whole or not at all, a shard at a time."""
+"""Writing a checkpoint's files, a shard at a time."""
 
 import json
-import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,50 +9,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from foothill.arrays._backend import Array
-from foothill.checkpoint.files import CheckpointError, first_line
-
-
-def check_target(target: Path, force: bool, source: Path) -> None:
-    place = target.resolve()
-    if place == source.resolve() or place in source.resolve().parents:
-        raise CheckpointError(target, "holds the source model; choose another folder")
-    if place == Path.cwd() or place in Path.cwd().parents:
-        raise CheckpointError(target, "holds the working folder; choose another folder")
-    if place.exists() and not place.is_dir():
-        raise CheckpointError(target, "is a file; the output is a folder")
-    if place.exists() and any(place.iterdir()) and not force:
-        raise CheckpointError(target, "already exists; give --force to replace it")
-
-
-@contextmanager
-def staged(target: Path, force: bool) -> Iterator[Path]:
-    """Gives a hidden folder beside the target, which takes its place if all goes well."""
-    place = target.resolve()
-    hidden = f".{place.name}.{secrets.token_hex(4)}"
-    stage, old = place.with_name(f"{hidden}.partial"), place.with_name(f"{hidden}.old")
-    try:
-        stage.mkdir(parents=True)
-        yield stage
-        for path in stage.iterdir():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-        if force and place.exists():
-            place.rename(old)
-        stage.rename(place)
-    except OSError as error:
-        failed = Path(error.filename or stage)
-        if failed.parent == stage or failed == stage:
-            failed = target / failed.relative_to(stage)
-        raise CheckpointError(failed, error.strerror or str(error)) from error
-    finally:
-        if old.exists() and not place.exists():
-            old.rename(place)
-        shutil.rmtree(stage, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
+from foothill.checkpoint.files import first_line
 
 
 def write_file(path: Path, content: bytes | dict[str, Any]) -> None:
     try:
+        path.parent.mkdir(exist_ok=True)
         path.write_bytes(
             content
             if isinstance(content, bytes)
@@ -85,8 +42,9 @@ class ShardWriter:
         self._pending_bytes += tensor.nbytes
         self.total_bytes += tensor.nbytes
 
-    def finish(self) -> None:
+    def finish(self, last_metadata: dict[str, str] | None = None) -> None:
         """Names the shards, now that their number is known."""
+        self._metadata = self._metadata | (last_metadata or {})
         self._flush()
         count = len(self._shards)
         weight_map: dict[str, str] = {}

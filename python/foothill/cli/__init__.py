@@ -1,14 +1,14 @@
 """The `foothill` command: see docs/models.md."""
 
 import argparse
+import io
 import json
 import os
-import signal
 import sys
-from typing import NoReturn
 
 from foothill import __version__
-from foothill.checkpoint.files import first_line
+from foothill.checkpoint.files import first_line, printable
+from foothill.checkpoint.signals import interruptible
 from foothill.cli import check, evaluate, info, inspect, quantize
 from foothill.cli.report import Report
 
@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="foothill",
         description="Quantize a model for Ascend chips, check it and evaluate it, on a CPU.",
-        epilog="Exit status: 0 success; 1 the chip would refuse; 2 bad arguments, files or disk.",
+        epilog="Exit status: 0 success; 1 it would not be served; 2 bad arguments, files or disk.",
     )
     parser.add_argument("--version", action="version", version=f"foothill {__version__}")
     json_help = "print one JSON object"
@@ -40,10 +40,6 @@ def _parser() -> argparse.ArgumentParser:
             "--json", action="store_true", default=argparse.SUPPRESS, help=json_help
         )
     return parser
-
-
-def _interrupt(number: int, frame: object) -> NoReturn:
-    raise KeyboardInterrupt
 
 
 def _explain(error: Exception) -> str:
@@ -61,21 +57,22 @@ def main(argv: list[str] | None = None) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    # So that a killed command also removes its partial output.
-    previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        report: Report = _COMMANDS[arguments.command].run(arguments)
+        with interruptible():
+            report: Report = _COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:
         if os.environ.get("FOOTHILL_LOG") == "1":
             sys.excepthook(type(error), error, error.__traceback__)
-        print(f"foothill: {_explain(error)}", file=sys.stderr)
-        report = Report({"error": _explain(error)}, [], BAD_INPUT)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        cause = printable(_explain(error))
+        print(f"foothill: {cause}", file=sys.stderr)
+        report = Report({"error": cause}, [], BAD_INPUT)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    lines = [json.dumps(report.data, indent=2)] if arguments.json else map(printable, report.lines)
     try:
-        for line in [json.dumps(report.data, indent=2)] if arguments.json else report.lines:
+        for line in lines:
             print(line)
         sys.stdout.flush()
     except OSError as error:

@@ -1,13 +1,15 @@
-"""List what a chip would refuse in a checkpoint, from its headers."""
+"""List what a chip or a server would refuse in a checkpoint, from its headers."""
 
 import argparse
 from dataclasses import asdict
 
 from foothill._calls.view import Type
 from foothill.checkpoint import Checkpoint, CheckpointError
-from foothill.checkpoint.serving import Problem, problems_of
+from foothill.checkpoint.files import and_others
+from foothill.checkpoint.outline import Outline
+from foothill.checkpoint.serving import Server
 from foothill.cli.options import MODEL_HELP, positive
-from foothill.cli.report import Report, counted
+from foothill.cli.report import Report, as_notes, counted
 from foothill.settings import get_soc, set_soc
 
 REFUSED = 1
@@ -31,34 +33,30 @@ def run(arguments: argparse.Namespace) -> Report:
     if soc is None:
         raise ValueError("no chip is named; give --soc a2, a3 or 950")
     checkpoint = Checkpoint(arguments.checkpoint)
+    outline = Outline(checkpoint)
+    outline.require_whole()
     checkpoint.require_known_schemes()
     if not checkpoint.layers:
         raise CheckpointError(checkpoint.folder, "has no quantized layer; run `foothill quantize`")
     dtype = arguments.dtype or ("float16" if checkpoint.dtype == "float16" else "bfloat16")
+    notes = list(checkpoint.notes)
+    if obstacle := _hold_against_model(checkpoint, outline):
+        notes.append(f"only the layers' number and width were held against the config: {obstacle}")
 
-    problems: dict[Problem, list[str]] = {}
-    for name, layer in checkpoint.layers.items():
-        for problem in problems_of(layer, tp, Type[dtype]):
-            problems.setdefault(problem, []).append(name)
-    refused = {name for names in problems.values() for name in names}
-
-    notes = []
-    heads = checkpoint.config.get("num_attention_heads")
-    if isinstance(heads, int) and heads % tp != 0:
-        notes.append(f"frameworks also split whole heads, and {tp} does not divide {heads} of them")
-
+    problems = Server(checkpoint, outline, Type[dtype]).problems(tp)
     lines = []
     for problem, names in problems.items():
-        others = f" and {counted(len(names) - 1, 'other')}" if len(names) > 1 else ""
-        lines += [f"{names[0]}{others}", f"  {problem.message}", f"  Fix: {problem.fix}."]
-    lines += [f"Note: {note}." for note in notes]
-    verdict = f"{len(refused)} of" if refused else "None of"
+        title = and_others(names) if names else "The whole model"
+        lines += [title, f"  {problem.message}", f"  Fix: {problem.fix}."]
+    refused = {name for names in problems.values() for name in names} & checkpoint.layers.keys()
+    layers = counted(len(checkpoint.layers), "quantized layer")
+    verdict = "The model" if problems and not refused else f"{len(refused) or 'None'} of {layers}"
+    lines += as_notes(notes)
     lines.append(
-        f"{verdict} {counted(len(checkpoint.layers), 'quantized layer')} would be refused "
-        f"on {soc}, in {dtype} with a tensor-parallel size of {tp}."
+        f"{verdict} would be refused on {soc}, in {dtype} with a tensor-parallel size of {tp}."
     )
     data = {
-        "ok": not refused,
+        "ok": not problems,
         "soc": soc,
         "tp": tp,
         "dtype": dtype,
@@ -66,4 +64,24 @@ def run(arguments: argparse.Namespace) -> Report:
         "problems": [asdict(problem) | {"layers": names} for problem, names in problems.items()],
         "notes": notes,
     }
-    return Report(data, lines, REFUSED if refused else 0)
+    return Report(data, lines, REFUSED if problems else 0)
+
+
+def _hold_against_model(checkpoint: Checkpoint, outline: Outline) -> str | None:
+    """Every tensor, against transformers' model. Returns why that could not be done."""
+    further = outline.tensors_that_predict_further()
+    if any(
+        ".experts." in n and each.weight.name not in further
+        for n, each in checkpoint.layers.items()
+    ):
+        return "transformers has no place for quantized experts"
+    try:
+        from foothill.nn.architecture import UnknownModelError, skeleton_of
+        from foothill.nn.matching import match_tensors
+
+        match_tensors(checkpoint, skeleton_of(checkpoint)).require_all_placed()
+    except ImportError:
+        return "for the rest, pip install 'foothill[models]'"
+    except UnknownModelError:
+        return "transformers has no such language model"
+    return None

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from foothill.checkpoint import Checkpoint, CheckpointError
-from foothill.checkpoint.files import read_text
-from foothill.checkpoint.reader import SOURCE_KEY
+from foothill.checkpoint.output import files_of
+from foothill.checkpoint.provenance import find_source, was_made_from
+from foothill.cli.corpus import Corpus
 from foothill.cli.options import MODEL_HELP, add_layer_options, positive
-from foothill.cli.report import Report, progress, size_in_words, table
+from foothill.cli.report import Report, as_notes, progress, size_in_words, table
 from foothill.schemes import SCHEMES, group_sizes
 from foothill.settings import get_isa, get_num_threads
 
@@ -19,7 +20,13 @@ _DEFAULT_CONTEXT = 512
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=f"float or quantized: {MODEL_HELP}")
-    add("--text", required=True, type=Path, metavar="FILE", help="the text to predict")
+    add(
+        "--text",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="plain text or JSON lines, to predict",
+    )
     add("--scheme", nargs="+", action="extend", default=[], type=str.lower, choices=SCHEMES)
     add_layer_options(parser)
     add("--reference", metavar="MODEL", help="the float model of a quantized one, if it has moved")
@@ -43,25 +50,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    text = read_text(arguments.text)
+    corpus = Corpus(arguments.text)
     checkpoint = Checkpoint(arguments.model)
     _check_options(arguments, checkpoint)
-    reference = _find_reference(arguments, checkpoint) if checkpoint.layers else checkpoint
+    notes: list[str] = []
+    reference = _find_reference(arguments, checkpoint, notes) if checkpoint.layers else checkpoint
     if arguments.plot is not None:
         from foothill.cli import plot
 
         if reference is None:
-            raise ValueError("--plot needs the float model; give --reference MODEL")
-        plot.check_target(arguments.plot, arguments.force)
+            raise ValueError(f"--plot needs the float model, but {notes[0]}")
+        inputs = [arguments.text, *files_of(checkpoint.folder), *files_of(reference.folder)]
+        plot.check_target(arguments.plot, arguments.force, inputs)
 
     import torch
 
     from foothill.nn import evaluation
 
-    windows = _windows(arguments, checkpoint, text)
-    models = _load_models(arguments, checkpoint, reference)
+    windows = _windows(arguments, checkpoint, corpus)
+    models = _load_models(arguments, checkpoint, reference, notes)
     versions = list(models.values())
-    accuracies = evaluation.measure_accuracy(versions, progress(windows, "predicting", "windows"))
+    accuracies = evaluation.measure_accuracy(models, progress(windows, "predicting", "windows"))
     speeds = evaluation.measure_speed(versions, windows[0])
 
     results: list[dict[str, Any]] = []
@@ -93,10 +102,9 @@ def run(arguments: argparse.Namespace) -> Report:
         "isa": get_isa(),
         "threads": get_num_threads(),
         "results": results,
+        "notes": list(dict.fromkeys(notes)),
     }
-    lines = _in_words(data)
-    if reference is None:
-        lines.append("The float model was not found; give --reference MODEL to compare with it.")
+    lines = _in_words(data) + as_notes(data["notes"])
     if arguments.plot is not None:
         plot.draw({each["scheme"]: each["layer_errors"] for each in results[1:]}, arguments.plot)
         lines.append(f"Each layer's error is in {arguments.plot}.")
@@ -119,16 +127,22 @@ def _check_options(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Non
         group_sizes(arguments.scheme, arguments.group_size)
 
 
-def _find_reference(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Checkpoint | None:
-    recorded = str(checkpoint.metadata.get(SOURCE_KEY, ""))
+def _find_reference(
+    arguments: argparse.Namespace, checkpoint: Checkpoint, notes: list[str]
+) -> Checkpoint | None:
+    advice = "give --reference MODEL to compare with it"
     if arguments.reference:
         reference = Checkpoint(arguments.reference)
-    elif recorded:
-        try:
-            reference = Checkpoint(checkpoint.folder / recorded if recorded[0] == "." else recorded)
-        except CheckpointError:
-            return None
     else:
+        try:
+            reference = find_source(checkpoint)
+        except CheckpointError as error:
+            notes.append(f"the float model was not found ({error}); {advice}")
+            return None
+    name = reference.location.hub_name or reference.folder.resolve()
+    is_source = was_made_from(checkpoint, reference)
+    if is_source is False and not arguments.reference:
+        notes.append(f"{name} has changed since it was quantized; {advice} all the same")
         return None
     if reference.layers:
         raise CheckpointError(reference.folder, "is quantized; --reference must be a float model")
@@ -137,10 +151,14 @@ def _find_reference(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Ch
             raise CheckpointError(
                 reference.config_path, f"has another {key} than {arguments.model}"
             )
+    if is_source is False:
+        notes.append(f"{name} is not the model that was quantized: its tensors or config differ")
+    elif is_source is None and not arguments.reference:
+        notes.append(f"the checkpoint does not record which revision of {name} it was made from")
     return reference
 
 
-def _windows(arguments: argparse.Namespace, checkpoint: Checkpoint, text: str) -> list[Any]:
+def _windows(arguments: argparse.Namespace, checkpoint: Checkpoint, corpus: Corpus) -> list[Any]:
     import torch
 
     from foothill.nn.architecture import load_tokenizer, model_class_and_config
@@ -150,34 +168,48 @@ def _windows(arguments: argparse.Namespace, checkpoint: Checkpoint, text: str) -
     context = arguments.context or min(_DEFAULT_CONTEXT, longest)
     if not 2 <= context <= longest:
         raise ValueError(f"--context is {context}; for this model it must be 2 to {longest}")
-    tokens = load_tokenizer(checkpoint)(text, verbose=False)["input_ids"]
-    if len(tokens) < 2:
-        raise CheckpointError(arguments.text, "has fewer than the two tokens that it takes")
     if arguments.max_tokens < 2:
         raise ValueError("--max-tokens is 1; it must be at least 2")
+    tokenizer = load_tokenizer(checkpoint)
+    tokens = corpus.first_tokens(
+        lambda text: tokenizer(text, verbose=False)["input_ids"], arguments.max_tokens
+    )
+    if len(tokens) < 2:
+        raise CheckpointError(arguments.text, "has fewer than the two tokens that it takes")
     if max(tokens) >= config.vocab_size:
         raise CheckpointError(checkpoint.folder, "has a tokenizer with more tokens than the model")
-    windows = torch.tensor(tokens[: arguments.max_tokens]).split(int(context))
+    windows = torch.tensor(tokens).split(int(context))
     return [window for window in windows if len(window) > 1]
 
 
 def _load_models(
-    arguments: argparse.Namespace, checkpoint: Checkpoint, reference: Checkpoint | None
+    arguments: argparse.Namespace,
+    checkpoint: Checkpoint,
+    reference: Checkpoint | None,
+    notes: list[str],
 ) -> dict[str, Any]:
     import torch
+    from transformers import GenerationConfig
 
-    from foothill.nn import evaluation, load
+    from foothill.nn.evaluation import quantized_copy
+    from foothill.nn.loading import load_with_notes
 
-    dtype = getattr(torch, arguments.dtype)
-    models = {} if reference is None else {"float": load(reference, dtype)}
+    stored = {} if reference is None else {"float": reference}
     if checkpoint.layers:
-        name = "+".join(sorted({layer.scheme for layer in checkpoint.layers.values()}))
-        models[name] = load(checkpoint, dtype)
+        schemes = {layer.scheme for layer in checkpoint.layers.values()}
+        stored["+".join(sorted(schemes))] = checkpoint
+    models = {}
+    for name, each in stored.items():
+        models[name], more = load_with_notes(each, getattr(torch, arguments.dtype))
+        # A model's own settings could stop the timed steps early, or add work to them.
+        models[name].generation_config = GenerationConfig()
+        notes += more
     sizes = group_sizes(arguments.scheme, arguments.group_size)
     for scheme, group_size in progress(list(sizes.items()), "quantizing", "schemes"):
-        models[scheme] = evaluation.quantized_copy(
+        models[scheme], more = quantized_copy(
             models["float"], scheme, arguments.skip, group_size, getattr(torch, checkpoint.dtype)
         )
+        notes += more
     return models
 
 

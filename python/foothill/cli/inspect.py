@@ -1,20 +1,16 @@
 """List a checkpoint's tensors, schemes and sizes."""
 
 import argparse
-import re
 from collections import Counter
 
 from foothill.checkpoint import Checkpoint
+from foothill.checkpoint.outline import in_natural_order
 from foothill.cli.options import MODEL_HELP
-from foothill.cli.report import Report, counted, size_in_words, table
+from foothill.cli.report import Report, as_notes, counted, size_in_words, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help=MODEL_HELP)
-
-
-def _in_natural_order(name: str) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(9), name)
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -26,7 +22,7 @@ def run(arguments: argparse.Namespace) -> Report:
     tensors, rows = [], [["tensor", "scheme", "dtype", "shape", "size"]]
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for name in sorted(checkpoint.entries, key=_in_natural_order):
+    for name in sorted(checkpoint.entries, key=in_natural_order):
         entry = checkpoint.entries[name]
         scheme = schemes.get(name, "unquantized")
         sizes[scheme] += entry.nbytes
@@ -56,11 +52,14 @@ def run(arguments: argparse.Namespace) -> Report:
     lines = [*table(rows, left=4), "", *table(totals)]
     if checkpoint.format_version is not None:
         lines.append(f"Written by Foothill, in format version {checkpoint.format_version}.")
+    notes = checkpoint.notes + [str(error) for error in checkpoint.lacking]
+    lines += as_notes(notes)
     data = {
         "format_version": checkpoint.format_version,
         "files": files,
         "bytes": sizes.total(),
         "schemes": {each: {"tensors": counts[each], "bytes": sizes[each]} for each in sizes},
         "tensors": tensors,
+        "notes": notes,
     }
     return Report(data, lines)

@@ -6,7 +6,7 @@ import re
 from foothill.schemes import SCHEMES
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30}
-MODEL_HELP = "a folder, or a name on the Hugging Face hub"
+MODEL_HELP = "a folder, or NAME or NAME@REVISION on the Hugging Face hub"
 
 
 def positive(text: str) -> int:

@@ -3,54 +3,70 @@
 import io
 import os
 import re
+import shutil
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from foothill.checkpoint import CheckpointError
+from foothill.checkpoint.files import printable
+from foothill.checkpoint.signals import postponed
 
 _BLOCK_NUMBER = re.compile(r"(.*?)\.(\d+)\.(.*)")
 _NAMED = 3
 
 
-def check_target(path: Path, force: bool) -> None:
+def check_target(path: Path, force: bool, inputs: list[Path]) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise CheckpointError(path, "must end in a picture's suffix, such as .png, .svg or .pdf")
     if not path.parent.is_dir():
         raise CheckpointError(path, "is in a folder that does not exist")
-    if path.exists() and not force:
+    if path.is_dir():
+        raise CheckpointError(path, "is a folder; the plot is a file")
+    if force and path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise CheckpointError(path, "is among the command's inputs; choose another file")
+    if os.path.lexists(path) and not force:
         raise CheckpointError(path, "already exists; give --force to replace it")
 
 
+# Names are text, whatever dollar signs they hold.
+@rc_context({"text.parse_math": False, "text.usetex": False})
 def draw(errors_by_scheme: dict[str, dict[str, float | None]], path: Path) -> None:
     """A panel for each scheme, and in it a line for each kind of layer."""
     figure = Figure(figsize=(10, 3.2 * len(errors_by_scheme)), layout="constrained")
     panels = figure.subplots(len(errors_by_scheme), squeeze=False)[:, 0]
     for axes, (scheme, measured) in zip(panels, errors_by_scheme.items(), strict=True):
-        errors = {name: error for name, error in measured.items() if error is not None}
+        errors = {printable(name): error for name, error in measured.items() if error is not None}
         lines: dict[str, dict[int, float]] = {}
         for name, error in errors.items():
             match = _BLOCK_NUMBER.fullmatch(name)
             kind, block = (match[3], int(match[2])) if match else (name, 0)
             lines.setdefault(kind, {})[block] = error
-        for kind, points in lines.items():
-            axes.plot(list(points), list(points.values()), marker=".", label=kind)
+        curves = [
+            axes.plot(list(each), list(each.values()), marker=".")[0] for each in lines.values()
+        ]
         worst = sorted(errors, key=errors.__getitem__, reverse=True)[:_NAMED]
         axes.set_title(f"{scheme}\nworst: {', '.join(worst)}", fontsize="medium")
         axes.set(xlabel="block", ylabel="error of the layer's output", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+        axes.legend(
+            curves, list(lines), loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small"
+        )
 
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=100)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        draft.write_bytes(picture.getvalue())
-        draft.replace(path)
-    except OSError as error:
-        raise CheckpointError(path, error.strerror or str(error)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+    with postponed():
+        try:
+            draft.write_bytes(picture.getvalue())
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+        except OSError as error:
+            raise CheckpointError(path, error.strerror or str(error)) from error
+        finally:
+            draft.unlink(missing_ok=True)

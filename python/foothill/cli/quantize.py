@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from foothill.cli.options import MODEL_HELP, add_layer_options, byte_size
-from foothill.cli.report import Report, counted, progress, size_in_words
+from foothill.cli.report import Report, as_notes, counted, progress, size_in_words
 from foothill.schemes import SCHEMES
 
 
@@ -44,4 +44,5 @@ def run(arguments: argparse.Namespace) -> Report:
             f"{counted(len(summary.ragged_layers), 'layer')}, such as {summary.ragged_layers[0]}. "
             "The chip's operator and Foothill take a short last group; compressed-tensors does not."
         )
+    lines += as_notes(summary.notes) + as_notes(summary.warnings, "Warning")
     return Report({"out": str(arguments.out), "scheme": arguments.scheme, **asdict(summary)}, lines)

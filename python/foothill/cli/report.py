@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from foothill.checkpoint.files import printable
+
 Item = TypeVar("Item")
 
 
@@ -23,8 +25,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def as_notes(notes: Iterable[str], title: str = "Note") -> list[str]:
+    return [f"{title}: {note}." for note in notes]
+
+
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """The first `left` columns are flush left, and the others flush right."""
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(

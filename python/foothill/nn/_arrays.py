@@ -6,10 +6,22 @@ import torch
 from foothill.arrays._backend import Array
 
 
+class _Memory:
+    """A tensor's bytes. `.numpy()` would pin its storage's size, and DLPack may be read-only."""
+
+    def __init__(self, flat: torch.Tensor) -> None:
+        self.flat = flat
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": tuple(flat.shape),
+            "data": (flat.data_ptr(), False),
+        }
+
+
 def to_array(tensor: torch.Tensor) -> Array:
     flat = tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8)
-    # Unlike .numpy(), DLPack leaves the tensor's storage resizable.
-    raw = np.from_dlpack(flat)
+    raw = np.asarray(_Memory(flat)) if flat.numel() else np.empty(0, np.uint8)
     return raw.view(str(tensor.dtype).removeprefix("torch.")).reshape(tensor.shape)
 
 

@@ -1,6 +1,8 @@
 """The transformers model that a checkpoint's config describes. None of its own code is run."""
 
+import itertools
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,11 +10,18 @@ from typing import Any
 
 import torch
 
-from foothill.checkpoint import Checkpoint, CheckpointError
-from foothill.checkpoint.files import companion_files, first_line, read_json
+from foothill.checkpoint import Checkpoint, CheckpointError, limits
+from foothill.checkpoint.companions import tokenizer_files
+from foothill.checkpoint.files import first_line, read_json, require_at_most
 
 # These could name a kernel on the hub, or a quantizer, for transformers to fetch and run.
 _UNTRUSTED_KEYS = ("auto_map", "quantization_config", "compression_config")
+# Enough for a model to be built whole, so that a missing tensor can be named.
+_SPARE_PARAMETERS = 4096
+
+
+class UnknownModelError(CheckpointError):
+    """A config that transformers has no causal language model for."""
 
 
 @contextmanager
@@ -30,42 +39,59 @@ def model_class_and_config(checkpoint: Checkpoint) -> tuple[Any, Any]:
     import transformers
 
     path = checkpoint.config_path
-    kind = read_json(path).get("model_type")
+    kind = (checkpoint.config or read_json(path)).get("model_type")
     if not isinstance(kind, str) or kind not in transformers.CONFIG_MAPPING:
         cause = f"has model_type {kind!r}, which transformers lacks, and remote code is never run"
-        raise CheckpointError(path, cause)
+        raise UnknownModelError(path, cause)
     with blaming(path, "is not a valid config"):
         config = transformers.CONFIG_MAPPING[kind].from_dict(_trusted(checkpoint.config))
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise CheckpointError(path, f"has model_type {kind!r}, which is no causal language model")
-    return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)], config
+        cause = f"has model_type {kind!r}, which is no causal language model"
+        raise UnknownModelError(path, cause)
+    model_class: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if model_class.config_class is config.sub_configs.get("text_config"):
+        config = config.get_text_config()
+    return model_class, config
 
 
 def skeleton_of(checkpoint: Checkpoint) -> Any:
     """The model without its weights."""
     model_class, config = model_class_and_config(checkpoint)
-    with blaming(checkpoint.config_path, "is not a valid config"), torch.device("meta"):
+    path = checkpoint.config_path
+    with blaming(path, "is not a valid config"), _no_larger_than(checkpoint), torch.device("meta"):
         model = model_class(config)
         model.tie_weights()
-        return model
+    tables = sum(buffer.nbytes for buffer in model.buffers())
+    require_at_most(path, tables, "bytes of masks and position tables", limits.TABLE_BYTES)
+    return model
 
 
-def stored_name(model: Any, name: str, stored: Any) -> str | None:
-    """Some checkpoints leave out the base model's prefix."""
-    short = name.removeprefix(f"{model.base_model_prefix}.")
-    return name if name in stored else short if short in stored else None
+@contextmanager
+def _no_larger_than(checkpoint: Checkpoint) -> Iterator[None]:
+    """Counts that are each within their limit can still multiply."""
+    count, thread = itertools.count(), threading.get_ident()
+    most = 4 * len(checkpoint.entries) + _SPARE_PARAMETERS
+
+    def tally(*_: object) -> None:
+        if threading.get_ident() == thread and next(count) > most:
+            cause = f"describes over {most} tensors, and the folder has {len(checkpoint.entries)}"
+            raise CheckpointError(checkpoint.config_path, cause)
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(tally):
+        yield
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     import transformers
 
-    files = companion_files(checkpoint.folder)
-    if not files.keys() - {"generation_config.json", "tokenizer_config.json"}:
+    files = tokenizer_files(checkpoint.folder)
+    if not files.keys() - {"tokenizer_config.json"}:
         raise CheckpointError(checkpoint.folder, "has no tokenizer files")
     _, config = model_class_and_config(checkpoint)
     # transformers cannot read a BOM, so it gets clean copies.
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
         with blaming(checkpoint.folder, "has a tokenizer that does not load"):
             return transformers.AutoTokenizer.from_pretrained(

@@ -5,14 +5,16 @@ import math
 import statistics
 import time
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from foothill.nn.convert import linear_layers, quantize_layers
+from foothill.nn.convert import quantize_layers
 from foothill.nn.linear import QuantizedLinear
+from foothill.nn.selection import linear_layers
 
 _ROUNDS = 3
 _PROMPT_TOKENS = 16
@@ -36,12 +38,11 @@ class Accuracy:
 
 def quantized_copy(
     model: Any, scheme: str, skip: Iterable[str], group_size: int, dtype: torch.dtype
-) -> Any:
-    """It shares the float tensors of the original."""
+) -> tuple[Any, list[str]]:
+    """It shares the float tensors of the original, and comes with notes."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     twin = copy.deepcopy(model, shared)
-    quantize_layers(twin, scheme, skip, group_size, dtype)
-    return twin
+    return twin, quantize_layers(twin, scheme, skip, group_size, dtype)
 
 
 def weight_bytes(model: Any, float_dtype: torch.dtype) -> int:
@@ -51,20 +52,44 @@ def weight_bytes(model: Any, float_dtype: torch.dtype) -> int:
 
 
 @torch.inference_mode()
-def measure_accuracy(models: list[Any], windows: Iterable[Tensor]) -> list[Accuracy]:
+def measure_accuracy(models: dict[str, Any], windows: Iterable[Tensor]) -> list[Accuracy]:
     """Each window of tokens is read from an empty context. The first model is the reference."""
     totals = [Accuracy() for _ in models]
-    for window in windows:
-        for model, total in zip(models, totals, strict=True):
+    for number, window in enumerate(windows, 1):
+        for (name, model), total in zip(models.items(), totals, strict=True):
             logits = model(window[None], use_cache=False).logits[0, :-1]
             log_odds = logits.float().log_softmax(-1)
-            if model is models[0]:
+            if log_odds.isnan().any():
+                advice = "" if model.dtype == torch.float32 else "; try --dtype float32"
+                raise ValueError(
+                    f"the {name} model predicts NaN in window {number}; the first values that are "
+                    f"not finite come from {_first_overflow(model, window)}{advice}"
+                )
+            if total is totals[0]:
                 reference, odds, choices = log_odds, log_odds.exp(), log_odds.argmax(-1)
+            # A token that both models rule out adds nothing.
+            terms = torch.where(odds > 0, odds * (reference - log_odds), 0)
             total.tokens += len(window) - 1
             total.loss -= log_odds.gather(1, window[1:, None]).double().sum().item()
-            total.divergence += (odds * (reference - log_odds)).sum(-1).double().sum().item()
+            total.divergence += terms.sum(-1).double().sum().item()
             total.agreements += int((log_odds.argmax(-1) == choices).sum())
     return totals
+
+
+def _first_overflow(model: Any, window: Tensor) -> str:
+    names = {module: name for name, module in model.named_modules() if name}
+    culprits: list[str] = []
+
+    def inspect(module: torch.nn.Module, inputs: object, output: object) -> None:
+        values = output[0] if isinstance(output, tuple) and output else output
+        if not culprits and isinstance(values, Tensor) and not values.isfinite().all():
+            culprits.append(names[module])
+
+    with ExitStack() as hooks:
+        for module in names:
+            hooks.enter_context(module.register_forward_hook(inspect))
+        model(window[None], use_cache=False)
+    return culprits[0] if culprits else "the logits"
 
 
 @torch.inference_mode()

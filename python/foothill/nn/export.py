@@ -1,6 +1,5 @@
 """Quantizing a checkpoint into a new folder, one tensor at a time."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from foothill.checkpoint import FORMAT_VERSION, Checkpoint, CheckpointError
+from foothill.arrays._backend import Array
+from foothill.checkpoint import FORMAT_VERSION, Checkpoint, CheckpointError, compressed_tensors
+from foothill.checkpoint.companions import companion_files
 from foothill.checkpoint.containers import CONTAINERS
 from foothill.checkpoint.contents import Written
-from foothill.checkpoint.files import companion_files
-from foothill.checkpoint.reader import SOURCE_KEY, VERSION_KEY
+from foothill.checkpoint.files import and_others
+from foothill.checkpoint.fusion import mixed_fusions
+from foothill.checkpoint.output import check_target, staged
+from foothill.checkpoint.provenance import Digest, origin_of
+from foothill.checkpoint.reader import VERSION_KEY
 from foothill.checkpoint.shards import Entry
-from foothill.checkpoint.writer import ShardWriter, check_target, staged, write_file
-from foothill.nn.architecture import skeleton_of, stored_name
-from foothill.nn.convert import is_transposed, linear_layers, outputs_and_inputs, select_layers
+from foothill.checkpoint.writer import ShardWriter, write_file
+from foothill.nn.architecture import skeleton_of
+from foothill.nn.matching import Match, match_tensors
+from foothill.nn.selection import is_transposed, linear_layers, outputs_and_inputs, select_layers
 from foothill.schemes import group_sizes, scheme_named
 from foothill.schemes.scheme import FLOATS, Scheme, Tensors
 
@@ -30,6 +35,9 @@ class Summary:
     files: list[str]
     ragged_layers: list[str]
     """Those whose last group is short."""
+    notes: list[str]
+    warnings: list[str]
+    """Why servers would refuse what was written."""
 
 
 def quantize_checkpoint(
@@ -47,39 +55,41 @@ def quantize_checkpoint(
     container = CONTAINERS[chosen.container]
     source = Checkpoint(model)
     check_target(target, force, source.folder)
-    if source.layers or source.foreign:
-        raise CheckpointError(source.folder, "is already quantized; give the float model")
+    if labels := {each.scheme for each in source.layers.values()} | {*source.foreign.values()}:
+        cause = f"is already quantized, in {min(labels)}; give the float model"
+        raise CheckpointError(source.folder, cause)
     source.require_known_schemes()
     companions = companion_files(source.folder)
     skeleton = skeleton_of(source)
-    selected = select_layers(skeleton, skip)
-    _check_tensors(source, skeleton, selected)
-    stored = {
-        stored_name(skeleton, f"{name}.{part}", source.entries): layer
-        for name, layer in selected.items()
-        for part in ("weight", "bias")
-    }
+    match = match_tensors(source, skeleton)
+    selection = select_layers(skeleton, skip, chosen, _unwritable_layers(skeleton, match))
+    selected = selection.layers
+    layer_of = _layer_of_each_tensor(selected, match)
 
-    origin = model
-    if Path(model).expanduser().is_dir():
-        origin = os.path.join(".", os.path.relpath(source.folder.resolve(), target.resolve()))
-    metadata = {"format": "pt", VERSION_KEY: str(FORMAT_VERSION), SOURCE_KEY: origin}
-    is_quantized, float_bytes = {}, 0
+    metadata = {"format": "pt", VERSION_KEY: str(FORMAT_VERSION), **origin_of(source, target)}
+    config = {key: value for key, value in source.config.items() if key != compressed_tensors.KEY}
+    is_quantized, float_bytes, digest = {}, 0, Digest(source)
     with staged(target, force) as folder:
         shards = ShardWriter(folder, container.STEM, shard_bytes, metadata)
         for entry in progress(list(source.entries.values())):
-            quantized = entry.name in stored and entry.name.endswith(".weight")
-            tensors = _convert(source, entry, stored.get(entry.name), chosen, group_size)
+            values = entry.read()
+            digest.add(entry, values)
+            tensors = {entry.name: values}
+            if entry.name in layer_of:
+                tensors = _convert(source, entry, values, layer_of[entry.name], chosen, group_size)
+            del values
+            quantized = entry.name in layer_of and entry.name.endswith(".weight")
             for name, tensor in tensors.items():
                 shards.add(name, tensor)
                 is_quantized[name] = quantized
                 float_bytes += 0 if quantized else tensor.nbytes
-        shards.finish()
+        shards.finish(digest.as_metadata())
 
         classes = {"Conv1D" if is_transposed(layer) else "Linear" for layer in selected.values()}
-        float_layers = [name for name in linear_layers(skeleton) if name not in selected]
-        written = Written(chosen, group_size, is_quantized, classes, float_layers)
-        for name, content in (container.describe(source.config, written) | companions).items():
+        unstored = [name for names in match.ties for name in names if name not in match.floats]
+        float_layers = _float_layers(skeleton, selected, match)
+        written = Written(chosen, group_size, is_quantized, classes, float_layers, unstored)
+        for name, content in (container.describe(config, written) | companions).items():
             write_file(folder / name, content)
         files = sorted(path.name for path in folder.iterdir())
 
@@ -88,42 +98,58 @@ def quantize_checkpoint(
         for name, layer in selected.items()
         if group_size and outputs_and_inputs(layer)[1] % group_size
     ]
-    source_bytes = sum(entry.nbytes for entry in source.entries.values())
-    return Summary(len(selected), source_bytes, shards.total_bytes, float_bytes, files, ragged)
+    notes = source.notes + selection.notes
+    if copied := [entry.name for entry in match.left_out + match.unplaced]:
+        notes.append(f"{and_others(copied)}: copied in float, as predicting text does not use them")
+    schemes = {name: scheme if name in selected else None for name in linear_layers(skeleton)}
+    warnings = {each.message: each.fix for each, _ in mixed_fusions(schemes)}
+    return Summary(
+        len(selected),
+        sum(entry.nbytes for entry in source.entries.values()),
+        shards.total_bytes,
+        float_bytes,
+        files,
+        ragged,
+        notes,
+        [f"{message}; {fix}" for message, fix in warnings.items()],
+    )
 
 
-def _check_tensors(source: Checkpoint, skeleton: Any, selected: dict[str, Any]) -> None:
-    """Finds a missing or misshapen tensor before any work is done."""
-    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+def _unwritable_layers(skeleton: Any, match: Match) -> dict[str, str]:
+    shared = {name for names in match.ties for name in names}
+    reasons = {}
+    for name in linear_layers(skeleton):
+        if f"{name}.weight" in shared:
+            reasons[name] = "it shares its weight with another layer"
+        elif f"{name}.weight" not in match.floats:
+            reasons[name] = "the file holds its weight in another form"
+    return reasons
 
-    # Where transformers renames or joins tensors as it loads, only our own layers can be matched.
-    converted = get_checkpoint_conversion_mapping(skeleton.config.model_type) is not None
-    names: dict[Any, list[str]] = {}
-    for name, parameter in skeleton.named_parameters(remove_duplicate=False):
-        names.setdefault(parameter, []).append(name)
-    matched = {
-        stored_name(skeleton, name, source.entries) for tied in names.values() for name in tied
-    }
-    spare_shapes = {entry.shape for name, entry in source.entries.items() if name not in matched}
-    for parameter, tied in names.items():
-        ours = tied[0].rpartition(".")[0] in selected
-        found = [stored_name(skeleton, name, source.entries) for name in tied]
-        if not any(found) and (ours or not (converted or parameter.shape in spare_shapes)):
-            raise source.missing(tied[0])
-        for entry in (source.entries[name] for name in found if name):
-            if entry.shape != parameter.shape:
-                needed = list(parameter.shape)
-                raise entry.error(f"has shape {list(entry.shape)}; config.json needs {needed}")
-            if ours and entry.dtype not in FLOATS:
+
+def _layer_of_each_tensor(selected: dict[str, Any], match: Match) -> dict[str, Any]:
+    layers = {}
+    for name, layer in selected.items():
+        bias = match.floats.get(f"{name}.bias") or match.added_biases.get(name)
+        for entry in filter(None, (match.floats[f"{name}.weight"], bias)):
+            if entry.dtype not in FLOATS:
                 raise entry.error(f"is {entry.dtype}; it must be {' or '.join(FLOATS)}")
+            layers[entry.name] = layer
+    return layers
+
+
+def _float_layers(skeleton: Any, selected: dict[str, Any], match: Match) -> list[str]:
+    """Under the model's names and the file's, since loaders differ in which they look up."""
+    names = [name for name in linear_layers(skeleton) if name not in selected]
+    entries = [match.floats.get(f"{name}.weight") for name in names]
+    for entry in filter(None, (*entries, *match.left_out, *match.unplaced)):
+        if entry.name.endswith(".weight") and len(entry.shape) == 2:
+            names.append(entry.name.removesuffix(".weight"))
+    return list(dict.fromkeys(names))
 
 
 def _convert(
-    source: Checkpoint, entry: Entry, layer: Any, scheme: Scheme, group_size: int
+    source: Checkpoint, entry: Entry, values: Array, layer: Any, scheme: Scheme, group_size: int
 ) -> Tensors:
-    values = entry.read()
-    if layer is None:
-        return {entry.name: values}
     # As when the model is loaded and then quantized.
     with np.errstate(over="ignore"):
         values = values.astype(source.dtype, copy=False)

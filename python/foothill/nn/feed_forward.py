@@ -98,6 +98,9 @@ def _is_plain_swiglu(block: torch.nn.Module) -> bool:
         return False
     if any(isinstance(child, torch.nn.Dropout) for child in children.values()):
         return False
+    # The trial would fire them, and the block and its activation would lose theirs.
+    if any(map(has_forward_hooks, block.modules())):
+        return False
     gate, up, down = (getattr(block, name) for name in _PROJECTIONS)
     x = torch.randn(
         1, 2, gate.in_features, generator=torch.Generator().manual_seed(0), dtype=torch.float32

@@ -1,5 +1,6 @@
 """A checkpoint as a transformers model."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,41 +11,75 @@ from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.files import PathLike, read_json
 from foothill.checkpoint.layer import StoredLayer
 from foothill.nn._arrays import to_tensor
-from foothill.nn.architecture import blaming, model_class_and_config, skeleton_of, stored_name
-from foothill.nn.convert import half_dtype_for, linear_layers, outputs_and_inputs, replace_layers
+from foothill.nn.architecture import blaming, model_class_and_config, skeleton_of
+from foothill.nn.convert import half_dtype_for, replace_layers
 from foothill.nn.linear import QuantizedLinear, make_linear
+from foothill.nn.matching import Match, match_tensors
+from foothill.nn.selection import obstacle_to, outputs_and_inputs
+from foothill.schemes import scheme_named
 
 
 def load(folder: PathLike | Checkpoint, dtype: torch.dtype | None = None) -> Any:
     """A causal language model whose quantized layers stay packed, from a folder or the hub.
 
-    `dtype` is for the parts in float; by default it is the checkpoint's.
+    `dtype` is for the parts in float; by default it is the checkpoint's. What the folder holds and
+    the model does not use gets a warning.
     """
-    checkpoint = folder if isinstance(folder, Checkpoint) else Checkpoint(folder)
+    model, notes = load_with_notes(
+        folder if isinstance(folder, Checkpoint) else Checkpoint(folder), dtype
+    )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return model
+
+
+def load_with_notes(checkpoint: Checkpoint, dtype: torch.dtype | None) -> tuple[Any, list[str]]:
     checkpoint.require_known_schemes()
     own_dtype = getattr(torch, checkpoint.dtype)
     dtype = dtype or own_dtype
     skeleton = skeleton_of(checkpoint)
-    modules = {
-        stored_name(skeleton, name, checkpoint.layers): (name, module)
-        for name, module in linear_layers(skeleton).items()
-    }
+    match = match_tensors(checkpoint, skeleton)
+    match.require_all_placed()
 
     state, layers = {}, {}
-    for stored in checkpoint.layers.values():
-        if stored.name not in modules:
-            raise stored.weight.error(f"has no linear layer in {type(skeleton).__name__} to go to")
-        name, module = modules[stored.name]
+    for name, stored in match.layers.items():
+        if reason := obstacle_to(skeleton, name, scheme_named(stored.scheme)):
+            raise stored.weight.error(f"is quantized, which is not implemented where {reason}")
+        module = skeleton.get_submodule(name)
         layers[name] = _read_layer(stored, module, half_dtype_for(own_dtype))
         # Stand-ins for the loader, whose pages are never touched.
         for part, parameter in module.named_parameters():
             state[f"{stored.name}.{part}"] = torch.empty(parameter.shape, dtype=dtype)
-    for name, entry in checkpoint.unquantized.items():
-        state[name] = to_tensor(entry.read())
+    for entry in (*match.floats.values(), *match.converted):
+        state[entry.name] = to_tensor(entry.read())
+    _require_equal_ties(match, state)
 
     model = _assemble(checkpoint, state, dtype)
+    for name, entry in match.added_biases.items():
+        _add_bias(model.get_submodule(name), to_tensor(entry.read()).to(dtype))
     replace_layers(model, {model.get_submodule(name): layer for name, layer in layers.items()})
-    return model
+    return model, checkpoint.notes + match.notes
+
+
+def _require_equal_ties(match: Match, state: dict[str, torch.Tensor]) -> None:
+    """Some loaders would take the one, and some both."""
+    for names in match.ties:
+        entries = [match.floats[name] for name in names if name in match.floats]
+        for entry in entries[1:]:
+            first = state[entries[0].name]
+            if not torch.equal(first, state[entry.name].to(first.dtype)):
+                cause = f"differs from {entries[0].name}, which config.json ties it to"
+                raise entry.error(f"{cause}; set tie_word_embeddings to false, or remove it")
+
+
+def _add_bias(module: Any, bias: torch.Tensor) -> None:
+    if not hasattr(module, "bias"):
+        module.register_forward_hook(_plus_bias)
+    module.bias = torch.nn.Parameter(bias)
+
+
+def _plus_bias(module: Any, inputs: object, output: torch.Tensor) -> torch.Tensor:
+    return torch.add(output, module.bias.to(output.dtype))
 
 
 def _read_layer(stored: StoredLayer, module: torch.nn.Module, half: torch.dtype) -> QuantizedLinear:
@@ -59,8 +94,6 @@ def _read_layer(stored: StoredLayer, module: torch.nn.Module, half: torch.dtype)
             f"has {layer.in_features} inputs and {layer.out_features} outputs; "
             f"config.json needs {k} and {n}"
         )
-    if module.bias is not None and "bias" not in tensors:
-        raise CheckpointError(stored.weight.path, f"the tensor {stored.name}.bias is missing")
     return layer
 
 
@@ -68,6 +101,8 @@ def _assemble(checkpoint: Checkpoint, state: dict[str, torch.Tensor], dtype: tor
     import transformers
 
     model_class, config = model_class_and_config(checkpoint)
+    # transformers' default attention leaves the cap out, without a word.
+    is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     with blaming(checkpoint.folder, "does not load"), _quiet_loader():
         model, report = model_class.from_pretrained(
             None,
@@ -76,16 +111,15 @@ def _assemble(checkpoint: Checkpoint, state: dict[str, torch.Tensor], dtype: tor
             dtype=dtype,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
+            attn_implementation="eager" if is_capped else None,
         )
     for name, found, needed in sorted(report["mismatched_keys"]):
-        entry = checkpoint.entries.get(stored_name(model, name, checkpoint.entries) or "")
         cause = f"{name} has shape {list(found)}; config.json needs {list(needed)}"
-        raise CheckpointError(entry.path if entry else checkpoint.folder, cause)
+        raise CheckpointError(checkpoint.folder, cause)
     for name in sorted(report["missing_keys"]):
         raise checkpoint.missing(name)
     for name in sorted(report["unexpected_keys"]):
-        if name.endswith(("weight", "scale")):
-            raise CheckpointError(checkpoint.config_path, f"has no place for the tensor {name}")
+        raise CheckpointError(checkpoint.config_path, f"has no place for the tensor {name}")
 
     settings = checkpoint.folder / "generation_config.json"
     if settings.exists():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import ml_dtypes
 import numpy as np
@@ -36,14 +36,17 @@ _TILE_WIDTH = 32
 class DualLevel(Scheme):
     name = "w4a4_mxfp4_dualscale"
     container = "modelslim"
+    # Its one loader, SGLang's for diffusion, also finds a description named after the scheme.
+    container_settings: ClassVar[dict[str, Any]] = {"any_file_name": True}
     parts = "weight", "weight_scale", "weight_dual_scale"
     optional_parts = ("mul_scale",)
     packed = "tiles", "level0", "level1"
 
+    def obstacle(self, n: int, k: int) -> str | None:
+        return f"{self.name} needs an even number of inputs" if k % 2 else super().obstacle(n, k)
+
     def quantize_rows(self, rows: Array, half: np.dtype[Any], group_size: int) -> Tensors:
         n, k = rows.shape
-        if k % 2 != 0:
-            raise ValueError(f"has {k} inputs; {self.name} needs an even number, so skip it")
         codes, level0, level1 = dual_level_quantize(cast(rows, half))
         return {
             "weight": np.asarray(codes),

@@ -89,10 +89,14 @@ class Scheme(ABC):
             raise ValueError(f"the group size is {given}; it must be a positive multiple of 32")
         return given
 
+    def obstacle(self, n: int, k: int) -> str | None:
+        """Why a layer of these sizes cannot be quantized."""
+        return None if n and k else "it is empty"
+
     def quantize(self, weight: Array, group_size: int) -> Tensors:
         """[N, K] as stored. What needs 16 bits is float16 for a float16 weight, else bfloat16."""
-        if 0 in weight.shape:
-            raise ValueError(f"has shape {list(weight.shape)}; skip this empty layer")
+        if obstacle := self.obstacle(*weight.shape):
+            raise ValueError(f"has shape {list(weight.shape)} and cannot be quantized: {obstacle}")
         half = np.dtype(np.float16 if weight.dtype == np.float16 else ml_dtypes.bfloat16)
         chunks = [self.quantize_rows(rows, half, group_size) for rows in _finite_chunks(weight)]
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

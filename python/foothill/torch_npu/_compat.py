@@ -67,6 +67,13 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     )
 
 
+def share_hooks(old: torch.nn.Module, new: torch.nn.Module) -> None:
+    """The very tables, so that the user's handles still remove their hooks."""
+    if old._forward_hooks or old._forward_pre_hooks:
+        tables = (name for name in vars(old) if name.startswith("_forward_"))
+        vars(new).update({name: vars(old)[name] for name in tables})
+
+
 class SelfStoring(torch.nn.Module, ABC):
     """A module whose state_dict is not its tensors, and whose tensors `.to()` leaves alone."""
 

@@ -1,0 +1,38 @@
+"""The most that a file may name: see docs/checkpoints.md. Each is far above any real model's."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+TEXT_BYTES = 100_000_000
+"""Of a JSON file, a safetensors header, a tokenizer's file, or a line of JSON lines."""
+JSON_CONTAINERS = 2_000_000
+JSON_DEPTH = 64
+FILES = 100_000
+TENSORS = 2_000_000
+NAME_LENGTH = 1024
+RANK = 16
+TENSOR_BYTES = 1 << 38
+GROUP_SIZES = 64
+GROUP_SIZE = 1 << 30
+LAYERS = 1024
+COUNT = 65_536
+"""Of experts, heads, labels or codebooks."""
+TABLE_BYTES = 1 << 32
+"""Of the masks and position tables that a model computes from its config."""
+
+_COUNTS = (
+    (re.compile(r"n(um)?_\w*(layers?|blocks)(_per_\w+)?|(en|de)coder_layers|depth"), LAYERS),
+    (re.compile(r"(\w+_)?n(um)?_\w*(experts|heads?|labels|codebooks)"), COUNT),
+)
+
+
+def excesses_in(config: dict[str, Any]) -> Iterator[str]:
+    """The counts that transformers would loop over before it sees a tensor."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from excesses_in(value)
+        elif isinstance(value, int | float) and len(key) <= NAME_LENGTH:
+            for pattern, limit in _COUNTS:
+                if value > limit and pattern.fullmatch(key):
+                    yield f"has {key} {value}; the limit is {limit}"

@@ -1,0 +1,58 @@
+"""What a checkpoint records of its float model, so that `eval` compares with that very one."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+
+from foothill.arrays._backend import Array
+from foothill.checkpoint.files import CheckpointError
+from foothill.checkpoint.reader import SOURCE_KEY, Checkpoint
+from foothill.checkpoint.shards import Entry
+
+_COMMIT_KEY, _DIGEST_KEY = "foothill_source_commit", "foothill_source_digest"
+
+
+class Digest:
+    """Of a model's config and tensors, however they are sharded."""
+
+    def __init__(self, source: Checkpoint) -> None:
+        self._parts = [hashlib.sha256(json.dumps(source.config, sort_keys=True).encode()).digest()]
+
+    def add(self, entry: Entry, values: Array) -> None:
+        part = hashlib.sha256(repr((entry.name, entry.dtype, entry.shape)).encode())
+        part.update(values.reshape(-1).view(np.uint8).data)
+        self._parts.append(part.digest())
+
+    def as_metadata(self) -> dict[str, str]:
+        return {_DIGEST_KEY: hashlib.sha256(b"".join(sorted(self._parts))).hexdigest()}
+
+
+def origin_of(source: Checkpoint, target: Path) -> dict[str, str]:
+    name, commit = source.location.hub_name, source.location.commit
+    if name and commit:
+        return {SOURCE_KEY: name, _COMMIT_KEY: commit}
+    path = os.path.join(".", os.path.relpath(source.folder.resolve(), target.resolve()))
+    # Metadata is UTF-8, and a path need not be.
+    return {SOURCE_KEY: path.encode(errors="replace").decode()}
+
+
+def find_source(checkpoint: Checkpoint) -> Checkpoint:
+    recorded, commit = checkpoint.metadata.get(SOURCE_KEY), checkpoint.metadata.get(_COMMIT_KEY)
+    if not recorded or "\0" in recorded:
+        raise CheckpointError(checkpoint.folder, "does not record its float model")
+    if recorded.startswith("."):
+        return Checkpoint(checkpoint.folder / recorded)
+    return Checkpoint(f"{recorded}@{commit}" if commit else recorded)
+
+
+def was_made_from(checkpoint: Checkpoint, source: Checkpoint) -> bool | None:
+    """None if the checkpoint does not say."""
+    if _DIGEST_KEY not in checkpoint.metadata:
+        return None
+    digest = Digest(source)
+    for entry in source.entries.values():
+        digest.add(entry, entry.read())
+    return digest.as_metadata()[_DIGEST_KEY] == checkpoint.metadata[_DIGEST_KEY]

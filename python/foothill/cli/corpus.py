@@ -1,0 +1,84 @@
+"""The start of the text that `eval` predicts, read and tokenized no further than it must be."""
+
+import re
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+from foothill.checkpoint import CheckpointError, limits
+from foothill.checkpoint.files import open_text, parse_json, require_at_most, without_nul
+
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_OTHER_FORMATS = re.compile(r"\.([ct]sv|parquet|arrow|xlsx|docx|pdf|rtf|gz|bz2|xz|zst|zip)")
+_FORMATS = 'give plain text, or JSON lines with a "text" in each'
+_PIECE = 4096
+# Cutting a text changes its last few tokens.
+_SPARE_TOKENS = 256
+_LETTERS_PER_TOKEN = 4
+
+
+class Corpus:
+    """Reads its start at once, so that a bad file is named before any slow work."""
+
+    def __init__(self, path: Path) -> None:
+        if _OTHER_FORMATS.fullmatch(path.suffix.lower()):
+            raise CheckpointError(path, f"is a {path.suffix[1:].upper()} file; {_FORMATS}")
+        self._path, self._pieces = path, _pieces_of(path)
+        self._read = [next(self._pieces, "")]
+
+    def first_tokens(self, tokenize: Callable[[str], list[int]], count: int) -> list[int]:
+        length, wanted = len(self._read[0]), _LETTERS_PER_TOKEN * (count + _SPARE_TOKENS)
+        with closing(self._pieces):
+            while True:
+                while length < wanted and (piece := next(self._pieces, None)) is not None:
+                    self._read.append(piece)
+                    length += len(piece)
+                tokens = tokenize("".join(self._read)[:wanted])
+                if length < wanted or len(tokens) >= count + _SPARE_TOKENS:
+                    return tokens[:count]
+                require_at_most(self._path, length, "letters with few tokens", limits.TEXT_BYTES)
+                wanted *= 2
+
+
+def _pieces_of(path: Path) -> Generator[str, None, None]:
+    with open_text(path) as file:
+        first = without_nul(path, file.readline(_PIECE))
+        if path.suffix.lower() in _JSON_LINES or first.lstrip().startswith('{"'):
+            first += "" if first.endswith("\n") else file.readline(limits.TEXT_BYTES)
+            if path.suffix.lower() in _JSON_LINES or _record_in(path, first) is not None:
+                yield from _texts_of_records(path, first, file)
+                return
+        for piece in chain([first], iter(partial(file.read, _PIECE), "")):
+            yield without_nul(path, piece)
+
+
+def _record_in(path: Path, line: str) -> dict[str, object] | None:
+    require_at_most(path, len(line), "letters or more in a line", limits.TEXT_BYTES)
+    try:
+        record = parse_json(path, line)
+    except CheckpointError:
+        raise
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _texts_of_records(path: Path, first: str, file: TextIO) -> Iterator[str]:
+    separator = ""
+    lines = chain([first], iter(partial(file.readline, limits.TEXT_BYTES + 1), ""))
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        record = _record_in(path, line)
+        if record is None:
+            raise CheckpointError(path, f"line {number} is not a JSON object; {_FORMATS}")
+        if not isinstance(text := record.get("text"), str):
+            keys = ", ".join(record)[: limits.NAME_LENGTH] or "no key"
+            raise CheckpointError(path, f"line {number} has {keys} and no text; {_FORMATS}")
+        text.encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
+        if text:
+            yield separator + text
+            separator = "\n\n"

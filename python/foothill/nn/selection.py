@@ -1,0 +1,141 @@
+"""Which of a model's layers are quantized, and why the others are not."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+
+from foothill.checkpoint.files import and_others
+from foothill.schemes.scheme import Scheme
+
+# Parents, by the end of their class's name, that read these layers' weights rather than call them.
+_READ_BY_PARENTS = {
+    "MambaMixer": ("dt_proj",),
+    "Indexer": ("weights_proj",),
+    "AltUp": ("correction_coefs", "prediction_coefs"),
+    "Router": ("classifier",),
+    "MessageGate": ("down_proj",),
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    layers: dict[str, torch.nn.Module]
+    notes: list[str]
+    """On the layers that stay in float although the user did not ask."""
+
+
+def is_transposed(module: torch.nn.Module) -> bool:
+    """GPT-2's Conv1D is a linear layer that stores [K, N]."""
+    return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
+
+
+def outputs_and_inputs(module: Any) -> tuple[int, int]:
+    rows, columns = module.weight.shape
+    return (columns, rows) if is_transposed(module) else (rows, columns)
+
+
+def linear_layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if name and (isinstance(module, torch.nn.Linear) or is_transposed(module))
+    }
+
+
+def select_layers(
+    model: Any, skip: str | Iterable[str], scheme: Scheme, barred: Mapping[str, str] | None = None
+) -> Selection:
+    """`barred` gives the caller's own reasons to keep layers in float."""
+    layers = linear_layers(model)
+    output = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+    skipped = {name for name, layer in layers.items() if layer is output}
+    for pattern in [skip] if isinstance(skip, str) else skip:
+        matching = {name for name in layers if fnmatchcase(f".{name}.", f"*.{pattern}.*")}
+        if not matching:
+            example = f", such as {next(iter(layers))}" if layers else ""
+            raise ValueError(f"skip has {pattern!r}; it must match a linear layer{example}")
+        skipped |= matching
+
+    selected, kept = {}, dict[str, list[str]]()
+    for name, layer in layers.items():
+        if name in skipped:
+            continue
+        if reason := (barred or {}).get(name) or obstacle_to(model, name, scheme):
+            kept.setdefault(reason, []).append(name)
+        else:
+            selected[name] = layer
+    notes = [f"{and_others(names)}: left in float, as {why}" for why, names in kept.items()]
+    if not selected:
+        message = "the model has no float linear layer inside it left to quantize"
+        raise ValueError("; ".join([message, *notes]))
+    return Selection(selected, notes)
+
+
+def obstacle_to(model: torch.nn.Module, name: str, scheme: Scheme) -> str | None:
+    """Why a quantized layer could not stand in for this one."""
+    layer = model.get_submodule(name)
+    parent, _, child = name.rpartition(".")
+    if _reads_weight_of(model.get_submodule(parent), child):
+        return "its parent reads its weight"
+    tensors = dict(layer.named_parameters()) | dict(layer.named_buffers())
+    if "weight" not in tensors or tensors.keys() - {"weight", "bias"}:
+        return "it holds more than a weight and a bias"
+    if reason := scheme.obstacle(*outputs_and_inputs(layer)):
+        return reason
+    if _has_own_forward(layer) and not _acts_as_linear(layer):
+        return "it has a forward of its own"
+    return None
+
+
+def _reads_weight_of(parent: Any, child: str) -> bool:
+    if isinstance(parent, torch.nn.MultiheadAttention):
+        return True
+    if isinstance(parent, torch.nn.TransformerEncoderLayer):
+        return bool(parent.self_attn.batch_first)  # Its fast path.
+    if getattr(parent, "slow_but_exact", False) and parent.pretraining_tp > 1:
+        return child in ("dense", "dense_4h_to_h")  # BLOOM.
+    return type(parent).__module__.startswith("transformers.") and any(
+        type(parent).__name__.endswith(end) and child in children
+        for end, children in _READ_BY_PARENTS.items()
+    )
+
+
+def _has_own_forward(layer: torch.nn.Module) -> bool:
+    is_usual = type(layer).forward is torch.nn.Linear.forward or (
+        is_transposed(layer) and type(layer).__module__.startswith("transformers.")
+    )
+    return not is_usual or "forward" in vars(layer)
+
+
+@torch.no_grad()
+def _acts_as_linear(layer: Any) -> bool:
+    """Many such forwards only spell the product differently, so try it, on small and large rows."""
+    if len(inspect.signature(layer.forward).parameters) != 1:
+        return False
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=generator).to(layer.weight.dtype)
+
+    x = random(1, 3, outputs_and_inputs(layer)[1])
+    x *= x.new_tensor([[0.01], [1], [64]])
+    tensors = dict(layer.named_parameters())
+    try:
+        if layer.weight.is_meta:
+            tensors = {name: random(*each.shape) for name, each in tensors.items()}
+            given = torch.func.functional_call(layer, tensors, x)
+        else:
+            given = layer.forward(x)
+    except (TypeError, ValueError, RuntimeError, IndexError):
+        return False
+    weight = tensors["weight"].T if is_transposed(layer) else tensors["weight"]
+    expected = torch.nn.functional.linear(x, weight, tensors.get("bias"))
+    if not isinstance(given, torch.Tensor) or given.shape != expected.shape:
+        return False
+    errors = (given.float() - expected.float()).norm(dim=-1)
+    tolerance = max(2 * torch.finfo(x.dtype).eps, 1e-5)
+    return bool((errors <= tolerance * expected.float().norm(dim=-1)).all())
