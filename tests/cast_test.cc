@@ -141,10 +141,13 @@ TEST(CastErrors, NameTheArgumentAndTheFix) {
 }
 
 CHIP_VIOLATIONS(cast, list) {
-  list.push_back({"a3", "out", [] {
-                    return call(FOOTHILL_OP(aclnnCast), Placed(ACL_BF16, {4}), ACL_FLOAT4_E2M1,
-                                Placed(ACL_FLOAT4_E2M1, {4}));
-                  }});
+  for (const aclDataType type :
+       {ACL_FLOAT4_E2M1, ACL_FLOAT4_E1M2, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2, ACL_HIFLOAT8}) {
+    const Placed wide(ACL_BF16, {4}), narrow(type, {4});
+    list.push_back({"a3", "out", [=] { return call(FOOTHILL_OP(aclnnCast), wide, type, narrow); }});
+    list.push_back(
+        {"a2", "self", [=] { return call(FOOTHILL_OP(aclnnCast), narrow, ACL_BF16, wide); }});
+  }
 }
 
 }  // namespace

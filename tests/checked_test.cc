@@ -128,6 +128,42 @@ TEST_F(Checked, AResultUsedOnAnotherStreamWithoutAnEvent) {
   ASSERT_EQ(aclrtDestroyEvent(early) | aclrtDestroyEvent(late), 0);
 }
 
+TEST_F(Checked, ResultsOfAnySizeAreFoundAmongMany) {
+  constexpr size_t kBytes = 4096;
+  const Tensor memory(ACL_INT8, {kBytes});
+  auto* bytes = static_cast<uint8_t*>(memory.data());
+  for_seeds(20, [&](Random& random) {
+    std::vector<aclrtStream> writer(kBytes);
+    for (int step = 0; step < 200; ++step) {
+      const int64_t size = random.between(1, 1 << random.between(0, 9));
+      const int64_t start = random.between(0, kBytes - size);
+      const std::span written = std::span(writer).subspan(start, size);
+      aclrtStream on = random.one_in(2) ? stream : other;
+      const bool is_free =
+          std::ranges::all_of(written, [&](auto by) { return by == nullptr || by == on; });
+      ASSERT_EQ(aclrtMemsetAsync(bytes + start, size, 0, size, on) == 0, is_free);
+      if (is_free) std::ranges::fill(written, on);
+      if (!random.one_in(30)) continue;
+      ASSERT_EQ(aclrtSynchronizeStream(on), 0);
+      std::ranges::replace(writer, on, nullptr);
+    }
+    ASSERT_EQ(aclrtSynchronizeDevice(), 0);
+  });
+}
+
+TEST_F(Checked, ThePackerReadsItsWeightInTheFirstPhase) {
+  const Tensor bytes(ACL_INT8, {1, 8}, std::vector<int8_t>(8, 1)), words(ACL_INT32, {1, 8}),
+      packed(ACL_INT32, {1, 1});
+  uint64_t size = 0;
+  aclOpExecutor* executor = nullptr;
+  ASSERT_EQ(aclnnCastGetWorkspaceSize(bytes, ACL_INT32, words, &size, &executor), 0);
+  ASSERT_EQ(aclnnCast(nullptr, 0, executor, stream), 0);
+  EXPECT_TRUE(fails(aclnnConvertWeightToINT4PackGetWorkspaceSize(words, packed, &size, &executor),
+                    161002, {"weight holds out of aclnnCast", "may not have run yet"}));
+  stream.synchronize();
+  EXPECT_TRUE(succeeded(call(FOOTHILL_OP(aclnnConvertWeightToINT4Pack), words, packed)));
+}
+
 TEST_F(Checked, AnOutputThatOverlapsAnInput) {
   EXPECT_TRUE(refused(cast(a.view({4}, {1}), a.view({4}, {1}, 3)), {"out overlaps self"}));
   EXPECT_TRUE(refused(cast(a.view({3}, {3}), a.view({3}, {2}, 2)), {"out overlaps self"}));

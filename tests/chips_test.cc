@@ -79,7 +79,8 @@ TEST_F(Chips, EveryRuleRefusesWhatOnlyItsChipRefuses) {
       const auto is_for = [&](const std::string& argument) {
         return row.ends_with("| " + argument + " | " + refusal.requirement + " |");
       };
-      return operators.find(" " + refusal.op + ",") != std::string::npos &&
+      return (operators == " Every operator," ||
+              operators.find(" " + refusal.op + ",") != std::string::npos) &&
              (is_for(refusal.argument) || is_for("every tensor"));
     };
     EXPECT_TRUE(std::any_of(seen.begin(), seen.end(), trips))
@@ -87,13 +88,51 @@ TEST_F(Chips, EveryRuleRefusesWhatOnlyItsChipRefuses) {
   }
 }
 
-TEST_F(Chips, OnlyThe950HasTheDualLevelOperators) {
+TEST_F(Chips, SizingTilesKnowsTheChipsTypes) {
+  const auto size = [](aclDataType type, aclDataType partner) {
+    int64_t* shape = nullptr;
+    uint64_t rank = 0;
+    int format = 0;
+    const int status = aclnnNpuFormatCastCalculateSizeAndFormat(
+        Placed(type, {2, 2}), ACL_FORMAT_FRACTAL_NZ, partner, &shape, &rank, &format);
+    delete[] shape;
+    return status;
+  };
+  ASSERT_EQ(foothillSetSoc("a2"), 0);
+  EXPECT_EQ(size(ACL_INT8, ACL_DT_UNDEFINED), 0);
+  EXPECT_TRUE(
+      fails(size(ACL_HIFLOAT8, ACL_DT_UNDEFINED), 161002, {"srcTensor is HIFLOAT8; on A2"}));
+  EXPECT_TRUE(fails(size(ACL_INT32, ACL_FLOAT8_E4M3FN), 161002, {"additionalDtype", "on A2"}));
+}
+
+TEST_F(Chips, WhatOnlyFoothillLacksIsNotTheCallersMistake) {
+  constexpr int kNotImplemented = ACLNN_ERR_INNER_FIND_KERNEL_ERROR;
+  const QuantMatmulCall plain_fp8{
+      {ACL_FLOAT8_E4M3FN, {2, 40}}, {ACL_FLOAT8_E5M2, {40, 6}}, {}, {ACL_UINT64, {6}}};
+  const QuantMatmulCall calls[] = {
+      plain_fp8,
+      {.x1 = {ACL_HIFLOAT8, {2, 40}}, .x2 = {ACL_HIFLOAT8, {40, 6}}, .entry = QuantMatmulCall::kV4},
+      {.x2 = {ACL_INT4, {40, 6}}, .x2_scale = {ACL_UINT64, {1, 6}}, .y_offset = {ACL_FLOAT, {6}}},
+      {.x1_scale = {ACL_FLOAT, {2, 1}}, .x2_scale = {ACL_FLOAT, {1, 1}}, .group_size = 128},
+  };
+  for (const QuantMatmulCall& matmul : calls) {
+    EXPECT_TRUE(refused(matmul.run(), {"not implemented"}, kNotImplemented));
+    EXPECT_TRUE(matmul.wrote_nothing());
+  }
+
+  ASSERT_EQ(foothillSetSoc("a2"), 0);
+  EXPECT_TRUE(refused(plain_fp8.run(), {"x1", "only the 950 has"}));
+}
+
+TEST_F(Chips, OnlyThe950HasTheMxOperators) {
   for (const char* chip : {"a2", "Ascend910_9362"}) {
     ASSERT_EQ(foothillSetSoc(chip), 0);
     const DualLevelCall matmul;
     EXPECT_TRUE(refused(matmul.run(), {aclrtGetSocName(), "does not have this operator", "950"}));
     EXPECT_TRUE(matmul.wrote_nothing());
     EXPECT_TRUE(refused(DualLevelQuantCall().run(), {"does not have this operator"}));
+    const MxQuantCall fp8{.dst_type = ACL_FLOAT8_E4M3FN, .y = {ACL_FLOAT8_E4M3FN, {2, 96}}};
+    EXPECT_TRUE(refused(fp8.run(), {aclrtGetSocName(), "does not have this operator"}));
   }
 }
 

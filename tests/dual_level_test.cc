@@ -154,6 +154,7 @@ TEST_P(DualLevelMatmul, ThreadsChangeNothing) {
 
 TEST(DualLevelMatmulErrors, NameTheArgumentAndTheFix) {
   expect_refusals<DualLevelCall>({
+      {[](auto& c) { std::swap(c.x2_level0, c.x1_level1); }, {"x2Level0Scale", "look swapped"}},
       {[](auto& c) { c.x1 = {}; }, {"x1 is null"}, 161001},
       {[](auto& c) { c.x2 = {}; }, {"x2 is null"}, 161001},
       {[](auto& c) { c.x1_level0 = {}; }, {"x1Level0Scale is null"}, 161001},
@@ -203,7 +204,8 @@ TEST(DualLevelMatmulErrors, NameTheArgumentAndTheFix) {
       {[](auto& c) {
          c.x2 = Placed::nz(Data(ACL_INT8, {48, 3}), 32).transposed();
        },
-       {"x2", "strides [1, 3]"}},
+       {"x2", "strides [1, 3]", "not implemented"},
+       ACLNN_ERR_INNER_FIND_KERNEL_ERROR},
       {[](auto& c) {
          c.x1_level0 = {ACL_FLOAT16, {2, 1}};
        },

@@ -1,4 +1,5 @@
 #include "support/calls.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -171,6 +172,33 @@ TEST(DynamicQuantErrors, NameTheArgumentAndTheFix) {
        },
        {"offsetOut has shape [4]", "[3]"}},
   });
+}
+
+TEST(DynamicQuantOfNothing, RowsWithoutValuesGetTheScaleOfZeros) {
+  const Data junk(ACL_FLOAT, {3}, {NAN}), zeros(ACL_FLOAT, {3});
+  const DynamicQuantCall quant{{ACL_BF16, {3, 0}}, {},   {},  ACL_INT8,
+                               {ACL_INT8, {3, 0}}, junk, junk};
+  ASSERT_TRUE(succeeded(quant.run()));
+  EXPECT_TRUE(same_codes(quant.scale.read(), zeros));
+  EXPECT_TRUE(same_codes(quant.offset.read(), zeros));
+}
+
+CHIP_VIOLATIONS(dynamic_quant, list) {
+  add<DynamicQuantCall>(list, "a2", {},
+                        {
+                            {"yOut",
+                             [](auto& c) {
+                               c.y = gapped(ACL_INT8, {3, 8});
+                             }},
+                            {"yOut",
+                             [](auto& c) {
+                               c.dst_type = ACL_FLOAT8_E4M3FN, c.y = {ACL_FLOAT8_E4M3FN, {3, 8}};
+                             }},
+                            {"yOut",
+                             [](auto& c) {
+                               c.dst_type = ACL_HIFLOAT8, c.y = {ACL_HIFLOAT8, {3, 8}};
+                             }},
+                        });
 }
 
 }  // namespace

@@ -104,7 +104,8 @@ TEST(FormatCastErrors, NameTheArgumentAndTheFix) {
        },
        {"srcTensor has rank 1"}},
       {[](auto& c) { c.target = c.target.with_format(ACL_FORMAT_FRACTAL_Z); },
-       {"dstTensor has format FRACTAL_Z (4)"}},
+       {"dstTensor has format FRACTAL_Z (4)", "not implemented"},
+       ACLNN_ERR_INNER_FIND_KERNEL_ERROR},
       {[](auto& c) { c.target = c.target.with([](View& v) { v.storage[0] = 1; }); },
        {"dstTensor", "[2, 1, 16, 32]"}},
   });

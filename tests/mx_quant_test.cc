@@ -1,6 +1,5 @@
 #include "reference/quantizers.h"
 #include "support/calls.h"
-#include "support/violations.h"
 
 namespace {
 
@@ -311,10 +310,6 @@ TEST(MxQuantErrors, NameTheArgumentAndTheFix) {
        },
        {"level1Scale has shape [2, 1, 2]", "[2, 2, 2]"}},
   });
-}
-
-CHIP_VIOLATIONS(mx_quant, list) {
-  list.push_back({"a2", "y", [] { return MxQuantCall().run(); }});
 }
 
 }  // namespace

@@ -171,9 +171,28 @@ CHIP_VIOLATIONS(pack, list) {
                      }},
                 });
   add<PackCall>(list, "950", {.packed = tiles(ACL_INT4, {3, 16}, 32)},
-                {{"weightInt4Pack", [](auto& c) {
-                    c.packed = tiles(ACL_INT4, {3, 16});
-                  }}});
+                {
+                    {"weightInt4Pack",
+                     [](auto& c) {
+                       c.packed = tiles(ACL_INT4, {3, 16});
+                     }},
+                    {"weight",
+                     [](auto& c) {
+                       c = {{ACL_INT32, {17, 70}}, tiles(ACL_INT4, {17, 70}, 32)};
+                     }},
+                    {"weightInt4Pack",
+                     [](auto& c) {
+                       c.packed = c.packed.with([](View& view) {
+                         view.format = ACL_FORMAT_FRACTAL_NZ_C0_32, view.storage = {512};
+                       });
+                     }},
+                    {"weightInt4Pack",
+                     [](auto& c) {
+                       c.packed = Placed(ACL_INT4, {3, 16}).with([](View& view) {
+                         view.storage = {1, 1, 16, 64};
+                       });
+                     }},
+                });
 }
 
 }  // namespace

@@ -47,9 +47,22 @@ uint64_t int8_epilogue(aclDataType type, int32_t sum, float scale, std::optional
   return type == ACL_INT8 ? reference::quantize(type, value) : reference::cast(type, value);
 }
 
-void check_int8(Random& random, int64_t m, int64_t n, int64_t k) {
+// INT4 operands as frameworks pass them: eight to a word, the weight's along either axis.
+void place_words(const Data& x1, const Data& x2, Random& random, QuantMatmulCall& matmul) {
+  matmul.transpose_x1 = false;
+  matmul.x1 = Placed(x1).carried_in(ACL_INT32);
+  const bool transposed = random.one_in(2);
+  const Data stored = transposed ? x2.transposed() : x2;
+  matmul.x2 = (random.one_in(3) ? Placed::nz(stored, 64) : Placed(stored)).carried_in(ACL_INT32);
+  matmul.transpose_x2 = transposed && random.one_in(2);
+  if (transposed && !matmul.transpose_x2) matmul.x2 = matmul.x2.transposed();
+}
+
+void check_integers(Random& random, int64_t m, int64_t n, int64_t k,
+                    aclDataType operands = ACL_INT8) {
   const Shapes shapes(random, m, n, k);
-  const Data x1 = random.any_codes(ACL_INT8, shapes.x1), x2 = random.any_codes(ACL_INT8, shapes.x2);
+  const aclDataType values = operands == ACL_INT32 ? ACL_INT4 : operands;
+  const Data x1 = random.any_codes(values, shapes.x1), x2 = random.any_codes(values, shapes.x2);
   const aclDataType type = random.pick({ACL_INT32, ACL_INT8, ACL_FLOAT16, ACL_BF16});
   const bool words = type == ACL_INT8 || (type != ACL_INT32 && random.one_in(3)),
              only_integer_bias = words || type == ACL_INT32;
@@ -77,6 +90,7 @@ void check_int8(Random& random, int64_t m, int64_t n, int64_t k) {
                          .transpose_x1 = random.one_in(4)};
   matmul.x1 = place(matmul.transpose_x1 ? x1.transposed() : x1);
   place_weight(x2, true, random, matmul);
+  if (operands == ACL_INT32) place_words(x1, x2, random, matmul);
   matmul.entry = static_cast<QuantMatmulCall::Entry>(random.between(row_scale ? 1 : 0, 3));
   if (random.one_in(2)) matmul.x1_offset = matmul.y_offset = {ACL_FLOAT, {0}};
   if (words) {
@@ -109,14 +123,42 @@ void check_int8(Random& random, int64_t m, int64_t n, int64_t k) {
 TEST_P(QuantMatmul, Int8IsExact) {
   for_seeds(250, [](Random& random) {
     const int64_t m = random.size(random.one_in(4) ? 30 : 12), n = random.size(140, 64);
-    check_int8(random, m, n, random.size(random.one_in(4) ? 1100 : 200));
+    check_integers(random, m, n, random.size(random.one_in(4) ? 1100 : 200));
   });
-  for_seeds(4, [](Random& random) { check_int8(random, 270, 66, 40); });
+  for_seeds(4, [](Random& random) { check_integers(random, 270, 66, 40); });
 }
 
 TEST_P(QuantMatmul, Int8IsExactOverSeveralDeepCells) {
   for_seeds(12, [](Random& random) {
-    check_int8(random, random.size(7), 66, random.pick({2048, 2080, 4200}));
+    check_integers(random, random.size(7), 66, random.pick({2048, 2080, 4200}));
+  });
+}
+
+TEST_P(QuantMatmul, Int4IsExact) {
+  for_seeds(80, [](Random& random) {
+    const int64_t m = random.size(20), n = random.size(140, 64);
+    const int64_t k = random.one_in(8) ? 2100 : random.size(300);
+    if (random.one_in(2)) return check_integers(random, m, n, k, ACL_INT4);
+    check_integers(random, m, (n + 7) / 8 * 8, (k + 7) / 8 * 8, ACL_INT32);
+  });
+}
+
+TEST_P(QuantMatmul, TheViewOfTilesMayBeTheirStorage) {
+  for_seeds(12, [](Random& random) {
+    const int64_t n = random.size(70), k = random.size(70);
+    const bool transposed = random.one_in(2);
+    const Placed x2 =
+        Placed::nz(random.any_codes(ACL_INT8, transposed ? Shape{n, k} : Shape{k, n}), 32);
+    QuantMatmulCall matmul{
+        random.any_codes(ACL_INT8, {3, k}), x2, {}, {ACL_FLOAT, {1}}, {}, {ACL_INT32, {3, n}}};
+    matmul.transpose_x2 = transposed, matmul.entry = QuantMatmulCall::kV3;
+    ASSERT_TRUE(succeeded(matmul.run()));
+    const Data expected = matmul.out.read();
+    matmul.out = {ACL_INT32, {3, n}};
+    matmul.x2 = x2.with(
+        [](View& view) { view.strides = foothill::row_major_strides(view.shape = view.storage); });
+    ASSERT_TRUE(succeeded(matmul.run()));
+    EXPECT_TRUE(same_codes(matmul.out.read(), expected));
   });
 }
 
@@ -267,7 +309,15 @@ TEST(QuantMatmulErrors, NameTheArgumentAndTheFix) {
       {[](auto& c) {
          c.x2 = {ACL_INT4, {40, 6}};
        },
-       {"x2 has dtype INT4", "INT8"}},
+       {"x2 has dtype INT4", "INT8", "not implemented"}},
+      {[](auto& c) {
+         c.x1 = {ACL_INT32, {2, 5}};
+       },
+       {"x2 has dtype INT8", "INT4 or INT32"}},
+      {[](auto& c) {
+         c.x1 = {ACL_INT32, {2, 5}}, c.x2 = {ACL_INT32, {6, 6}};
+       },
+       {"its K is 6", "40, or an eighth"}},
       {[](auto& c) { c.transpose_x2 = true; }, {"x2 has shape [40, 6]", "transposeX2 true", "40"}},
       {[](auto& c) {
          c.x1 = {ACL_INT8, {2, 2, 40}}, c.x2 = {ACL_INT8, {3, 40, 6}};
@@ -417,11 +467,43 @@ CHIP_VIOLATIONS(quant_matmul, list) {
                               c.bias = {ACL_FLOAT, {1, 6}};
                             }},
                        });
-  add<QuantMatmulCall>(list, "950", {}, {{"x2", [](auto& c) {
-                                            c.x2 = tiles(ACL_INT8, {40, 0}, 32),
-                                            c.x2_scale = {ACL_FLOAT, {1}},
-                                            c.out = {ACL_BF16, {2, 0}};
-                                          }}});
+  add<QuantMatmulCall>(list, "950", {},
+                       {
+                           {"x2",
+                            [](auto& c) {
+                              c.x2 = tiles(ACL_INT8, {40, 0}, 32), c.x2_scale = {ACL_FLOAT, {1}};
+                              c.out = {ACL_BF16, {2, 0}};
+                            }},
+                           {"x2",
+                            [](auto& c) {
+                              c.x2 = tiles(ACL_INT8, {40, 6}, 16);
+                            }},
+                       });
+  const QuantMatmulCall fp4{{ACL_FLOAT4_E2M1, {2, 128}},
+                            tiles(ACL_FLOAT4_E2M1, {6, 128}).transposed(),
+                            {ACL_FLOAT8_E8M0, {2, 2, 2}},
+                            Placed::strided(Data(ACL_FLOAT8_E8M0, {2, 6, 2}), {2, 4, 1}, 0)};
+  add<QuantMatmulCall>(list, "950", fp4,
+                       {
+                           {"x2",
+                            [](auto& c) {
+                              c.x2 = tiles(ACL_FLOAT4_E2M1, {6, 128}, 32)
+                                         .with_format(ACL_FORMAT_FRACTAL_NZ_C0_32)
+                                         .transposed();
+                            }},
+                           {"x2Scale",
+                            [](auto& c) {
+                              c.x2_scale = {ACL_FLOAT8_E8M0, {2, 6, 2}};
+                            }},
+                           {"x2Scale",
+                            [](auto& c) {
+                              c.x2 = {ACL_FLOAT4_E2M1, {128, 6}};
+                            }},
+                           {"x1Scale",
+                            [](auto& c) {
+                              c.x1 = Placed(ACL_FLOAT4_E2M1, {128, 2}).transposed();
+                            }},
+                       });
 }
 
 }  // namespace

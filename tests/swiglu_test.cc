@@ -96,16 +96,16 @@ TEST_P(DequantSwigluQuant, MatchesTheReference) {
 
 // A row of one value reports it as its scale, which shows the activation's own error.
 TEST_P(DequantSwigluQuant, SwishIsAccurateOverItsWholeRange) {
-  constexpr int64_t kRows = 4000;
+  constexpr int64_t kRowCount = 4000;
   Random random(1);
-  Swiglu op{.x = Data(ACL_INT32, {kRows, 2}, {1000}),
+  Swiglu op{.x = Data(ACL_INT32, {kRowCount, 2}, {1000}),
             .weight_scale = Data(ACL_FLOAT, {2}, {1e-4, 1})};
-  for (int64_t row = 0; row < kRows; ++row)
+  for (int64_t row = 0; row < kRowCount; ++row)
     op.x.codes[2 * row] = static_cast<uint32_t>(row * 443 - 870'000);
   const SwigluCall swiglu = SwigluCall::of(op, Rounding::kRint, random);
   ASSERT_TRUE(succeeded(swiglu.run()));
   const std::vector<double> actual = swiglu.scale.read().values(), expected = op.compute().scales;
-  for (int64_t row = 0; row < kRows; ++row)
+  for (int64_t row = 0; row < kRowCount; ++row)
     ASSERT_NEAR(actual[row], expected[row], expected[row] * 6e-7) << row;
 }
 
@@ -350,7 +350,91 @@ void make_static(SwigluCall& c) {
   c.quant_scale = {ACL_FLOAT, {1}};
 }
 
-CHIP_VIOLATIONS(swiglu, list) {
+TEST(SwigluChips, TheFirstVersionHasFewerRulesOnA2) {
+  const std::function<void(SwigluCall&)> changes[] = {
+      [](auto& c) {
+        resize_swiglu(c, {4, 8}, {4, 4}), make_static(c);
+      },
+      [](auto& c) {
+        resize_swiglu(c, {2, 2, 8}, {2, 2, 4});
+      },
+      [](auto& c) {
+        resize_swiglu(c, {4, 8}, {4, 4}), c.x = {ACL_FLOAT16, {4, 8}};
+      },
+      [](auto& c) {
+        c.group_index = {}, c.weight_scale = {ACL_FLOAT, {8}};
+      },
+  };
+  ASSERT_EQ(foothillSetSoc("a2"), 0);
+  for (const auto& change : changes) {
+    SwigluCall swiglu;
+    change(swiglu);
+    EXPECT_TRUE(refused(swiglu.run(), {"Ascend910B1"}));
+    swiglu.first_version = true;
+    EXPECT_TRUE(succeeded(swiglu.run()));
+  }
+  foothillSetSoc(nullptr);
+}
+
+CHIP_VIOLATIONS(every_swiglu, list) {
+  for (const bool first_version : {true, false}) {
+    add<SwigluCall>(list, "a2", {.first_version = first_version},
+                    {
+                        {"x",
+                         [](auto& c) {
+                           resize_swiglu(c, {4, 7234}, {4, 3617});
+                         }},
+                        {"groupIndexOptional",
+                         [](auto& c) {
+                           c.group_index = Data(ACL_INT64, {2, 2}, {0, 1, 1, 3});
+                         }},
+                        {"quantScaleOptional",
+                         [](auto& c) {
+                           c.quant_scale = {ACL_FLOAT, {1}};
+                         }},
+                        {"quantScaleOptional",
+                         [](auto& c) {
+                           c.quant_scale = {ACL_BF16, {2}};
+                         }},
+                        {"quantScaleOptional",
+                         [](auto& c) {
+                           c.quant_mode = nullptr, c.quant_scale = {ACL_FLOAT16, {2}};
+                         }},
+                        {"quantOffsetOptional",
+                         [](auto& c) {
+                           c.quant_offset = {ACL_FLOAT16, {2}};
+                         }},
+                        {"quantOffsetOptional",
+                         [](auto& c) {
+                           c.quant_mode = nullptr, c.quant_scale = {ACL_FLOAT, {2}};
+                           c.quant_offset = {ACL_FLOAT, {2, 4}};
+                         }},
+                        {"yOut",
+                         [](auto& c) {
+                           c.y = gapped(ACL_INT8, {4, 4});
+                         }},
+                    });
+    add<SwigluCall>(
+        list, "950",
+        {.weight_scale = {ACL_FLOAT, {8}}, .group_index = {}, .first_version = first_version},
+        {
+            {"quantScaleOptional",
+             [](auto& c) {
+               c.quant_scale = {ACL_FLOAT, {1}};
+             }},
+            {"weightScaleOptional",
+             [](auto& c) {
+               c.weight_scale = {ACL_FLOAT, {1, 8}};
+             }},
+            {"biasOptional",
+             [](auto& c) {
+               c.bias = {ACL_FLOAT, {1, 8}};
+             }},
+        });
+  }
+}
+
+CHIP_VIOLATIONS(swiglu_v2, list) {
   add<SwigluCall>(list, "a2", {},
                   {
                       {"x",
@@ -361,10 +445,6 @@ CHIP_VIOLATIONS(swiglu, list) {
                        [](auto& c) {
                          resize_swiglu(c, {4, 8}, {4, 4}), c.x = {ACL_FLOAT16, {4, 8}};
                        }},
-                      {"x",
-                       [](auto& c) {
-                         resize_swiglu(c, {4, 7234}, {4, 3617});
-                       }},
                       {"dstType",
                        [](auto& c) {
                          c.dst_type = 36, c.y = {ACL_FLOAT8_E4M3FN, {4, 4}};
@@ -374,22 +454,8 @@ CHIP_VIOLATIONS(swiglu, list) {
                        [](auto& c) {
                          c.group_index = {}, c.weight_scale = {ACL_FLOAT, {8}};
                        }},
-                      {"quantScaleOptional",
-                       [](auto& c) {
-                         c.quant_scale = {ACL_FLOAT, {1}};
-                       }},
-                      {"quantScaleOptional",
-                       [](auto& c) {
-                         c.quant_scale = {ACL_BF16, {2}};
-                       }},
-                      {"quantOffsetOptional",
-                       [](auto& c) {
-                         c.quant_offset = {ACL_FLOAT16, {2}};
-                       }},
-                      {"yOut",
-                       [](auto& c) {
-                         c.y = gapped(ACL_INT8, {4, 4});
-                       }},
+                      {"clampLimit", [](auto& c) { c.limit = 0; }},
+                      {"clampLimit", [](auto& c) { c.limit = NAN; }},
                   });
   add<SwigluCall>(list, "950", {.alpha = 1.702F},
                   {
@@ -400,10 +466,6 @@ CHIP_VIOLATIONS(swiglu, list) {
                       {"yOut",
                        [](auto& c) {
                          resize_swiglu(c, {2, 5121}, {1, 5121}), make_static(c), c.axis = 0;
-                       }},
-                      {"quantScaleOptional",
-                       [](auto& c) {
-                         c.quant_scale = {ACL_FLOAT, {2}};
                        }},
                   });
 }

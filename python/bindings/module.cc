@@ -20,9 +20,10 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Refusal& refusal) {
-    const nb::object type = nb::module_::import_("foothill._error").attr("FoothillError");
+    const nb::object make = nb::module_::import_("foothill._error").attr("error_for");
     const auto message = nb::bytes(refusal.message.c_str()).attr("decode")("utf-8", "replace");
-    PyErr_SetObject(type.ptr(), type(refusal.status, message).ptr());
+    const nb::object error = make(refusal.status, message);
+    PyErr_SetObject(error.type().ptr(), error.ptr());
   }
 }
 

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <bit>
+#include <memory>
 
 #include "status.h"
 
@@ -24,14 +25,17 @@ Replay::Replay(nb::list calls, uintptr_t input, uintptr_t output) : owners_(std:
   }
 }
 
-void Replay::run(uintptr_t input, uintptr_t output) {
-  const std::lock_guard lock(running_);
+bool Replay::run(uintptr_t input, uintptr_t output) {
+  if (running_.test_and_set()) return false;
+  const std::unique_ptr<std::atomic_flag, void (*)(std::atomic_flag*)> release(
+      &running_, [](std::atomic_flag* flag) { flag->clear(); });
   for (const Slot& slot : slots_) {
     const PlannedCall& call = calls_[slot.call];
     check(aclSetTensorAddr(call.executor.get(), slot.tensor, call.tensors.slots[slot.tensor],
                            std::bit_cast<void*>(slot.is_input ? input : output)));
   }
   for (const PlannedCall& call : calls_) call.run();
+  return true;
 }
 
 }  // namespace binding

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <mutex>
+#include <atomic>
 
 #include "operators.h"
 
@@ -12,8 +12,9 @@ class Replay {
   // `calls` holds (name, arguments) pairs, whose views have these two addresses among others.
   Replay(nanobind::list calls, uintptr_t input, uintptr_t output);
 
-  // Needs no GIL.
-  void run(uintptr_t input, uintptr_t output);
+  // Needs no GIL. False, with nothing done, while another thread is in it: waiting could last
+  // for ever in a forked child.
+  bool run(uintptr_t input, uintptr_t output);
 
  private:
   struct Slot {
@@ -24,7 +25,7 @@ class Replay {
   nanobind::list owners_;
   std::vector<PlannedCall> calls_;
   std::vector<Slot> slots_;
-  std::mutex running_;  // The values between two calls have one place.
+  std::atomic_flag running_;  // The values between two calls have one place.
 };
 
 }  // namespace binding

@@ -1,6 +1,7 @@
 """The exception for a call that the library refuses."""
 
 INVALID_ARGUMENT = 161002
+NOT_IMPLEMENTED = 561003
 
 
 class FoothillError(ValueError, RuntimeError):
@@ -16,6 +17,19 @@ class FoothillError(ValueError, RuntimeError):
 
     def __str__(self) -> str:
         return self.message
+
+
+class LackingError(FoothillError, NotImplementedError):
+    """A call that a chip may take, and that Foothill cannot run."""
+
+
+def error_for(status: int, message: str) -> FoothillError:
+    return (LackingError if status == NOT_IMPLEMENTED else FoothillError)(status, message)
+
+
+def lacking(what: str) -> FoothillError:
+    message = f"{what} is not implemented in Foothill; a chip may take it"
+    return LackingError(NOT_IMPLEMENTED, f"{message} (status {NOT_IMPLEMENTED})")
 
 
 def refusal(message: str) -> FoothillError:

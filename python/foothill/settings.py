@@ -21,7 +21,7 @@ def get_soc() -> str | None:
 
 
 def set_soc(name: str | None) -> None:
-    """Enforces the rules of "a2", "a3", "950" or a full name. None accepts what any chip does."""
+    """Enforces the rules of "a2", "a3", "950" or a full name. None enforces no chip's."""
     _core.set_soc(name)
     _revise()
 
@@ -83,3 +83,7 @@ def _revise() -> None:
     """Outdates the calls that were planned under the old settings."""
     global _revision
     _revision += 1
+
+
+# A plan that another thread was running stays taken in the child.
+os.register_at_fork(after_in_child=_revise)

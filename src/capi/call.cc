@@ -5,6 +5,7 @@
 #include "capi/lifetimes.h"
 #include "chips/enforce.h"
 #include "runtime/lock.h"
+#include "runtime/ordering.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -133,6 +134,11 @@ Tensor Call::add_tensor(Slot slot, const aclTensor* tensor) {
   return copy;
 }
 
+void Call::read_on_host(const Tensor& input) const {
+  if (is_checking())
+    require_ready(input.name, {executor_.addresses[input.slot], input}, std::nullopt);
+}
+
 void Call::option(const char* name, double value) {
   if (keeps_facts_) facts_.arguments.push_back({name, 0, 0, value});
 }
@@ -147,6 +153,7 @@ double Call::scalar(const char* name, const aclScalar* scalar) {
 void Call::finish(PlanPointer plan, uint64_t* workspace_bytes, aclOpExecutor** handle) {
   unhandled_.require_none();
   if (chip_.family != kAnyChip) enforce_rules(chip_, op_, facts_);
+  plan->require_implemented();
   executor_.tensors = std::move(facts_.tensors);
   const uint64_t bytes = plan->workspace_bytes();
   executor_.plan = std::move(plan);

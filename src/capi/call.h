@@ -37,6 +37,9 @@ class Call {
   TensorList optional_input_list(const char* name, const aclTensorList* list);
   TensorList optional_output_list(const char* name, const aclTensorList* list);
 
+  // For an input that a chip reads in the first phase, outside any stream.
+  void read_on_host(const Tensor& input) const;
+
   // Records an argument that a chip may restrict.
   void option(const char* name, double value);
   // The value of a real scalar, recorded as an option.

@@ -3,6 +3,7 @@
 #include "aclnnop/aclnn_ops_nn.h"
 #include "capi/call.h"
 #include "capi/lifetimes.h"
+#include "chips/enforce.h"
 #include "foothill/foothill.h"
 #include "ops/layout/cast.h"
 #include "ops/layout/codes.h"
@@ -26,7 +27,9 @@ aclnnStatus aclnnConvertWeightToINT4PackGetWorkspaceSize(const aclTensor* weight
                                                          aclOpExecutor** executor) {
   return first_phase(entry::aclnnConvertWeightToINT4Pack, workspaceSize, executor, [&](Call& call) {
     const Tensor source = call.input("weight", weight);
-    return plan_int4_pack(source, call.output("weightInt4Pack", weightInt4Pack));
+    PlanPointer plan = plan_int4_pack(source, call.output("weightInt4Pack", weightInt4Pack));
+    call.read_on_host(source);
+    return plan;
   });
 }
 
@@ -35,8 +38,11 @@ aclnnStatus aclnnNpuFormatCastCalculateSizeAndFormat(const aclTensor* srcTensor,
                                                      uint64_t* dstShapeSize, int* actualFormat) {
   return guard(__func__, [&] {
     non_null(actualFormat, "actualFormat");
-    const StorageChoice choice =
-        choose_storage(checked_tensor("srcTensor", srcTensor), dstFormat, additionalDtype);
+    validate_settings();
+    const Tensor source = checked_tensor("srcTensor", srcTensor);
+    require_type(active_chip(), source.name, source.dtype);
+    require_type(active_chip(), "additionalDtype", static_cast<aclDataType>(additionalDtype));
+    const StorageChoice choice = choose_storage(source, dstFormat, additionalDtype);
     hand_over(choice.shape, dstShape, "dstShape", dstShapeSize, "dstShapeSize");
     *actualFormat = choice.format;
   });

@@ -22,14 +22,28 @@ void enforce(const Chip& chip, const ChipRule& rule, const Tensor* tensor, const
          name_of(chip.family), chip.name, rule.requirement);
 }
 
-std::string section_of(const Operator& op) {
-  std::string text = fmt::format("Available on {}.\n\n", fmt::join(families_in(op.chips), ", "));
-  if (op.rules().empty()) return text;
-  text += "| Chips | Argument | Must |\n|---|---|---|\n";
-  for (const ChipRule& rule : op.rules())
+std::string table_of(const ChipRules& rules) {
+  if (rules.empty()) return {};
+  std::string text = "| Chips | Argument | Must |\n|---|---|---|\n";
+  for (const ChipRule& rule : rules)
     text += fmt::format("| {} | {} | {} |\n", fmt::join(families_in(rule.chips), ", "),
                         rule.argument, rule.requirement);
   return text + "\n";
+}
+
+std::string section_of(const Operator& op) {
+  return fmt::format("Available on {}.\n\n{}", fmt::join(families_in(op.chips), ", "),
+                     table_of(op.rules()));
+}
+
+void enforce_all(const Chip& chip, const ChipRules& rules, const Facts& call) {
+  for (const ChipRule& rule : rules) {
+    if ((rule.chips & chip.family) == 0) continue;
+    const bool every = std::string_view(rule.argument) == kEveryTensor;
+    const std::span<const Tensor> tensors = every ? call.tensors : call.members(rule.argument);
+    if (tensors.empty() && !every) enforce(chip, rule, nullptr, call);
+    for (const Tensor& tensor : tensors) enforce(chip, rule, &tensor, call);
+  }
 }
 
 }  // namespace
@@ -40,14 +54,15 @@ void require_operator(const Chip& chip, const Operator& op) {
          name_of(chip.family), chip.name, choices(families_in(op.chips)));
 }
 
+void require_type(const Chip& chip, const char* name, aclDataType type) {
+  if ((chip.family & kAtlas) == 0 || !kNewFloats.contains(type)) return;
+  refuse("{} is {}; on {} ({}) it must {}", name, type, name_of(chip.family), chip.name,
+         kNoNewFloats);
+}
+
 void enforce_rules(const Chip& chip, const Operator& op, const Facts& call) {
-  for (const ChipRule& rule : op.rules()) {
-    if ((rule.chips & chip.family) == 0) continue;
-    const bool every = std::string_view(rule.argument) == kEveryTensor;
-    const std::span<const Tensor> tensors = every ? call.tensors : call.members(rule.argument);
-    if (tensors.empty() && !every) enforce(chip, rule, nullptr, call);
-    for (const Tensor& tensor : tensors) enforce(chip, rule, &tensor, call);
-  }
+  enforce_all(chip, op.rules(), call);
+  if (op.chips != kHostOnly) enforce_all(chip, common_rules(), call);
 }
 
 std::string support_matrix() {
@@ -61,7 +76,7 @@ std::string support_matrix() {
     if (same == sections.end()) same = sections.insert(same, {section, {}});
     same->second.push_back(op->name);
   }
-  std::string text;
+  std::string text = "### Every operator\n\n" + table_of(common_rules());
   for (const auto& [section, names] : sections)
     text += fmt::format("### {}\n\n{}", fmt::join(names, ", "), section);
   return text;

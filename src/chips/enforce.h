@@ -7,6 +7,7 @@
 namespace fh {
 
 void require_operator(const Chip& chip, const Operator& op);
+void require_type(const Chip& chip, const char* name, aclDataType type);
 void enforce_rules(const Chip& chip, const Operator& op, const Facts& call);
 
 // The whole table, as Markdown.

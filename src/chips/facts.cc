@@ -41,7 +41,9 @@ std::string Facts::value_in_words(std::string_view name) const {
 std::string described(const Tensor& tensor) {
   return fmt::format("{} {}{}{}", tensor.dtype, tensor.shape,
                      tensor.is_dense() ? "" : fmt::format(" with strides {}", tensor.strides),
-                     tensor.is_nz() ? fmt::format(" in NZ tiles {}", tensor.storage) : "");
+                     tensor.is_nz()
+                         ? fmt::format(" in NZ tiles {}, tagged {}", tensor.storage, tensor.format)
+                         : "");
 }
 
 }  // namespace fh

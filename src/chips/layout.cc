@@ -25,6 +25,17 @@ ChipRules packer_rules() {
             return !packed.is_nz() || width == 16 ||
                    (width == 32 && (call["weight"].dtype == ACL_INT32 || call["weight"].is_nz()));
           }),
+      on_tensor(k950, "weight", "have a last axis that is a multiple of 8 for tiles 32 values wide",
+                [=](const Facts& call, const Tensor& weight) {
+                  return tile_width(call, call["weightInt4Pack"]) != 32 || weight.size(-1) % 8 == 0;
+                }),
+      on_tensor(
+          kAll, "weightInt4Pack",
+          "have the storage shape of its tiles if it is NZ, and else its view's or a flat one",
+          [](const Facts&, const Tensor& packed) {
+            if (packed.is_nz()) return std::ssize(packed.storage) == packed.rank() + 2;
+            return packed.storage.size() == 1 || packed.storage == packed.shape;
+          }),
   };
 }
 

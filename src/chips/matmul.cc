@@ -26,6 +26,20 @@ struct WeightQuant {
         scale_words(call["antiquantScale"].bits() == 64) {}
 };
 
+int64_t tile_width(const Tensor& tensor) {
+  if (tensor.storage.size() > 1) return tensor.storage.back();
+  for (int64_t width = 2; width <= 32; width *= 2) {
+    if (tensor.format == nz_format_for(width)) return width;
+  }
+  return 256 / tensor.bits();
+}
+
+// Of the two axes before the last `inner`.
+bool is_dense_transpose(const Tensor& tensor, int64_t inner) {
+  const int64_t last = tensor.rank() - 1 - inner;
+  return tensor.with_axes_swapped(last - 1, last).is_dense();
+}
+
 }  // namespace
 
 ChipRules weight_quant_rules() {
@@ -90,7 +104,7 @@ ChipRules quant_matmul_rules(const char* weight_scale) {
                      });
   };
   return {
-      no_fp4(),
+      common_rules().front(),  // First, as the others' advice would not help such a call.
       contiguous_or_transposed(kAll),
       short_rows("x1"),
       short_rows("x2"),
@@ -103,6 +117,25 @@ ChipRules quant_matmul_rules(const char* weight_scale) {
                 [](const Facts&, const Tensor& bias) { return bias.rank() != 2; }),
       on_tensor(k950, "x2", "be ND if it is empty",
                 [](const Facts&, const Tensor& x2) { return !x2.is_nz() || x2.count() > 0; }),
+      on_tensor(kAll, "x2", "be in tiles 32 wide if it is NZ and has 8 bits",
+                [](const Facts&, const Tensor& x2) {
+                  return !x2.is_nz() || x2.bits() != 8 || tile_width(x2) == 32;
+                }),
+      on_tensor(
+          k950, "x2",
+          "be tagged FRACTAL_NZ (29), in tiles 64 wide, if it is NZ and both operands are FP4",
+          [](const Facts& call, const Tensor& x2) {
+            return !x2.is_nz() || !is_fp4(call["x1"].dtype) ||
+                   (x2.format == ACL_FORMAT_FRACTAL_NZ && tile_width(x2) == 64);
+          }),
+      on_tensor(k950, kEveryTensor,
+                "be transposed along with its operand if it is an MX scale: both, or neither",
+                [=](const Facts& call, const Tensor& scale) {
+                  if (scale.dtype != ACL_FLOAT8_E8M0 || scale.rank() < 3) return true;
+                  const Tensor& operand = call[scale.slot == call[weight_scale].slot ? "x2" : "x1"];
+                  return (operand.is_dense() && scale.is_dense()) ||
+                         (is_dense_transpose(operand, 0) && is_dense_transpose(scale, 1));
+                }),
   };
 }
 

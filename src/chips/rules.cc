@@ -36,9 +36,11 @@ ChipRule contiguous_or_transposed(unsigned chips) {
                    });
 }
 
-ChipRule no_fp4() {
-  return on_tensor(kAtlas, kEveryTensor, "not be FP4, which only the 950 has",
-                   [](const Facts&, const Tensor& tensor) { return !is_fp4(tensor.dtype); });
+const ChipRules& common_rules() {
+  static const auto* const rules = new ChipRules{on_tensor(
+      kAtlas, kEveryTensor, kNoNewFloats,
+      [](const Facts&, const Tensor& tensor) { return !kNewFloats.contains(tensor.dtype); })};
+  return *rules;
 }
 
 }  // namespace fh

@@ -15,6 +15,10 @@ inline constexpr unsigned kAtlas = kA2 | kA3, kAll = kAtlas | k950;
 // The argument of a rule that applies to each of a call's tensors.
 inline constexpr const char* kEveryTensor = "every tensor";
 
+inline constexpr TypeSet kNewFloats{kFp4Types, kByteFloats, ACL_FLOAT8_E8M0};
+inline constexpr const char* kNoNewFloats =
+    "not be FP4, FP8, E8M0 or HIFLOAT8, which only the 950 has";
+
 struct ChipRule {
   unsigned chips;
   const char* argument;     // A list's rule applies to each member.
@@ -38,12 +42,15 @@ ChipRule rank(unsigned chips, const char* argument, int64_t axes);
 ChipRule equals(unsigned chips, const char* argument, double value);
 ChipRule contiguous(unsigned chips, const char* argument);
 ChipRule contiguous_or_transposed(unsigned chips);
-ChipRule no_fp4();
+
+// For every operator, after its own.
+const ChipRules& common_rules();
 
 ChipRules dual_level_rules();
 ChipRules weight_quant_rules();
 ChipRules quant_matmul_rules(const char* weight_scale);
 ChipRules swiglu_rules();
+ChipRules swiglu_v2_rules();
 ChipRules packer_rules();
 
 }  // namespace fh

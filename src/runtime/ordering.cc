@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "runtime/lock.h"
@@ -25,13 +26,74 @@ struct Result {
   }
 };
 
+// The results that the host has not waited for. No call looks at all of them.
+class Pending {
+ public:
+  void add(Result result) {
+    const Result& kept =
+        by_stream_[result.stream].emplace(result.number, std::move(result)).first->second;
+    by_place_[size_class(kept)].emplace(place_of(kept), &kept);
+  }
+
+  void remove(const Result& result) {
+    const auto places = by_place_.find(size_class(result));
+    places->second.erase(place_of(result));
+    if (places->second.empty()) by_place_.erase(places);
+    const auto own = by_stream_.find(result.stream);
+    own->second.erase(own->second.find(result.number));
+    if (own->second.empty()) by_stream_.erase(own);
+  }
+
+  // The stream's oldest, if its number is at most `last`.
+  const Result* oldest(aclrtStream stream, uint64_t last) const {
+    const auto own = by_stream_.find(stream);
+    if (own == by_stream_.end() || own->second.begin()->first > last) return nullptr;
+    return &own->second.begin()->second;
+  }
+
+  // Those whose bounds meet the memory's.
+  std::vector<const Result*> near(const Footprint& memory) const {
+    std::vector<const Result*> found;
+    for (const auto& [reach, places] : by_place_) {
+      auto each = places.lower_bound({memory.begin() - std::min(memory.begin(), reach), 0});
+      for (; each != places.end() && each->first.first < memory.end(); ++each) {
+        if (memory.begin() < each->second->memory.end()) found.push_back(each->second);
+      }
+    }
+    return found;
+  }
+
+ private:
+  using Place = std::pair<uintptr_t, uint64_t>;
+
+  static Place place_of(const Result& result) { return {result.memory.begin(), result.number}; }
+  // Bounds how far before some memory a result that meets it may begin.
+  static uintptr_t size_class(const Result& result) {
+    return std::bit_ceil(result.memory.end() - result.memory.begin());
+  }
+
+  std::unordered_map<aclrtStream, std::map<uint64_t, Result>> by_stream_;
+  std::map<uintptr_t, std::map<Place, const Result*>> by_place_;
+};
+
 struct Order {
   uint64_t results_so_far = 0;
-  std::vector<Result> pending;               // Those that the host has not waited for.
-  std::map<const void*, Progress> progress;  // As seen by each stream and event.
+  Pending pending;
+  std::unordered_map<const void*, Progress> progress;  // As seen by each stream and event.
 
   void finish(const Progress& known) {
-    std::erase_if(pending, [&](const Result& result) { return result.is_within(known); });
+    for (const auto& [stream, last] : known) {
+      while (const Result* result = pending.oldest(stream, last)) pending.remove(*result);
+    }
+  }
+
+  // Without what the host knows too, so that streams long gone cost nothing.
+  Progress& news_of(const void* stream_or_event) {
+    Progress& known = progress[stream_or_event];
+    std::erase_if(known, [&](const auto& each) {
+      return pending.oldest(each.first, each.second) == nullptr;
+    });
+    return known;
   }
 };
 
@@ -46,37 +108,38 @@ void update(const Update& change) {
 
 void require_ready(const char* name, const Footprint& memory, std::optional<aclrtStream> stream) {
   update([&](Order& order) {
-    for (const Result& result : order.pending) {
-      if ((stream && result.is_within(order.progress[*stream])) || !result.memory.overlaps(memory))
+    for (const Result* result : order.pending.near(memory)) {
+      if ((stream && result->is_within(order.progress[*stream])) ||
+          !result->memory.overlaps(memory))
         continue;
       refuse(
           "{} holds {} of {}, which may not have run yet; call aclrtSynchronizeStream on its "
           "stream first{}",
-          name, result.name, result.call, stream ? ", or make this stream wait for an event" : "");
+          name, result->name, result->call,
+          stream ? ", or make this stream wait for an event" : "");
     }
   });
 }
 
 void note_result(const char* call, const char* name, const Footprint& memory, aclrtStream stream) {
   update([&](Order& order) {
-    std::erase_if(order.pending, [&](const Result& result) {
-      return result.stream == stream && result.memory == memory;
-    });
-    order.pending.push_back(
+    // The new result was checked to come after these, so it stands for them.
+    for (const Result* result : order.pending.near(memory)) {
+      if (memory.covers(result->memory)) order.pending.remove(*result);
+    }
+    order.pending.add(
         {call, name, memory, stream, order.progress[stream][stream] = ++order.results_so_far});
   });
 }
 
 void forget_results(const Footprint& memory) {
   update([&](Order& order) {
-    std::erase_if(order.pending, [&](const Result& result) {
-      return result.memory.begin() < memory.end() && memory.begin() < result.memory.end();
-    });
+    for (const Result* result : order.pending.near(memory)) order.pending.remove(*result);
   });
 }
 
 void note_synchronized(aclrtStream stream) {
-  update([&](Order& order) { order.finish(order.progress[stream]); });
+  update([&](Order& order) { order.finish(order.news_of(stream)); });
 }
 
 void note_all_synchronized() {
@@ -88,13 +151,13 @@ void note_destroyed(const void* stream_or_event) {
 }
 
 void note_recorded(aclrtEvent event, aclrtStream stream) {
-  update([&](Order& order) { order.progress[event] = order.progress[stream]; });
+  update([&](Order& order) { order.progress[event] = order.news_of(stream); });
 }
 
 void note_waited(aclrtEvent event, std::optional<aclrtStream> stream) {
   update([&](Order& order) {
-    if (!stream) return order.finish(order.progress[event]);
-    for (const auto& [source, number] : order.progress[event]) {
+    if (!stream) return order.finish(order.news_of(event));
+    for (const auto& [source, number] : order.news_of(event)) {
       uint64_t& known = order.progress[*stream][source];
       known = std::max(known, number);
     }

@@ -45,6 +45,7 @@ class Plan {
   // May refuse what only the data shows, but then before it writes to any output.
   virtual void run(const Addresses& memory, uint8_t* workspace) const = 0;
   virtual const char* method() const = 0;
+  virtual void require_implemented() const {}
 
   // For checked mode: the matrices that the plan reads as tiles, whose padding counts as theirs,
   // and a remark on input values that are legal but doubtful.

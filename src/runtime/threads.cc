@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/lock.h"
+#include "runtime/forks.h"
 #include "runtime/settings.h"
 
 namespace fh {
@@ -35,8 +35,7 @@ int threads_for(double cycles) {
 void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context) {
   // One team size for all calls, as libgomp stops and starts threads whenever it changes.
   const int team = std::max(threads, thread_limit());
-  // libgomp's pool does not survive a fork: the child would wait for threads that are gone.
-  if (threads == 1 || tasks <= 1 || in_forked_child() || !can_start_team(team)) {
+  if (threads == 1 || tasks <= 1 || may_have_lost_pool() || !can_start_team(team)) {
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
     return;
   }

@@ -26,6 +26,11 @@ class Footprint {
 
   // Exact, so that interleaved views of one buffer do not count.
   bool overlaps(const Footprint& other) const;
+  // May miss that a view with gaps covers another.
+  bool covers(const Footprint& other) const {
+    return *this == other || (steps_.empty() && 2 * base_ + first_ <= 2 * other.begin() &&
+                              2 * other.end() <= 2 * base_ + first_ + run_);
+  }
   bool operator==(const Footprint&) const = default;
 
  private:

@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -53,3 +54,22 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def report(cli):
+    def run(*words, status=0):
+        result = cli(*words, "--json")
+        assert result[0] == status, result
+        return json.loads(result[1])
+
+    return run
+
+
+@pytest.fixture
+def text(tmp_path):
+    """The options of a short `eval`."""
+    from tiny_models import TEXT
+
+    (tmp_path / "text.txt").write_text(TEXT)
+    return ["--text", tmp_path / "text.txt", "--max-tokens", 100, "--context", 40]

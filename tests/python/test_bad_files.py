@@ -1,9 +1,5 @@
 """Each gives one line that names the file and the cause, and leaves nothing behind."""
 
-import resource
-import signal
-from contextlib import contextmanager
-
 import pytest
 import torch
 
@@ -14,6 +10,7 @@ from tiny_models import (
     TEXT,
     W4A16,
     W8A8,
+    assert_one_line,
     copy_of,
     edit_json,
     rewrite,
@@ -23,12 +20,6 @@ from tiny_models import (
 
 UP = "model.layers.1.mlp.up_proj"
 NORM = "model.norm.weight"
-
-
-def assert_one_line(result, *fragments):
-    status, out, errors = result
-    assert (status, out, errors.count("\n")) == (2, "", 1), errors
-    assert all(str(fragment) in errors for fragment in fragments), errors
 
 
 def cut_to(size):
@@ -170,39 +161,8 @@ def test_a_config_cannot_name_code_to_run(llama, tmp_path):
     (folder / "own.py").write_text("raise SystemExit")
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     edited("config.json", auto_map=classes, attn_implementation="own")(folder)
-    assert load(folder).config._attn_implementation == "sdpa"
-
-
-@contextmanager
-def disk_with_room_for(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-
-
-def test_an_existing_folder_is_replaced_only_when_asked_and_only_by_a_whole_one(
-    llama, tmp_path, cli, monkeypatch
-):
-    out = tmp_path / "out"
-    out.mkdir()
-    (out / "notes").write_text("mine")
-    command = "quantize", llama, out, "--scheme", W8A8
-    assert_one_line(cli(*command), out, "--force")
-    with disk_with_room_for(100_000):
-        result = cli(*command, "--force")
-    assert_one_line(result, f"{out}/quant_model_weights", "File too large")
-    with monkeypatch.context() as patch:
-        patch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGTERM))
-        assert cli(*command, "--force")[0] == 130
-    assert sorted(tmp_path.rglob("*")) == [out, out / "notes"]
-
-    assert cli(*command, "--force")[0] == 0
-    assert list(tmp_path.iterdir()) == [out] and not (out / "notes").exists()
+    with pytest.warns(UserWarning, match="names code of its own"):
+        assert load(folder).config._attn_implementation == "sdpa"
 
 
 def test_bad_arguments(llama, quantized, tmp_path, cli):

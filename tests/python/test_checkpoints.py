@@ -110,7 +110,11 @@ def test_names_types_and_shapes(quantized, scheme, parts):
     if scheme != W4A16:
         labels = {name: scheme.upper() if "_proj" in name else "FLOAT" for name in names}
         description = json.loads((folder / DESCRIPTION).read_text())
-        assert description == {"model_quant_type": scheme.upper(), **labels}
+        assert description == {
+            "model_quant_type": scheme.upper(),
+            "lm_head.weight": "FLOAT",
+            **labels,
+        }
 
 
 def test_the_stored_bytes_mean_what_the_format_says(llama, quantized):
@@ -174,7 +178,7 @@ def test_other_forms_load_alike(form, quantized, tmp_path, cli):
     folder = copy_of(quantized[DUAL_LEVEL], tmp_path)
     form(folder)
     assert torch.equal(logits_of(load(folder)), logits_of(load(quantized[DUAL_LEVEL])))
-    assert cli("check", folder, "--soc", "950")[0] == 0
+    assert cli("check", folder, "--soc", "950")[0] == (form is as_saved_on_windows)
 
 
 @pytest.mark.parametrize(("inner", "factor"), [(".linear", ".div.mul_scale"), ("", ".mul_scale")])

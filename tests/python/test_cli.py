@@ -1,5 +1,4 @@
 import codecs
-import json
 import math
 import subprocess
 import sys
@@ -23,22 +22,6 @@ from tiny_models import (
     save_llama,
     weights_file,
 )
-
-
-@pytest.fixture
-def report(cli):
-    def run(*words, status=0):
-        result = cli(*words, "--json")
-        assert result[0] == status, result
-        return json.loads(result[1])
-
-    return run
-
-
-@pytest.fixture
-def text(tmp_path):
-    (tmp_path / "text.txt").write_text(TEXT)
-    return ["--text", tmp_path / "text.txt", "--max-tokens", 100, "--context", 40]
 
 
 def test_info(report, cli):
@@ -116,7 +99,7 @@ def test_check_by_chip(quantized, scheme, soc, report):
             [],
             "up_proj",
             "65535",
-            "size of 2, 4",
+            "size of 4, 8 or 16 (of which the attention heads allow 4)",
         ),
     ],
 )

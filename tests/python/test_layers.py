@@ -42,6 +42,7 @@ def outputs(module):
 def test_a_model_compiles_as_one_graph(llama, scheme):
     model = quantize_(float_model(llama), scheme)
     torch.compiler.reset()
+    model.config.use_cache = False  # Older torch cannot trace the making of a cache.
     assert torch.equal(
         logits_of(torch.compile(model, fullgraph=True, backend="eager")), logits_of(model)
     )

@@ -10,11 +10,12 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 SCHEMES = DUAL_LEVEL, W4A16, W8A8 = "w4a4_mxfp4_dualscale", "w4a16", "w8a8_dynamic"
+DESCRIPTION = "quant_model_description.json"
 TEXT = topics["assignment"]
 TOKENS = torch.arange(24)[None] * 7 % 96
 
 
-def _save(model, folder, dtype, **options):
+def save(model, folder, dtype, **options):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(0.03 * torch.randn_like(parameter))
@@ -39,7 +40,13 @@ def save_llama(folder, dtype=torch.bfloat16, shard_size="1GB", **changes):
         "tie_word_embeddings": True,
     }
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**settings | changes))
-    return _save(model, folder, dtype, max_shard_size=shard_size)
+    return save(model, folder, dtype, max_shard_size=shard_size)
+
+
+def save_model(folder, kind, **settings):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    return save(transformers.AutoModelForCausalLM.from_config(config), folder, torch.bfloat16)
 
 
 def save_gpt2(folder):
@@ -47,7 +54,7 @@ def save_gpt2(folder):
     torch.manual_seed(0)
     sizes = {"vocab_size": 96, "n_embd": 64, "n_layer": 2, "n_head": 2, "n_positions": 64}
     config = transformers.GPT2Config(**sizes, bos_token_id=1, eos_token_id=1)
-    _save(transformers.GPT2LMHeadModel(config), folder, torch.float32)
+    save(transformers.GPT2LMHeadModel(config), folder, torch.float32)
     rewrite(folder, lambda state: {k.removeprefix("transformer."): v for k, v in state.items()})
     return folder
 
@@ -57,7 +64,7 @@ def save_neox(folder):
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2}
     config = transformers.GPTNeoXConfig(**sizes, vocab_size=96, num_attention_heads=2)
-    return _save(transformers.GPTNeoXForCausalLM(config), folder, torch.bfloat16)
+    return save(transformers.GPTNeoXForCausalLM(config), folder, torch.bfloat16)
 
 
 def float_model(folder):
@@ -89,3 +96,26 @@ def edit_json(path, change):
     content = json.loads(path.read_text())
     changed = change(content)
     path.write_text(json.dumps(changed if isinstance(changed, dict) else content))
+
+
+def edit_header(path, change):
+    """Of a safetensors file. `change` edits it, or returns the text to stand in its place."""
+    raw = path.read_bytes()
+    end = 8 + int.from_bytes(raw[:8], "little")
+    header = json.loads(raw[8:end])
+    text = change(header)
+    encoded = (text if isinstance(text, str) else json.dumps(header)).encode()
+    path.write_bytes(len(encoded).to_bytes(8, "little") + encoded + raw[end:])
+
+
+def add_tensors(folder, tensors):
+    """To the description too, if there is one."""
+    rewrite(folder, lambda state: state | tensors)
+    if (folder / DESCRIPTION).exists():
+        edit_json(folder / DESCRIPTION, lambda content: content | dict.fromkeys(tensors, "FLOAT"))
+
+
+def assert_one_line(result, *fragments):
+    status, out, errors = result
+    assert (status, out, errors.count("\n")) == (2, "", 1), errors
+    assert all(str(fragment) in errors for fragment in fragments), errors

@@ -15,7 +15,7 @@ struct SwigluCall {
   int64_t axis = -1, mode = 0;
   double limit = 7, alpha = 1.702, glu_bias = 1;
   Placed y{ACL_INT8, {4, 4}}, scale{ACL_FLOAT, {4}};
-  bool own_entry = false;
+  bool own_entry = false, first_version = false;
 
   static SwigluCall of(const reference::Swiglu& op, Rounding rounding, Random& random) {
     const auto place = [&](const Data& data) { return Placed::anyhow(data, random); };
@@ -42,6 +42,9 @@ struct SwigluCall {
   }
 
   Outcome run() const {
+    if (first_version)
+      return call(FOOTHILL_OP(aclnnDequantSwigluQuant), x, weight_scale, activation_scale, bias,
+                  quant_scale, quant_offset, group_index, activate_left, quant_mode, y, scale);
     return call(own_entry ? foothillDequantSwigluQuantGetWorkspaceSize
                           : aclnnDequantSwigluQuantV2GetWorkspaceSize,
                 own_entry ? foothillDequantSwigluQuant : aclnnDequantSwigluQuantV2, x, weight_scale,

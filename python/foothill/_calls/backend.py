@@ -1,15 +1,15 @@
 """Where an operator's results live, and how much of a call is made."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from math import prod
 
 from foothill import _core
 from foothill._calls.view import BITS, NIBBLES, Shape, Type, View, ceil_div, dense_strides, replaced
+from foothill._locks import fork_safe_lock
 
 # Registered ranges may not overlap, so threads that share an input take turns.
-_registration = threading.Lock()
+_registration = fork_safe_lock()
 
 
 class Backend:

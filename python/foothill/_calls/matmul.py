@@ -64,7 +64,10 @@ def quant_matmul(
     y_scale: View | None = None,
     group_size: int = 0,
 ) -> View:
-    out = backend.empty(_product_shape(x, weight, weight.size(-1)), type)
+    k = x.size(-1) * (8 if x.type == Type.int32 else 1)
+    words_along_n = weight.type == Type.int32 and weight.size(-2) == k
+    shape = _product_shape(x, weight, weight.size(-1) * (8 if words_along_n else 1))
+    out = backend.empty(shape, type)
     operator = "aclnnQuantMatmulWeightNz" if weight.tiles else "aclnnQuantMatmulV5"
     tables = x_scale, weight_scale, y_scale, None, offset, None, bias
     backend.call(operator, x, weight, *tables, False, False, group_size, out)

@@ -3,6 +3,7 @@
 The safetensors package maps whole files, and gives NumPy no FP8, so reading is done here.
 """
 
+import re
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -111,7 +112,8 @@ def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, value in pairs:
         if key in content:
             raise ValueError(f"it has {key[: limits.NAME_LENGTH]} twice")
-        key.encode()  # JSON can spell half a surrogate pair, which is no text.
+        if not key.isascii() and re.search(r"[\ud800-\udfff]", key):
+            raise ValueError(f"{key[: limits.NAME_LENGTH]} has surrogates, which are no text")
         content[key] = value
     return content
 

@@ -62,7 +62,9 @@ def _can_fuse(gate: Any, up: Any, down: Any) -> bool:
 
 
 def _must_be_called(layer: QuantizedLinear) -> bool:
-    has_own_forward = type(layer).forward is not QuantizedLinear.forward or "forward" in vars(layer)
+    has_own_forward = (
+        type(layer).forward is not QuantizedLinear.forward or "forward" in layer.__dict__
+    )
     return has_own_forward or has_forward_hooks(layer)
 
 

@@ -82,8 +82,9 @@ class Packed(torch.nn.Module):
             plan = self._plan(operator, x, operands, options)
         x = x.contiguous()
         y = torch.empty(size=plan.shape, dtype=x.dtype, device=CPU)
-        plan.replay.run(x.data_ptr(), y.data_ptr())
-        return y
+        if plan.replay.run(x.data_ptr(), y.data_ptr()):
+            return y
+        return operator.run(TORCH, x, operands, options)
 
     def _plan(self, operator: Operator, x: Tensor, operands: Operands, options: Options) -> _Plan:
         settings._follow_threads(torch.get_num_threads())

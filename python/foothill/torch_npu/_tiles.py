@@ -10,12 +10,15 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from foothill import _calls
+from foothill import _calls, _core
 from foothill._calls.view import View, dense_strides, tiled_shape
+from foothill._locks import fork_safe_lock
 from foothill.torch_npu import _compat
 from foothill.torch_npu._backends import TORCH, Fake, Torch
 
 _ATTRIBUTE = "_foothill_tiles"
+# Two threads that mark one storage at once corrupt it.
+_marking = fork_safe_lock()
 
 
 @dataclass
@@ -56,11 +59,22 @@ def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
     if found is None:
         return backend.view(name, tensor)
     tiles, transposed = found
-    if backend is TORCH and (tiles.memory is None or not _compat.is_copy_on_write(tensor)):
-        plain = backend.view(name, tensor.mT if transposed else tensor)
-        tiles.memory = _calls.to_tiles(backend, plain.movable(), tiles.width).owner
-        tiles.views = {}
-        _watch(tensor)
+    with _marking:
+        if backend is TORCH and _may_be_stale(tiles, tensor):
+            plain = backend.view(name, tensor.mT if transposed else tensor)
+            tiles.memory = _calls.to_tiles(backend, plain.movable(), tiles.width).owner
+            tiles.views = {}
+            _watch(tensor)
+        view = _view_of(tiles, backend, name, tensor)
+    return view.transposed() if transposed else view
+
+
+def _may_be_stale(tiles: Tiles, tensor: Tensor) -> bool:
+    """A write through DLPack or a raw pointer goes unseen, so checked mode trusts no tiles."""
+    return tiles.memory is None or not _compat.is_copy_on_write(tensor) or _core.get_check()
+
+
+def _view_of(tiles: Tiles, backend: Torch, name: str, tensor: Tensor) -> View:
     view = tiles.views.get(tensor.dtype) if backend is TORCH else None
     if view is None:
         memory = tensor.new_empty(0) if tiles.memory is None else tiles.memory.view(tensor.dtype)
@@ -69,7 +83,7 @@ def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
             strides=dense_strides(tiles.shape),
             tiles=tiled_shape(tiles.shape, tiles.width),
         )
-    return view.transposed() if transposed else view
+    return view
 
 
 def _watch(tensor: Tensor) -> None:

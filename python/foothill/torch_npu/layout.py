@@ -1,5 +1,6 @@
 """The operators that change a tensor's layout or type."""
 
+import warnings
 from enum import IntEnum
 
 import torch
@@ -7,8 +8,8 @@ from torch import Tensor
 
 from foothill import _calls, _core
 from foothill._calls.view import BITS, NIBBLES, Type, View
-from foothill._error import refusal
-from foothill.torch_npu import _tiles
+from foothill._error import lacking, refusal
+from foothill.torch_npu import _tiles, npu
 from foothill.torch_npu._backends import META, TORCH, Torch, backend_for, tensor_of
 from foothill.torch_npu._registry import cast_operator, operator
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
@@ -70,6 +71,13 @@ def npu_format_cast(
     """The same values in ND (2) or FRACTAL_NZ (29). `customize_dtype` sets the tile width."""
     if has_known_layout(self) and get_npu_format(self) == acl_format:
         return self
+    is_forbidden = acl_format == Format.FRACTAL_NZ and not npu.config.allow_internal_format
+    if is_forbidden and has_known_layout(self):
+        warnings.warn(
+            "torch.npu.config.allow_internal_format is False: this tensor becomes NZ, "
+            "but older toolkits leave it ND",
+            stacklevel=2,
+        )
     return _npu_format_cast(
         self, int(acl_format), customize_dtype=customize_dtype, input_dtype=input_dtype
     )
@@ -84,7 +92,10 @@ def _npu_format_cast(
     input_dtype: DType | None = None,
 ) -> Tensor:
     if acl_format not in (Format.ND, Format.FRACTAL_NZ):
-        raise refusal(f"acl_format is {acl_format}; Foothill has FRACTAL_NZ (29) and ND (2)")
+        message = f"acl_format is {acl_format}; Foothill has FRACTAL_NZ (29) and ND (2)"
+        if acl_format in list(Format) and acl_format != Format.UNDEFINED:
+            raise lacking(f"{message}, and {Format(acl_format)}")
+        raise refusal(message)
     backend = backend_for(self)
     plain = self.clone(memory_format=torch.contiguous_format)
     stays_plain = acl_format == Format.ND or (self.dim() < 2 and not _is_950())

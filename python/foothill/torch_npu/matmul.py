@@ -45,6 +45,11 @@ def _npu_dual_level_quant_matmul(
     bias: Tensor | None = None,
     output_dtype: DType = torch.bfloat16,
 ) -> Tensor:
+    if x1_level1_scale.dtype == torch.float32 and x2_level0_scale.element_size() == 1:
+        raise refusal(
+            "x2_level0_scale holds bytes and x1_level1_scale float32, so the two look swapped; "
+            "both level-0 scales, which must be float32, come before the level-1 scales"
+        )
     backend = backend_for(x1)
     weight = _tiles.weight_view(backend, "x2", x2)
     # Compilers and opcheck are free to copy an input, and a copy is ND.
@@ -115,7 +120,7 @@ def npu_quant_matmul(
     group_sizes: list[int] | None = None,
     y_scale: Tensor | None = None,
 ) -> Tensor:
-    """The scaled product of int8 or MX operands. Each `*_dtype` names what some bytes hold."""
+    """The scaled product of integer or MX operands. Each `*_dtype` names what some bytes hold."""
     backend = backend_for(x1)
     type = Type.int8 if output_dtype is None else type_of("output_dtype", output_dtype)
     left = _operand(backend, "x1", x1, x1_dtype, None)
@@ -126,7 +131,7 @@ def npu_quant_matmul(
     row_scale = None
     if pertoken_scale is not None:
         row_scale = values_view(backend, "pertoken_scale", pertoken_scale, pertoken_scale_dtype)
-    elif left.type == Type.int8 and type in (Type.int8, Type.float16):
+    elif left.type in (Type.int8, Type.int4, Type.int32) and type in (Type.int8, Type.float16):
         weight_scale = _calls.with_encoded_scale(backend, weight_scale, out_offset)
     out = _calls.quant_matmul(
         backend,

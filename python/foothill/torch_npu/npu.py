@@ -18,7 +18,7 @@ from foothill.torch_npu._missing import missing
 Device = torch.device | str | int | None
 
 config = SimpleNamespace(allow_internal_format=True)
-"""May be set; npu_format_cast always tiles."""
+"""npu_format_cast always tiles, and warns if this forbids it."""
 
 
 def is_available() -> bool:

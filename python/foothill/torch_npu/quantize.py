@@ -5,7 +5,7 @@ from torch import Tensor
 
 from foothill import _calls
 from foothill._calls.view import Type, View
-from foothill._error import refusal
+from foothill._error import lacking, refusal
 from foothill.torch_npu._backends import backend_for, tensor_of
 from foothill.torch_npu._registry import operator
 from foothill.torch_npu.dtypes import DType, float4_e2m1fn_x2, type_of
@@ -17,6 +17,8 @@ __all__ = [
     "npu_dynamic_quant_asymmetric",
     "npu_trans_quant_param",
 ]
+
+_QUANT_MODES = ("pertoken", "perchannel", "pertensor")
 
 
 @operator
@@ -101,10 +103,12 @@ def _quantize_rows(
     dst_type_max: float,
     asymmetric: bool,
 ) -> list[Tensor]:
+    if quant_mode not in _QUANT_MODES:
+        raise refusal(f"quant_mode is {quant_mode!r}; it must be one of {', '.join(_QUANT_MODES)}")
     if quant_mode != "pertoken" or dst_type_max != 0:
-        raise refusal(
-            f"quant_mode is {quant_mode!r} and dst_type_max {dst_type_max}; they must be "
-            "'pertoken' and 0, since Foothill lacks aclnnDynamicQuantV3 and V4"
+        raise lacking(
+            f"quant_mode is {quant_mode!r} and dst_type_max {dst_type_max}; Foothill lacks "
+            "aclnnDynamicQuantV3 and V4, so anything but 'pertoken' and 0"
         )
     type = Type.int8 if dst_type is None else type_of("dst_type", dst_type)
     backend = backend_for(input)

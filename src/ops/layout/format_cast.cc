@@ -9,8 +9,17 @@ namespace {
 constexpr TypeSet kMovableTypes = {ACL_FLOAT, ACL_FLOAT16, ACL_BF16,    ACL_INT8, ACL_UINT8,
                                    ACL_INT32, ACL_UINT32,  kByteFloats, ACL_INT4, kFp4Types};
 
+// The convolutions' layouts: NC1HWC0, FRACTAL_Z, NDC1HWC0 and FRACTAL_Z_3D.
+void require_known_layout(const char* subject, int format) {
+  if (format != 3 && format != 4 && format != 32 && format != 33) return;
+  fail(ACLNN_ERR_INNER_FIND_KERNEL_ERROR,
+       "{} {}, which is not implemented in Foothill; it has FRACTAL_NZ (29) and ND (2)", subject,
+       static_cast<aclFormat>(format));
+}
+
 void check_source(const Tensor& source) {
   require_dtype(source, kMovableTypes);
+  require_known_layout("srcTensor has format", source.format);
   require_nd_or_nz(source);
   require_rank(source, 2, kMaxRank);
   require_not_empty(source);
@@ -20,6 +29,7 @@ void check_source(const Tensor& source) {
 
 StorageChoice choose_storage(const Tensor& source, int format, int additional_dtype) {
   check_source(source);
+  require_known_layout("dstFormat is", format);
   require(format == ACL_FORMAT_ND || format == ACL_FORMAT_FRACTAL_NZ,
           "dstFormat is {}; it must be FRACTAL_NZ (29) or ND (2)", static_cast<aclFormat>(format));
   const aclDataType partner =
@@ -40,6 +50,7 @@ StorageChoice choose_storage(const Tensor& source, int format, int additional_dt
 
 PlanPointer plan_format_cast(const Tensor& source, const Tensor& target) {
   check_source(source);
+  require_known_layout("dstTensor has format", target.format);
   require_dtype(target, {source.dtype}, "like srcTensor");
   require_shape(target, {source.shape}, "like srcTensor");
   // Tiles fix which axis is the rows; an ND side follows by its strides.

@@ -83,7 +83,7 @@ class Task {
         rows_(std::min(schedule_.block_rows, problem_.m() - first_row_)),
         x_(problem_.x, memory, plan.x_batches_(batch)),
         out_(problem_.out, memory, plan.out_batches_(batch)),
-        weight_({problem_.weight, memory, plan.weight_batches_(batch)}),
+        weight_({problem_.weight, memory, plan.weight_batches_(batch)}, problem_.widens()),
         scales_(problem_.scales, memory, plan.scale_batches_(batch)),
         offsets_(problem_.offsets, memory),
         outer_scales_(problem_.outer_scales, memory),
@@ -134,7 +134,7 @@ class Task {
     int64_t lines_left = weights.lines();
 
     std::array<uint8_t, kMaxCellBlocks> group_of_block{};
-    Cell cell{.type = problem_.weight.type,
+    Cell cell{.type = problem_.weight_type(),
               .k_contiguous = problem_.weight.transposed,
               .group_of_block = group_of_block.data()};
     for (int64_t k = slab.k; k < slab.k + slab.depth; k += schedule_.cell_depth) {
@@ -185,9 +185,9 @@ class Task {
     if (buffers_.prepared_block == block_) return prepared;
 
     std::array<uint8_t, kMaxCellBlocks> exponents{};
-    ActivationRun run{problem_.x.type,  buffers_.x, ceil_div(depth, kBlock),
-                      exponents.data(), 1,          problem_.weight.type};
-    const bool in_place = depth % kBlock == 0 && problem_.x.has_byte_rows();
+    ActivationRun run{problem_.x_type(), buffers_.x, ceil_div(depth, kBlock),
+                      exponents.data(),  1,          problem_.weight_type()};
+    const bool in_place = depth % kBlock == 0 && problem_.x.has_byte_rows() && !problem_.widens();
     if (!in_place) std::memset(buffers_.x, 0, bytes_of(run.type, run.blocks * kBlock));
     for (int64_t done = 0; done < rows_; ++done) {
       const int64_t row = first_row_ + done;
@@ -195,6 +195,7 @@ class Task {
         run.values = x_.address(row, k);
       } else {
         x_.read({row, k, 1, depth}, buffers_.x, sizeof buffers_.x);
+        if (problem_.widens()) widen_int4(buffers_.x, depth);
       }
       if (problem_.x_exponents) {
         for (int64_t block = 0; block < run.blocks; ++block)
@@ -219,7 +220,7 @@ class Task {
     }
     const bool integer_bias = problem_.bias.type == ACL_INT32;
     return {.type = problem_.out.type,
-            .integer_sums = problem_.x.type == ACL_INT8,
+            .integer_sums = problem_.x_type() == ACL_INT8,
             .integer_bias = integer_bias ? bias_.load_integers(n, buffers_.integer_bias) : nullptr,
             .column_scales = load(problem_.column_scales, buffers_.column_scales),
             .row_scales = problem_.row_scales ? buffers_.row_scales : nullptr,

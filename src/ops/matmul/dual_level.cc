@@ -1,5 +1,6 @@
 #include "ops/matmul/dual_level.h"
 
+#include "ops/common/lacking.h"
 #include "ops/matmul/driver.h"
 #include "tensor/rules.h"
 
@@ -58,6 +59,14 @@ PlanPointer plan_dual_level_matmul(const DualLevelArguments& arguments) {
   require(x1.offset % 2 == 0, "x1 has offset {}; it counts 4-bit values and must be even",
           x1.offset);
   require_rank(out, 2, 2);
+
+  if (x2.is_nz() && x2.rank() == 2 && !x2.is_dense())
+    return lacking("an x2 of shape {} with strides {}, which are not dense,", x2.shape, x2.strides);
+  if (x2_level0.dtype == ACL_FLOAT8_E8M0 && x1_level1.dtype == ACL_FLOAT) {
+    refuse(
+        "x2Level0Scale has dtype FLOAT8_E8M0 and x1Level1Scale FLOAT, so the two look swapped; "
+        "both level-0 scales, which must be FLOAT, come before the level-1 scales");
+  }
 
   MatmulProblem problem;
   problem.x = matrix_of(x1);

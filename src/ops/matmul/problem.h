@@ -21,6 +21,11 @@ struct MatmulProblem {
 
   bool out_rows_are_disjoint = true;
 
+  // As the product sees them: INT4 times INT4 is widened, a cell at a time.
+  bool widens() const { return x.type == ACL_INT4; }
+  aclDataType x_type() const { return widens() ? ACL_INT8 : x.type; }
+  aclDataType weight_type() const { return widens() ? ACL_INT8 : weight.type; }
+
   int64_t m() const { return out.rows; }
   int64_t n() const { return out.columns; }
   int64_t k() const { return x.columns; }

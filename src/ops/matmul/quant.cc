@@ -1,5 +1,6 @@
 #include "ops/matmul/quant.h"
 
+#include "ops/common/lacking.h"
 #include "ops/common/no_work.h"
 #include "ops/matmul/driver.h"
 #include "tensor/rules.h"
@@ -8,6 +9,7 @@ namespace fh {
 namespace {
 
 constexpr int64_t kHighestQuantRank = 6;
+constexpr TypeSet kInt4Forms{ACL_INT4, ACL_INT32};
 
 Tensor swapped_if(bool swap, const Tensor& tensor) {
   const int64_t last = tensor.rank() - 1;
@@ -68,12 +70,12 @@ void check_int8_scales(const QuantMatmulArguments& arguments) {
   }
 }
 
-void describe_int8(const QuantMatmulArguments& arguments, MatmulProblem& problem) {
+void describe_integers(const QuantMatmulArguments& arguments, MatmulProblem& problem) {
   const Tensor &scale = arguments.x2_scale, &out = arguments.out;
   const int64_t m = problem.m(), n = problem.n();
-  require(arguments.group_size == 0, "groupSize is {}; it must be 0 for INT8 operands",
-          arguments.group_size);
-  require_dtype(out, {ACL_INT32, ACL_INT8, ACL_FLOAT16, ACL_BF16}, "for INT8 operands");
+  require(arguments.group_size == 0, "groupSize is {}; it must be 0 for {} operands",
+          arguments.group_size, problem.x.type);
+  require_dtype(out, {ACL_INT32, ACL_INT8, ACL_FLOAT16, ACL_BF16}, "for integer operands");
   check_int8_scales(arguments);
   require_plain(scale, {scale.dtype}, {{1}, {n}}, "(per tensor or per channel)");
   if (arguments.x1_scale) require_plain(*arguments.x1_scale, {ACL_FLOAT}, {{m}}, "(per token)");
@@ -134,47 +136,100 @@ void describe_mx(const QuantMatmulArguments& arguments, MatmulProblem& problem) 
                                 mixed ? "like out, for FP8 times FP4" : "for MX operands", out);
 }
 
+// What the vendor's pages give to some chip, and no kernel here computes. Null for the rest.
+PlanPointer lacking_form(const QuantMatmulArguments& arguments) {
+  const Tensor &x1 = arguments.x1, &x2 = arguments.x2, &scale = arguments.x2_scale;
+  const OptionalTensor& x1_scale = arguments.x1_scale;
+  if (x1.dtype == ACL_INT8 && kInt4Forms.contains(x2.dtype) &&
+      (arguments.y_offset || scale.bits() == 64))
+    return lacking("INT8 times INT4");
+  const bool has_exponents = scale.bits() == 8 || (x1_scale && x1_scale->dtype == ACL_FLOAT8_E8M0);
+  if (kByteFloats.contains(x1.dtype) && TypeSet(kByteFloats, kFp4Types).contains(x2.dtype) &&
+      !has_exponents)
+    return lacking("{} times {} with {} scales in place of MX ones", x1.dtype, x2.dtype,
+                   scale.dtype);
+  const bool integers = (x1.dtype == ACL_INT8 && x2.dtype == ACL_INT8) ||
+                        (kInt4Forms.contains(x1.dtype) && kInt4Forms.contains(x2.dtype));
+  if (integers && scale.rank() > 1 && !has_exponents &&
+      (arguments.group_size != 0 || (x1_scale && x1_scale->rank() > 1 && scale.size(-2) > 1)))
+    return lacking("{} of shape {}, for blocks or groups of integers,", scale.name, scale.shape);
+  return nullptr;
+}
+
 void check_operand_types(const Tensor& x1, const Tensor& x2, bool allows_mx) {
-  if (!allows_mx) require_dtype(x1, {ACL_INT8}, "here; aclnnQuantMatmulV5 takes MX types too");
-  require_dtype(x1, {ACL_INT8, ACL_FLOAT4_E2M1, kFp8Types});
+  if (!allows_mx)
+    require_dtype(x1, {ACL_INT8, kInt4Forms}, "here; aclnnQuantMatmulV5 takes MX types too");
+  require_dtype(x1, {ACL_INT8, kInt4Forms, ACL_FLOAT4_E2M1, kFp8Types});
+  if (kInt4Forms.contains(x1.dtype)) return require_dtype(x2, kInt4Forms, "when x1 holds INT4");
+  if (x1.dtype == ACL_INT8 && kInt4Forms.contains(x2.dtype)) {
+    require_dtype(x2, {ACL_INT8},
+                  "like x1. INT8 times INT4, which a chip takes with a 64-bit scale and yOffset, "
+                  "is not implemented");
+  }
   if (x1.dtype == ACL_INT8 || x1.dtype == ACL_FLOAT4_E2M1)
     return require_dtype(x2, {x1.dtype}, "like x1");
   require_dtype(x2, {kFp8Types, ACL_FLOAT4_E2M1}, "when x1 is FP8");
 }
 
+// The third version's page gives an NZ weight its tiles' shape as its view, which only bounds N.
+void restore_view_of_tiles(QuantMatmulArguments& arguments) {
+  Tensor& x2 = arguments.x2;
+  if (!x2.is_nz() || x2.dtype != ACL_INT8 || x2.rank() < 4 || x2.storage != x2.shape) return;
+  const int64_t k = arguments.x1.size(arguments.transpose_x1 ? -2 : -1), n = arguments.out.size(-1);
+  const Shape view =
+      joined(without_last(x2.shape, 4), arguments.transpose_x2 ? Shape{n, k} : Shape{k, n});
+  require_shape(x2, {nz_storage(view, 32)}, "as the tiles of x1's K and out's N");
+  require(x2.is_dense(), "x2 has shape {} and strides {}; its tiles must be dense", x2.shape,
+          x2.strides);
+  x2.shape = view;
+  x2.strides = row_major_strides(view);
+  require_addressable(x2);
+}
+
 }  // namespace
 
 PlanPointer plan_quant_matmul(QuantMatmulArguments arguments) {
+  const Tensor& out = arguments.out;
+  require_rank(arguments.x1, 2, kHighestQuantRank);
+  require_rank(out, 2, kHighestQuantRank);
+  restore_view_of_tiles(arguments);
+  require_rank(arguments.x2, 2, kHighestQuantRank);
   // torch_npu passes tensors of shape [0] for the ones that it lacks.
   for (OptionalTensor* tensor :
        {&arguments.y_scale, &arguments.x1_offset, &arguments.x2_offset, &arguments.y_offset}) {
     if (*tensor && (*tensor)->count() == 0) tensor->reset();
-    if (tensor != &arguments.x2_offset)
-      require_absent(*tensor, "or empty: no supported combination of types uses it");
   }
-  const Tensor& out = arguments.out;
-  if (out.dtype != ACL_INT8) require_absent(arguments.x2_offset, "unless out is INT8");
+  if (PlanPointer lack = lacking_form(arguments)) return lack;
   check_operand_types(arguments.x1, arguments.x2, arguments.allows_mx);
+  for (const auto* unused : {&arguments.y_scale, &arguments.x1_offset, &arguments.y_offset})
+    require_absent(*unused, "or empty for these types");
+  if (out.dtype != ACL_INT8) require_absent(arguments.x2_offset, "unless out is INT8");
   require_nd(arguments.x1);
-  require_rank(arguments.x1, 2, kHighestQuantRank);
-  require_rank(arguments.x2, 2, kHighestQuantRank);
 
   const Tensor x1 = swapped_if(arguments.transpose_x1, arguments.x1),
                x2 = swapped_if(arguments.transpose_x2, arguments.x2);
-  require(x1.size(-1) > 0, "x1 has shape {}; its K must be at least 1", arguments.x1.shape);
-  require(x2.size(-2) == x1.size(-1),
-          "x2 has shape {}, so with transposeX2 {} its K is {}; it must be x1's, {}",
-          arguments.x2.shape, arguments.transpose_x2, x2.size(-2), x1.size(-1));
+  const bool x1_words = x1.dtype == ACL_INT32, x2_words = x2.dtype == ACL_INT32;
+  require(!x1_words || !arguments.transpose_x1,
+          "transposeX1 is true; it must be false when x1 is INT32, whose words run along K");
+  const int64_t k = x1.size(-1) * (x1_words ? 8 : 1);
+  require(k > 0, "x1 has shape {}; its K must be at least 1", arguments.x1.shape);
+  require(x2.size(-2) == k || (x2_words && x2.size(-2) * 8 == k),
+          "x2 has shape {}, so with transposeX2 {} its K is {}; it must be x1's, {}{}",
+          arguments.x2.shape, arguments.transpose_x2, x2.size(-2), k,
+          x2_words ? ", or an eighth of it if the words run along K" : "");
+  const int64_t n = x2.size(-1) * (x2_words && x2.size(-2) == k ? 8 : 1);
   require_plain(out, {ACL_INT32, ACL_INT8, ACL_FLOAT16, ACL_BF16, ACL_FLOAT},
-                {joined(broadcast_batch(x1, x2), {x1.size(-2), x2.size(-1)})},
+                {joined(broadcast_batch(x1, x2), {x1.size(-2), n})},
                 "([..., M, N], from x1 and x2)");
 
   MatmulProblem problem;
-  problem.x = matrix_of(x1);
-  problem.weight = matrix_of(x2, {x2.dtype, is_stored_transposed(x2)});
+  problem.x = matrix_of(x1, {x1_words ? ACL_INT4 : x1.dtype});
+  problem.weight =
+      x2_words ? weight_matrix(x2, k, n) : matrix_of(x2, {x2.dtype, is_stored_transposed(x2)});
   problem.out = matrix_of(out);
   problem.out_rows_are_disjoint = out.has_disjoint_rows();
-  x1.dtype == ACL_INT8 ? describe_int8(arguments, problem) : describe_mx(arguments, problem);
+  problem.x_type() == ACL_INT8 ? describe_integers(arguments, problem)
+                               : describe_mx(arguments, problem);
   if (out.count() == 0) return std::make_shared<NoWork>();
   return plan_matmul(std::move(problem));
 }

@@ -89,11 +89,11 @@ int64_t plan_preparing(const MatmulProblem& problem, Schedule& schedule) {
 Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
   Schedule schedule{};
   schedule.product =
-      tier.product_for({problem.x.type, problem.weight.type, problem.weight.transposed,
+      tier.product_for({problem.x_type(), problem.weight_type(), problem.weight.transposed,
                         static_cast<bool>(problem.offsets)},
                        problem.m());
-  if (schedule.product == nullptr || !kActivationTypes.contains(problem.x.type) ||
-      !kWeightTypes.contains(problem.weight.type))
+  if (schedule.product == nullptr || !kActivationTypes.contains(problem.x_type()) ||
+      !kWeightTypes.contains(problem.weight_type()))
     fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
          problem.weight.type, tier.name);
   shape_slabs(problem, tier, schedule);

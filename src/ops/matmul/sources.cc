@@ -5,9 +5,22 @@
 
 namespace fh {
 
-WeightSource::WeightSource(const BoundMatrix& weight)
+void widen_int4(uint8_t* row, int64_t count) {
+  uint8_t pairs[kDeepCellBlocks * kBlock / 2];
+  const auto widened = [](int nibble) { return static_cast<uint8_t>((nibble ^ 8) - 8); };
+  std::memcpy(pairs, row, ceil_div(count, 2));
+#pragma omp simd
+  for (int64_t i = 0; i < count / 2; ++i) {
+    row[2 * i] = widened(pairs[i] & 0xF);
+    row[2 * i + 1] = widened(pairs[i] >> 4);
+  }
+  if (count % 2 != 0) row[count - 1] = widened(pairs[count / 2] & 0xF);
+}
+
+WeightSource::WeightSource(const BoundMatrix& weight, bool widens)
     : weight_(weight),
       bits_(weight.layout.bits()),
+      widens_(widens),
       byte_rows_(weight.layout.has_byte_rows() &&
                  (weight.layout.nz || weight.layout.strip_width == 0)),
       has_runs_(byte_rows_ && (!weight.layout.nz ||
@@ -25,7 +38,7 @@ void WeightSource::locate(const MatmulKernels& kernels, const Region& region, ui
   const Block block = stored(region);
   const bool whole = region.width == kCellWidth && region.depth % kBlock == 0;
   cell.blocks = ceil_div(region.depth, kBlock);
-  if (whole && has_runs_) {
+  if (whole && has_runs_ && !widens_) {
     // No division, unlike address(): this runs for every cell.
     const int64_t row_start = (weight_.start + block.row * layout.row_stride) * bits_ >> 3;
     cell.row_pitch = layout.row_stride * bits_ >> 3;
@@ -35,13 +48,16 @@ void WeightSource::locate(const MatmulKernels& kernels, const Region& region, ui
   }
   const Block padded = stored({0, cell.blocks * kBlock, 0, kCellWidth});
   cell.codes = spare;
-  cell.row_pitch = padded.columns * bits_ >> 3;
+  cell.row_pitch = widens_ ? padded.columns : padded.columns * bits_ >> 3;
   cell.run_pitch = kRunBytes;
-  if (whole && layout.nz && layout.strip_width * bits_ == 64 && cell.row_pitch == kRunBytes)
+  if (whole && !widens_ && layout.nz && layout.strip_width * bits_ == 64 &&
+      cell.row_pitch == kRunBytes)
     return kernels.join_strips(weight_.address(block.row, block.column),
                                layout.strip_stride * bits_ >> 3, block.rows, spare);
   if (!whole) std::memset(spare, 0, padded.rows * cell.row_pitch);
   weight_.read(block, spare, cell.row_pitch);
+  for (int64_t row = 0; widens_ && row < block.rows; ++row)
+    widen_int4(spare + row * cell.row_pitch, block.columns);
 }
 
 Prefetcher WeightSource::prefetcher(const Region& region, bool near) const {

@@ -15,11 +15,14 @@ struct Region {
   int64_t k, depth, n, width;
 };
 
+// The first `count` INT4 values of a cell's row become INT8 in place.
+void widen_int4(uint8_t* row, int64_t count);
+
 class WeightSource {
  public:
   static constexpr int64_t kSpareBytes = kDeepCellBlocks * kBlock * kCellWidth;
 
-  explicit WeightSource(const BoundMatrix& weight);
+  WeightSource(const BoundMatrix& weight, bool widens);
 
   // Sets the cell's codes, pitches and blocks.
   void locate(const MatmulKernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
@@ -30,7 +33,7 @@ class WeightSource {
 
   BoundMatrix weight_;
   int bits_;
-  bool byte_rows_, has_runs_;
+  bool widens_, byte_rows_, has_runs_;
 };
 
 class ScaleSource {

@@ -72,6 +72,25 @@ class DynamicQuantPlan final : public Plan {
   int64_t next_row_, values_;
 };
 
+// Rows without a value have no peak, as rows of zeros have none.
+class EmptyRowsPlan final : public Plan {
+ public:
+  explicit EmptyRowsPlan(const DynamicQuantArguments& arguments)
+      : scale_(Rows::of_elements(arguments.scale)), offset_(Rows::of_elements(arguments.offset)) {}
+
+  const char* method() const override { return "empty rows"; }
+
+  void run(const Addresses& memory, uint8_t* /*workspace*/) const override {
+    for (int64_t row = 0; row < scale_.count(); ++row) {
+      store_unaligned(scale_.row(memory, row).address(), 0.0F);
+      if (offset_) store_unaligned(offset_.row(memory, row).address(), 0.0F);
+    }
+  }
+
+ private:
+  Rows scale_, offset_;
+};
+
 void check_smoothing(const DynamicQuantArguments& arguments) {
   const auto& [x, smooth_scales, group_index, dst_type, y, scale, offset] = arguments;
   if (!smooth_scales) return require_absent(group_index, "when smoothScalesOptional is null");
@@ -110,7 +129,8 @@ PlanPointer plan_dynamic_quant(const DynamicQuantArguments& arguments) {
   require_plain(scale, {ACL_FLOAT}, {rows}, "(x's, without the last axis)");
   if (offset) require_plain(*offset, {ACL_FLOAT}, {rows}, "(x's, without the last axis)");
 
-  if (x.count() == 0) return std::make_shared<NoWork>();
+  if (scale.count() == 0) return std::make_shared<NoWork>();
+  if (x.count() == 0) return std::make_shared<EmptyRowsPlan>(arguments);
   return std::make_shared<DynamicQuantPlan>(arguments);
 }
 

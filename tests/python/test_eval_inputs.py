@@ -1,0 +1,181 @@
+"""The text that `eval` scores, and the float model that it compares with."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlparse
+
+import pytest
+
+from foothill.cli.corpus import Corpus
+from tiny_models import (
+    TEXT,
+    W8A8,
+    assert_one_line,
+    copy_of,
+    edit_json,
+    rewrite,
+    save_llama,
+)
+
+SCHEME = "--scheme", W8A8
+PARTS = ['She said "é"\n\tand left.', "", TEXT]
+
+
+def letters_of(path, count=10**6):
+    return "".join(Corpus(path).first_tokens(list, count))
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.JSON", "a.txt"])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", "\r\n\r\n")])
+def test_json_lines_give_their_texts(name, encoding, end, tmp_path):
+    lines = (json.dumps({"id": 1, "text": part}) + end for part in PARTS)
+    (tmp_path / name).write_bytes("".join(lines).encode(encoding))
+    assert letters_of(tmp_path / name) == f"{PARTS[0]}\n\n{TEXT}"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fragment"),
+    [
+        ("a.csv", "text\nhello", "is a CSV file"),
+        ("a.jsonl.gz", "", "is a GZ file"),
+        ("a.json", '[\n{"text": "a"}]', "line 1 is not a JSON object"),
+        ("a.jsonl", '{"text": "a"}\n{"messages": []}', "line 2 has messages and no text"),
+        ("a.txt", '{"prompt": "a"}', "line 1 has prompt and no text"),
+        ("a.jsonl", '{"text": "\\ud800"}', "not valid"),
+    ],
+)
+def test_other_formats_are_refused(name, content, fragment, llama, tmp_path, cli):
+    (tmp_path / name).write_text(content)
+    assert_one_line(cli("eval", llama, *SCHEME, "--text", tmp_path / name), name, fragment)
+
+
+@pytest.mark.parametrize("word", ["a ", "longer" * 40 + " "])
+def test_only_the_start_is_read_and_tokenized(word, tmp_path):
+    (tmp_path / "text").write_bytes(word.encode() * 50_000 + b"\xff")
+    lengths = []
+
+    def tokenize(text):
+        lengths.append(len(text))
+        return text.split()
+
+    assert Corpus(tmp_path / "text").first_tokens(tokenize, 1000) == [word.strip()] * 1000
+    assert sum(lengths) < 6000 * len(word)
+
+
+def test_an_overflow_is_an_error_that_says_where(llama, tmp_path, text, cli):
+    folder, name = copy_of(llama, tmp_path), "model.layers.1.post_attention_layernorm.weight"
+    rewrite(folder, lambda state: state | {name: state[name] * 3000})
+    result = cli("eval", folder, *text, *SCHEME, "--dtype", "float16")
+    assert_one_line(result, "float model predicts NaN", "layers.1.mlp.down_proj", "--dtype float32")
+
+
+def test_generation_settings_do_not_matter(llama, tmp_path, text, cli):
+    folder, settings = copy_of(llama, tmp_path), {"stop_strings": ["x"], "max_time": 1e-9}
+    edit_json(folder / "generation_config.json", lambda content: content | settings)
+    assert cli("eval", folder, *text, *SCHEME)[0] == 0
+
+
+def test_a_source_that_changed_is_not_compared_with(tmp_path, text, report):
+    def evaluate(*options):
+        facts = report("eval", tmp_path / "out", *text, *options)
+        return len(facts["results"]), " ".join(facts["notes"])
+
+    source = save_llama(tmp_path / "float", shard_size="200KB")
+    report("quantize", source, tmp_path / "out", *SCHEME, "--shard-size", "200KB")
+    save_llama(source)
+    assert evaluate() == (2, "")
+    rewrite(source, lambda state: state["model.norm.weight"][5:6].add_(1))
+    count, note = evaluate()
+    assert count == 1 and "has changed since it was quantized" in note
+    count, note = evaluate("--reference", source)
+    assert count == 2 and "is not the model that was quantized" in note
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Serves the server's `commits` as the model o/m. The last is main."""
+
+    def answer(self):
+        parts = unquote(urlparse(self.path).path).strip("/").split("/")
+        is_api, commits = parts[0] == "api", self.server.commits
+        _, name, kind, revision, *file = [*parts[2 * is_api :], "revision", "main"][
+            : max(len(parts) - 2 * is_api, 4)
+        ]
+        commit = list(commits)[-1] if revision == "main" else revision
+        if name != "m" or commit not in commits:
+            code = {"gated": "GatedRepo", "m": "RevisionNotFound"}.get(name, "RepoNotFound")
+            return self.send(403 if name == "gated" else 404, b"", {"X-Error-Code": code})
+        files = {path.name: path.read_bytes() for path in commits[commit].iterdir()}
+        digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
+        if not is_api:
+            self.server.fetched.add(file[0])
+            return self.send(
+                200, files[file[0]], {"X-Repo-Commit": commit, "ETag": digests[file[0]]}
+            )
+        tree = [
+            {"type": "file", "path": n, "size": len(files[n]), "oid": digests[n]} for n in files
+        ]
+        info = {"id": "o/m", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        return self.send(200, json.dumps(tree if kind == "tree" else info).encode(), {})
+
+    def send(self, status, body, headers):
+        self.send_response(status)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD = answer  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+def test_the_hub(tmp_path, text):
+    old, new = "a" * 40, "b" * 40
+    first = save_llama(tmp_path / "first", shard_size="400KB")
+    (first / "consolidated.safetensors").write_text("never read")
+    script = """if True:
+        import contextlib, io, json, sys
+        from foothill.cli import main
+        for line in sys.stdin:
+            with contextlib.redirect_stdout(io.StringIO()) as out:
+                main([*json.loads(line), "--json"])
+            print(json.dumps(json.loads(out.getvalue())), flush=True)
+    """
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        hub.commits, hub.fetched = {old: first}, set()
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        # The client reads these once, as it is imported.
+        address = f"http://127.0.0.1:{hub.server_port}"
+        settings = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "NO_PROXY": "127.0.0.1"}
+        others = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        with subprocess.Popen(
+            [sys.executable, "-c", script],
+            env=others | settings | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+            cwd=tmp_path,
+            text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as client:
+
+            def run(*words):
+                print(json.dumps(list(map(str, words))), file=client.stdin, flush=True)
+                return json.loads(client.stdout.readline())
+
+            assert run("quantize", "o/m", "out", *SCHEME)["layers"] == 14
+            assert "consolidated.safetensors" not in hub.fetched
+            hub.commits[new] = save_llama(tmp_path / "second", num_hidden_layers=1)
+            facts = run("eval", "out", *text)
+            assert facts["notes"] == [] and facts["results"][1]["top1_agreement"] > 0.8
+            assert run("quantize", "o/m", "newer", *SCHEME)["layers"] == 7
+            assert run("quantize", f"o/m@{old}", "older", *SCHEME)["layers"] == 14
+            assert "has no revision v9" in run("inspect", "o/m@v9")["error"]
+            assert "hf auth login" in run("inspect", "o/gated")["error"]
+            assert "neither a folder nor a model" in run("inspect", "o/typo")["error"]
+        hub.shutdown()
