@@ -80,7 +80,8 @@ test-python: installed-wheel
 
 test-full:
 	$(MAKE) test test-avx512 test-newest test-oldest test-large fuzz \
-		NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= SANITIZED_TIERS=
+		NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= SANITIZED_TIERS= \
+		FOOTHILL_FUZZ_ROUNDS=4000
 
 # The share of each property test's seeds that each tier of the host takes, and the slow runs.
 NATIVE_PERCENT = 40

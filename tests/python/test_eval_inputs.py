@@ -44,8 +44,8 @@ def test_json_lines_give_their_texts(name, encoding, end, tmp_path):
         ("a.csv", "text\nhello", "is a CSV file"),
         ("a.jsonl.gz", "", "is a GZ file"),
         ("a.json", '[\n{"text": "a"}]', "line 1 is not a JSON object"),
-        ("a.jsonl", '{"text": "a"}\n{"messages": []}', "line 2 has messages and no text"),
-        ("a.txt", '{"prompt": "a"}', "line 1 has prompt and no text"),
+        ("a.jsonl", '{"text": "a"}\n{"messages": []}', "line 2 has messages, and no"),
+        ("a.txt", '{"prompt": "a"}', "line 1 has prompt, and no"),
         ("a.jsonl", '{"text": "\\ud800"}', "not valid"),
     ],
 )

@@ -108,7 +108,7 @@ def test_past_a_limit_under_caps_on_memory_and_time(llama, tmp_path):
     ("changes", "fragment"),
     [
         ({"num_hidden_layers": 1000}, "describes over"),
-        ({"model_type": "openai-gpt", "n_positions": 1 << 17}, "position tables"),
+        ({"model_type": "openai-gpt", "max_position_embeddings": 1 << 17}, "position tables"),
     ],
 )
 def test_a_config_cannot_ask_for_a_huge_model(changes, fragment, llama, tmp_path, cli):

@@ -21,6 +21,7 @@ COUNT = 65_536
 TABLE_BYTES = 1 << 32
 """Of the masks and position tables that a model computes from its config."""
 
+_LONGEST_COUNT_KEY = 64
 _COUNTS = (
     (re.compile(r"n(um)?_\w*(layers?|blocks)(_per_\w+)?|(en|de)coder_layers|depth"), LAYERS),
     (re.compile(r"(\w+_)?n(um)?_\w*(experts|heads?|labels|codebooks)"), COUNT),
@@ -32,7 +33,7 @@ def excesses_in(config: dict[str, Any]) -> Iterator[str]:
     for key, value in config.items():
         if isinstance(value, dict):
             yield from excesses_in(value)
-        elif isinstance(value, int | float) and len(key) <= NAME_LENGTH:
+        elif isinstance(value, int | float) and len(key) <= _LONGEST_COUNT_KEY:
             for pattern, limit in _COUNTS:
                 if value > limit and pattern.fullmatch(key):
                     yield f"has {key} {value}; the limit is {limit}"

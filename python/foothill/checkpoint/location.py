@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from foothill.checkpoint.companions import TEMPLATES
 from foothill.checkpoint.files import CheckpointError, PathLike, first_line
 
 _HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?")
 # Never pickles. The weights are fetched once it is known which are read.
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.model.v?", "*.jinja", "*.tiktoken", "*.py"]
+# Of the folders inside, only that of the chat templates is read.
+_NESTED = [f"*/{each}" for each in (*_SMALL_FILES, "*.safetensors") if each != "*.jinja"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Location:
 
     def fetch(self, patterns: list[str]) -> None:
         if self.hub_name:
-            _download(self.hub_name, self.commit, patterns)
+            # The client complains if nothing matches.
+            _download(self.hub_name, self.commit, [*patterns, "config.json"])
 
 
 def locate(model: PathLike) -> Location:
@@ -36,21 +38,16 @@ def locate(model: PathLike) -> Location:
     match = _HUB_NAME.fullmatch(model) if isinstance(model, str) else None
     if match is None:
         raise CheckpointError(path, "no such folder")
-    location = Location(_download(match["name"], match["revision"], _SMALL_FILES), match["name"])
-    _download(match["name"], location.commit, [f"{TEMPLATES}/*.jinja"], nested=True)
-    return location
+    return Location(_download(match["name"], match["revision"], _SMALL_FILES), match["name"])
 
 
-def _download(name: str, revision: str | None, patterns: list[str], nested: bool = False) -> Path:
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     shown = f"{name}@{revision}" if revision else name
     try:
         folder = snapshot_download(
-            name,
-            revision=revision,
-            allow_patterns=patterns,
-            ignore_patterns=None if nested else "*/*",
+            name, revision=revision, allow_patterns=patterns, ignore_patterns=_NESTED
         )
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         causes = error, error.__cause__

@@ -77,7 +77,9 @@ def _texts_of_records(path: Path, first: str, file: TextIO) -> Iterator[str]:
             raise CheckpointError(path, f"line {number} is not a JSON object; {_FORMATS}")
         if not isinstance(text := record.get("text"), str):
             keys = ", ".join(record)[: limits.NAME_LENGTH] or "no key"
-            raise CheckpointError(path, f"line {number} has {keys} and no text; {_FORMATS}")
+            raise CheckpointError(
+                path, f"line {number} has {keys}, and no string as its text; {_FORMATS}"
+            )
         text.encode()  # JSON can spell half a surrogate pair, which no tokenizer takes.
         if text:
             yield separator + text
