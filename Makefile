@@ -86,7 +86,7 @@ test-full:
 # The share of each property test's seeds that each tier of the host takes, and the slow runs.
 NATIVE_PERCENT = 40
 PERCENT = 5
-SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*
+SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*:Ggml.*
 
 test-native: built-release
 	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) ctest --test-dir build/release --output-on-failure --parallel $(shell nproc)

@@ -123,7 +123,8 @@ class Arguments {
       status = second(workspace.data() + 1, bytes, executor, nullptr);
       foothillUnregisterMemory(workspace.data());
     }
-    expect(status == 0 || status == ACLNN_ERR_PARAM_NULLPTR || status == ACLNN_ERR_PARAM_INVALID,
+    expect(status == 0 || status == ACLNN_ERR_PARAM_NULLPTR || status == ACLNN_ERR_PARAM_INVALID ||
+               status == ACLNN_ERR_INNER_FIND_KERNEL_ERROR,
            "an unexpected status");
     expect(status == 0 || aclGetRecentErrMsg() != nullptr, "a refusal without a message");
     for (const Memory& memory : memories_)

@@ -9,7 +9,6 @@ void widen_int4(uint8_t* row, int64_t count) {
   uint8_t pairs[kDeepCellBlocks * kBlock / 2];
   const auto widened = [](int nibble) { return static_cast<uint8_t>((nibble ^ 8) - 8); };
   std::memcpy(pairs, row, ceil_div(count, 2));
-#pragma omp simd
   for (int64_t i = 0; i < count / 2; ++i) {
     row[2 * i] = widened(pairs[i] & 0xF);
     row[2 * i + 1] = widened(pairs[i] >> 4);
