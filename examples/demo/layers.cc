@@ -31,6 +31,7 @@ Int4Linear::Int4Linear(Stream& stream, const Floats& weight, int64_t n, int64_t 
   stream.run(FOOTHILL_OP(foothillUnpackWeight), nibbles.view({k, n}, {1, k}), ACL_INT4, integers);
   scales_ = Tensor(ACL_BF16, {groups, n});
   stream.run(FOOTHILL_OP(aclnnCast), scales.view({groups, n}, {1, groups}), ACL_BF16, scales_);
+  stream.synchronize();  // A chip reads the weight in the first phase.
   pack_seconds_ = seconds_for(
       stream, [&] { stream.run(FOOTHILL_OP(aclnnConvertWeightToINT4Pack), integers, packed_); });
 }
