@@ -1,7 +1,7 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_library(foothill_workloads OBJECT arithmetic_probe.cc cases.cc data.cc memory_probe.cc
-  workloads.cc ../src/kernels/cpu.cc)
+add_library(foothill_workloads OBJECT arithmetic_probe.cc cases.cc data.cc expert_layer.cc
+  memory_probe.cc row_operators.cc workloads.cc ../src/kernels/cpu.cc)
 target_include_directories(foothill_workloads PRIVATE ../src)
 set_target_properties(foothill_workloads PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(foothill_workloads PUBLIC foothill foothill_tier_list OpenMP::OpenMP_CXX)

@@ -102,6 +102,28 @@ void add_swiglus(std::vector<Case>& cases) {
   cases.push_back({"swiglu one row", [] { return swiglu(1, 4096, {}); }});
 }
 
+void add_expert_layers(std::vector<Case>& cases) {
+  const std::pair<const char*, ExpertScheme> schemes[] = {{"experts w8a8", ExpertScheme::kW8A8},
+                                                          {"experts w4a8", ExpertScheme::kW4A8},
+                                                          {"experts w4a16", ExpertScheme::kW4A16},
+                                                          {"experts mxfp4", ExpertScheme::kMxFp4}};
+  for (const auto& entry : schemes) {
+    for (const int64_t tokens : {1, 16, 512})
+      cases.push_back(
+          {at(entry.first, tokens), [=] { return expert_layer(entry.second, tokens); }});
+  }
+}
+
+void add_row_operators(std::vector<Case>& cases) {
+  int number = 0;
+  for (const char* name :
+       {"rms norm", "add rms norm", "add rms norm static", "add rms norm dynamic", "quantize",
+        "anti-quantize", "swiglu", "swiglu quant", "sort", "sort quant", "combine"}) {
+    const auto which = static_cast<RowOperator>(number++);
+    cases.push_back({std::string("rows ") + name, [=] { return row_operator(which); }});
+  }
+}
+
 void add_conversions(std::vector<Case>& cases) {
   cases.push_back({"pack ND", [] { return pack(ACL_INT4, 0); }});
   cases.push_back({"pack NZ", [] { return pack(ACL_INT4, 64); }});
@@ -133,6 +155,8 @@ std::vector<Case> all_cases() {
   add_quantizers(cases);
   add_swiglus(cases);
   add_conversions(cases);
+  add_expert_layers(cases);
+  add_row_operators(cases);
   return cases;
 }
 

@@ -25,7 +25,8 @@ int main(int argc, char** argv) try {
     std::printf("%-28s %-26s %9.3f %9.3f  %-6s %5.0f %-5s %3.0f%% (%.0f-%.0f)\n",
                 entry.name.c_str(), stream.last_kernel().c_str(), result.seconds * 1e3,
                 result.other_seconds * 1e3, limit.name.c_str(),
-                limit.work / result.other_seconds / 1e9, limit.name == "peak" ? "GOP/s" : "GB/s",
+                limit.work / result.other_seconds / 1e9,
+                limit.name == "peak" || limit.name == "dense" ? "GOP/s" : "GB/s",
                 result.ratio.median * 100, result.ratio.low * 100, result.ratio.high * 100);
     std::fflush(stdout);
     ++shown;

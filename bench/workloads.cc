@@ -3,45 +3,14 @@
 #include <memory>
 
 #include "data.h"
-#include "probes.h"
+#include "traffic.h"
 
 namespace bench {
 namespace {
 
-using foothill::Shape;
-using foothill::Tensor;
-using Tensors = std::vector<Tensor>;
-
 constexpr int64_t kSide = 4096;
 // 16-bit inputs get twice the rows, so that like the 32-bit ones they outgrow the last cache.
 constexpr int64_t kTokens = 2 * kSide;
-
-int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
-
-std::vector<Bytes> bytes_of(const Tensors& tensors) {
-  std::vector<Bytes> list;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.data() != nullptr) list.push_back({tensor.data(), tensor.bytes()});
-  }
-  return list;
-}
-
-double size_of(const Tensors& tensors) {
-  double total = 0;
-  for (const Bytes& bytes : bytes_of(tensors)) total += static_cast<double>(bytes.size);
-  return total;
-}
-
-Workload streaming(Job run, const Tensors& inputs, const Tensors& outputs) {
-  const Traffic traffic{bytes_of(inputs), bytes_of(outputs)};
-  return {std::move(run),
-          [=](std::string_view /*tier*/) -> Limit {
-            // The copies of the tensors keep their memory alive.
-            return {memory_probe([traffic, inputs, outputs] { return Traffic(traffic); }), "stream",
-                    size_of(inputs) + size_of(outputs)};
-          },
-          inputs};
-}
 
 // make_weight() gives a fresh copy of a weight and its scales, and multiply(copy) uses one.
 Workload matmul(Size size, unsigned operands, const Tensors& inputs,

@@ -63,4 +63,23 @@ Workload pack(aclDataType type, int64_t tile_width);
 Workload format_cast(aclDataType type);
 Workload cast(aclDataType from, aclDataType to);
 
+enum class ExpertScheme { kW8A8, kW4A8, kW4A16, kMxFp4 };
+// One layer of Qwen3-30B-A3B, from the router's logits to the sum for each token.
+Workload expert_layer(ExpertScheme scheme, int64_t tokens);
+
+enum class RowOperator {
+  kRmsNorm,
+  kAddRmsNorm,
+  kNormStatic,
+  kNormDynamic,
+  kQuantize,
+  kAntiQuant,
+  kSwiglu,
+  kSwigluQuant,
+  kSort,
+  kSortQuant,
+  kCombine
+};
+Workload row_operator(RowOperator which);
+
 }  // namespace bench

@@ -108,11 +108,13 @@ TEST_F(Chips, SizingTilesKnowsTheChipsTypes) {
 TEST_F(Chips, WhatOnlyFoothillLacksIsNotTheCallersMistake) {
   constexpr int kNotImplemented = ACLNN_ERR_INNER_FIND_KERNEL_ERROR;
   const QuantMatmulCall plain_fp8{
-      {ACL_FLOAT8_E4M3FN, {2, 40}}, {ACL_FLOAT8_E5M2, {40, 6}}, {}, {ACL_UINT64, {6}}};
+      {ACL_FLOAT8_E4M3FN, {2, 40}}, {ACL_FLOAT4_E2M1, {40, 6}}, {}, {ACL_BF16, {6}}};
   const QuantMatmulCall calls[] = {
       plain_fp8,
-      {.x1 = {ACL_HIFLOAT8, {2, 40}}, .x2 = {ACL_HIFLOAT8, {40, 6}}, .entry = QuantMatmulCall::kV4},
-      {.x2 = {ACL_INT4, {40, 6}}, .x2_scale = {ACL_UINT64, {1, 6}}, .y_offset = {ACL_FLOAT, {6}}},
+      {.x1 = {ACL_HIFLOAT8, {2, 40}},
+       .x2 = {ACL_HIFLOAT8, {40, 6}},
+       .x2_scale = {ACL_FLOAT, {1, 1}},
+       .group_size = 128},
       {.x1_scale = {ACL_FLOAT, {2, 1}}, .x2_scale = {ACL_FLOAT, {1, 1}}, .group_size = 128},
   };
   for (const QuantMatmulCall& matmul : calls) {

@@ -309,7 +309,7 @@ TEST(QuantMatmulErrors, NameTheArgumentAndTheFix) {
       {[](auto& c) {
          c.x2 = {ACL_INT4, {40, 6}};
        },
-       {"x2 has dtype INT4", "INT8", "not implemented"}},
+       {"x2 has dtype INT4", "INT8", "yOffset"}},
       {[](auto& c) {
          c.x1 = {ACL_INT32, {2, 5}};
        },

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "blocks.h"
+#include "experts.h"
 
 namespace demo {
 namespace {
@@ -104,6 +105,12 @@ int main() try {
   show_block(stream, "W8A8, 4 experts", Int8Block(stream, block, 4), block, 0.08, 4);
   show_block(stream, "W4A16", UnfusedBlock<Int4Linear>(stream, block), block, 0.3);
   show_block(stream, "dual-level W4A4", UnfusedBlock<DualLevelLinear>(stream, block), block, 0.4);
+  const ExpertReport experts = run_expert_layer(stream, all_tokens());
+  std::printf("\nA W8A8 expert layer: each of %d tokens goes to %d of %d experts\n", int{kTokens},
+              int{kChosen}, int{kExperts});
+  std::printf("  error %.1f%%, %.0f tokens/s; the experts got from %d to %d tokens\n",
+              within(0.08, experts.error), kTokens / experts.seconds,
+              static_cast<int>(experts.least_load), static_cast<int>(experts.most_load));
   std::printf("\nErrors are relative to float32, and come from quantizing.\n");
   return 0;
 } catch (const std::exception& error) {

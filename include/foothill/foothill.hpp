@@ -13,6 +13,7 @@
 #include "acl/acl.h"
 #include "aclnnop/aclnn_ops_math.h"
 #include "aclnnop/aclnn_ops_nn.h"
+#include "aclnnop/aclnn_ops_transformer.h"
 #include "foothill/foothill.h"
 
 // Both phases of an operator: stream.run(FOOTHILL_OP(aclnnCast), x, ACL_FLOAT, y).
@@ -139,11 +140,14 @@ class Tensor {
   operator aclTensor*() const { return descriptor_.get(); }
 
  private:
-  void describe() {
+  friend class TensorList;
+
+  void describe() { descriptor_.reset(new_descriptor(), aclDestroyTensor); }
+  aclTensor* new_descriptor() const {
     aclTensor* tensor = aclCreateTensor(shape_.data(), shape_.size(), dtype_, strides_.data(),
                                         offset_, format_, storage_.data(), storage_.size(), data());
     if (tensor == nullptr) check(ACLNN_ERR_PARAM_INVALID);
-    descriptor_.reset(tensor, aclDestroyTensor);
+    return tensor;
   }
 
   aclDataType dtype_ = ACL_DT_UNDEFINED;
@@ -152,6 +156,27 @@ class Tensor {
   int64_t offset_ = 0;
   std::shared_ptr<void> memory_;
   std::shared_ptr<aclTensor> descriptor_;
+};
+
+// For the operators that take lists. It shares the tensors' memory; without any it is absent.
+class TensorList {
+ public:
+  explicit TensorList(const Tensor& only)
+      : TensorList(only.data() != nullptr ? std::vector<Tensor>(1, only) : std::vector<Tensor>()) {}
+  explicit TensorList(std::vector<Tensor> members) : members_(std::move(members)) {
+    if (members_.empty()) return;
+    // A list owns its descriptors, so it gets new ones.
+    std::vector<aclTensor*> descriptors(members_.size());
+    for (size_t i = 0; i < members_.size(); ++i) descriptors[i] = members_[i].new_descriptor();
+    list_.reset(aclCreateTensorList(descriptors.data(), descriptors.size()), aclDestroyTensorList);
+    if (!list_) check(ACLNN_ERR_PARAM_INVALID);
+  }
+
+  operator aclTensorList*() const { return list_.get(); }
+
+ private:
+  std::vector<Tensor> members_;
+  std::shared_ptr<aclTensorList> list_;
 };
 
 // Selects the device for this thread and runs operators on a stream with a reused workspace.

@@ -118,6 +118,21 @@ struct Argument<aclIntArray*> : HasNoTensors {
   std::unique_ptr<aclIntArray, Releaser<aclDestroyIntArray>> array;
 };
 
+// From None, or a sequence of truth values.
+template <>
+struct Argument<aclBoolArray*> : HasNoTensors {
+  explicit Argument(nb::handle object) {
+    if (object.is_none()) return;
+    const size_t count = nb::len(object);
+    const auto values = std::make_unique<bool[]>(count);
+    for (size_t i = 0; i < count; ++i) values[i] = Argument<bool>(object[i]).get();
+    array.reset(aclCreateBoolArray(values.get(), count));
+    if (!array) check(ACLNN_ERR_PARAM_INVALID);
+  }
+  aclBoolArray* get() const { return array.get(); }
+  std::unique_ptr<aclBoolArray, Releaser<aclDestroyBoolArray>> array;
+};
+
 // From None, or a number, which keeps its kind: BOOL, INT64 or DOUBLE.
 template <>
 struct Argument<aclScalar*> : HasNoTensors {

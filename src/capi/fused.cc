@@ -2,6 +2,7 @@
 #include "aclnnop/aclnn_ops_nn.h"
 #include "capi/call.h"
 #include "foothill/foothill.h"
+#include "ops/fused/plain_swiglu.h"
 #include "ops/fused/swiglu.h"
 
 using namespace fh;
@@ -88,5 +89,44 @@ aclnnStatus foothillDequantSwigluQuantGetWorkspaceSize(
                    quantScaleOptional, quantOffsetOptional, groupIndexOptional, yOut, scaleOut),
         {activateLeft, quantModeOptional, dstType, roundModeOptional, activateDim, swigluMode,
          clampLimit, gluAlpha, gluBias, true});
+  });
+}
+
+aclnnStatus aclnnSwiGluGetWorkspaceSize(const aclTensor* x, int64_t dim, const aclTensor* out,
+                                        uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase(entry::aclnnSwiGlu, workspaceSize, executor, [&](Call& call) {
+    const Tensor source = call.input("x", x);
+    return plan_swiglu(source, dim, call.output("out", out));
+  });
+}
+
+aclnnStatus aclnnSwiGluQuantGetWorkspaceSize(const aclTensor* x,
+                                             const aclTensor* smoothScalesOptional,
+                                             const aclTensor* offsetsOptional,
+                                             const aclTensor* groupIndexOptional, bool activateLeft,
+                                             char* quantModeOptional, const aclTensor* yOut,
+                                             const aclTensor* scaleOut, uint64_t* workspaceSize,
+                                             aclOpExecutor** executor) {
+  return first_phase(entry::aclnnSwiGluQuant, workspaceSize, executor, [&](Call& call) {
+    return plan_swiglu_quant(
+        {call.input("x", x), call.optional_input("smoothScalesOptional", smoothScalesOptional),
+         call.optional_input("offsetsOptional", offsetsOptional),
+         call.input("groupIndexOptional", groupIndexOptional), activateLeft, quantModeOptional, 0,
+         ACL_INT8, call.output("yOut", yOut), call.optional_output("scaleOut", scaleOut)});
+  });
+}
+
+aclnnStatus aclnnSwiGluQuantV2GetWorkspaceSize(
+    const aclTensor* x, const aclTensor* smoothScalesOptional, const aclTensor* offsetsOptional,
+    const aclTensor* groupIndexOptional, bool activateLeft, char* quantModeOptional,
+    int64_t groupListType, int64_t dstType, const aclTensor* yOut, const aclTensor* scaleOut,
+    uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase(entry::aclnnSwiGluQuantV2, workspaceSize, executor, [&](Call& call) {
+    return plan_swiglu_quant(
+        {call.input("x", x), call.optional_input("smoothScalesOptional", smoothScalesOptional),
+         call.optional_input("offsetsOptional", offsetsOptional),
+         call.optional_input("groupIndexOptional", groupIndexOptional), activateLeft,
+         quantModeOptional, groupListType, dstType, call.output("yOut", yOut),
+         call.optional_output("scaleOut", scaleOut)});
   });
 }

@@ -6,6 +6,7 @@
 #include "ops/quantize/dynamic.h"
 #include "ops/quantize/mx.h"
 #include "ops/quantize/quant_param.h"
+#include "ops/quantize/static.h"
 
 using namespace fh;
 
@@ -137,5 +138,67 @@ aclnnStatus foothillDequantizeDualLevelGetWorkspaceSize(const aclTensor* codes,
     return plan_dequantize({call.input("codes", codes), call.input("level0Scale", level0Scale),
                             call.input("level1Scale", level1Scale), -1, kBlock,
                             call.output("out", out)});
+  });
+}
+
+aclnnStatus aclnnQuantizeGetWorkspaceSize(const aclTensor* x, const aclTensor* scales,
+                                          const aclTensor* zeroPoints, aclDataType dtype,
+                                          int32_t axis, aclTensor* out, uint64_t* workspaceSize,
+                                          aclOpExecutor** executor) {
+  return first_phase(entry::aclnnQuantize, workspaceSize, executor, [&](Call& call) {
+    return plan_quantize({call.input("x", x), call.input("scales", scales),
+                          call.optional_input("zeroPoints", zeroPoints), dtype, axis,
+                          call.output("out", out)});
+  });
+}
+
+aclnnStatus aclnnAscendQuantGetWorkspaceSize(const aclTensor* x, const aclTensor* scale,
+                                             const aclTensor* offset, bool sqrtMode,
+                                             const char* roundMode, int32_t dstType,
+                                             const aclTensor* y, uint64_t* workspaceSize,
+                                             aclOpExecutor** executor) {
+  return first_phase(entry::aclnnAscendQuant, workspaceSize, executor, [&](Call& call) {
+    return plan_ascend_quant({call.input("x", x), call.input("scale", scale),
+                              call.optional_input("offset", offset), sqrtMode, roundMode, dstType,
+                              -1, call.output("y", y)});
+  });
+}
+
+aclnnStatus aclnnAscendQuantV3GetWorkspaceSize(const aclTensor* x, const aclTensor* scale,
+                                               const aclTensor* offset, bool sqrtMode,
+                                               const char* roundMode, int32_t dstType, int32_t axis,
+                                               const aclTensor* y, uint64_t* workspaceSize,
+                                               aclOpExecutor** executor) {
+  return first_phase(entry::aclnnAscendQuantV3, workspaceSize, executor, [&](Call& call) {
+    return plan_ascend_quant({call.input("x", x), call.input("scale", scale),
+                              call.optional_input("offset", offset), sqrtMode, roundMode, dstType,
+                              axis, call.output("y", y)});
+  });
+}
+
+aclnnStatus aclnnAscendAntiQuantGetWorkspaceSize(const aclTensor* x, const aclTensor* scale,
+                                                 const aclTensor* offset, int64_t dstType,
+                                                 bool sqrtMode, const aclTensor* y,
+                                                 uint64_t* workspaceSize,
+                                                 aclOpExecutor** executor) {
+  return first_phase(entry::aclnnAscendAntiQuant, workspaceSize, executor, [&](Call& call) {
+    return plan_anti_quant({call.input("x", x), call.input("scale", scale),
+                            call.optional_input("offset", offset), dstType, sqrtMode,
+                            call.output("y", y)});
+  });
+}
+
+aclnnStatus aclnnDynamicQuantV3GetWorkspaceSize(
+    const aclTensor* x, const aclTensor* smoothScalesOptional, const aclTensor* groupIndexOptional,
+    int64_t dstType, bool isSymmetrical, const char* quantMode, const aclTensor* yOut,
+    const aclTensor* scaleOut, const aclTensor* offsetOut, uint64_t* workspaceSize,
+    aclOpExecutor** executor) {
+  return first_phase(entry::aclnnDynamicQuantV3, workspaceSize, executor, [&](Call& call) {
+    return plan_dynamic_quant_v3(
+        {call.input("x", x), call.optional_input("smoothScalesOptional", smoothScalesOptional),
+         call.optional_input("groupIndexOptional", groupIndexOptional), dstType,
+         call.output("yOut", yOut), call.output("scaleOut", scaleOut),
+         call.optional_output("offsetOut", offsetOut)},
+        isSymmetrical, quantMode);
   });
 }

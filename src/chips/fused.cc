@@ -18,6 +18,11 @@ ChipRule one_row_without_groups(const char* argument) {
 
 }  // namespace
 
+ChipRules swiglu_quant_rules() {
+  return {on_tensor(kAll, "x", "have a last axis of at most 8192",
+                    [](const Facts&, const Tensor& x) { return x.size(-1) <= 8192; })};
+}
+
 ChipRules swiglu_rules() {
   return {
       on_tensor(kAtlas, "x", "have a last axis of at most 7232 with groups",

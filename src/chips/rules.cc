@@ -20,6 +20,11 @@ ChipRule equals(unsigned chips, const char* argument, double value) {
           }};
 }
 
+ChipRule at_most(unsigned chips, const char* argument, double limit) {
+  return {chips, argument, fmt::format("be at most {}", limit),
+          [=](const Facts& call, const Tensor*) { return call.option(argument) <= limit; }};
+}
+
 ChipRule contiguous(unsigned chips, const char* argument) {
   return on_tensor(chips, argument, "be contiguous",
                    [](const Facts&, const Tensor& tensor) { return tensor.is_dense(); });

@@ -40,6 +40,7 @@ ChipRule on_tensor(unsigned chips, const char* argument, std::string requirement
 ChipRule dtypes(unsigned chips, const char* argument, const TypeSet& types);
 ChipRule rank(unsigned chips, const char* argument, int64_t axes);
 ChipRule equals(unsigned chips, const char* argument, double value);
+ChipRule at_most(unsigned chips, const char* argument, double limit);
 ChipRule contiguous(unsigned chips, const char* argument);
 ChipRule contiguous_or_transposed(unsigned chips);
 
@@ -49,6 +50,19 @@ const ChipRules& common_rules();
 ChipRules dual_level_rules();
 ChipRules weight_quant_rules();
 ChipRules quant_matmul_rules(const char* weight_scale);
+ChipRules grouped_matmul_rules();
+ChipRules grouped_swiglu_rules();
+ChipRules grouped_swiglu_v2_rules();
+ChipRules grouped_finalize_rules();
+ChipRules gating_rules();
+ChipRules init_routing_rules();
+ChipRules expert_totals_rules();
+ChipRule few_choices(const char* argument);
+ChipRules rms_norm_quant_rules();
+ChipRules add_rms_norm_quant_rules();
+ChipRules ascend_quant_rules();
+ChipRules anti_quant_rules();
+ChipRules swiglu_quant_rules();
 ChipRules swiglu_rules();
 ChipRules swiglu_v2_rules();
 ChipRules packer_rules();

@@ -10,6 +10,13 @@ void quantize(const Quantization& how, const float* values, int64_t count, uint8
 float swiglu(const GluRow& row, int64_t count, float* out);
 void pack_nibbles(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
 RowExtent load_row(const RowLoad& row, int64_t count, float* out);
+float affine(const Affine& how, int64_t count, void* out);
+void narrowing_affine(const Affine& how, int64_t count, aclDataType out_type, void* out);
+float sum_squares(const Residual& row, int64_t count, float* out);
+void round_to_whole(float* values, int64_t count);
+void sigmoid(float* values, int64_t count);
+void softmax(float* values, int64_t count, float highest);
+void widen_int4(const uint8_t* pairs, int64_t count, uint8_t* out);
 void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,
                  uint8_t* codes, uint8_t* exponents);
 void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x,

@@ -67,6 +67,23 @@ struct RowExtent {
   float peak, lowest, highest;
 };
 
+// ((x * factor) * scales + offsets) * last_scales, rounded at each step. Null tables are skipped.
+struct Affine {
+  aclDataType type;  // FLOAT, FLOAT16 or BFLOAT16.
+  const void* x;
+  float factor = 1;
+  const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr;
+  bool divides = false;  // By `scales`.
+};
+
+// x1, or x1 + x2, which then also goes to `sum` in the same type.
+struct Residual {
+  aclDataType type;
+  const uint8_t *x1, *x2;
+  uint8_t* sum;
+  bool rounds;  // The sum counts as it was stored.
+};
+
 // How a block's peak magnitude becomes its E8M0 scale, and its values codes.
 struct MxRule {
   aclDataType type;
@@ -100,6 +117,18 @@ struct Kernels {
   void (*pack_nibbles)(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
 
   RowExtent (*load_row)(const RowLoad& row, int64_t count, float* out);
+
+  // Gives floats, which may replace FLOAT x or a table. Returns their largest magnitude, or NaN.
+  float (*affine)(const Affine& how, int64_t count, void* out);
+  // The same from FLOAT x to any of the three types.
+  void (*narrowing_affine)(const Affine& how, int64_t count, aclDataType out_type, void* out);
+  // Widens the row into `out`.
+  float (*sum_squares)(const Residual& row, int64_t count, float* out);
+  // These work in place. Ties round to even.
+  void (*round_to_whole)(float* values, int64_t count);
+  void (*sigmoid)(float* values, int64_t count);
+  void (*softmax)(float* values, int64_t count, float highest);
+  void (*widen_int4)(const uint8_t* pairs, int64_t count, uint8_t* out);
 
   // Blocks that lie along a row.
   void (*mx_quantize)(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,

@@ -21,8 +21,9 @@ inline constexpr int64_t kMostBlockRows = 264;  // That meet a cell at once.
 inline constexpr int64_t kRunBytes = 32;
 
 // Products tell these apart by size, and the two 4-bit weights by asking for one of them.
-inline constexpr TypeSet kActivationTypes{kHalfTypes, ACL_INT8, kFp8Types, ACL_FLOAT4_E2M1};
-inline constexpr TypeSet kWeightTypes{ACL_INT8, kByteFloats, ACL_INT4, ACL_FLOAT4_E2M1};
+inline constexpr TypeSet kActivationTypes{kFloatTypes, ACL_INT8, kFp8Types, ACL_FLOAT4_E2M1};
+inline constexpr TypeSet kWeightTypes{kFloatTypes, ACL_INT8, kByteFloats, ACL_INT4,
+                                      ACL_FLOAT4_E2M1};
 inline constexpr TypeSet kScaleTypes{kHalfTypes, ACL_FLOAT8_E8M0, ACL_FLOAT};
 inline constexpr TypeSet kResultTypes{kFloatTypes, ACL_INT8, ACL_INT32};
 

@@ -13,7 +13,7 @@
 tier(portable WIDTH portable
   FLAGS $<$<CONFIG:Release>:-O2> -DHWY_COMPILE_ONLY_EMU128 -DHWY_BROKEN_EMU128=0
   PRODUCTS fp4_panels w8a8_along_k:1-2 w8a8_direct:1-2 w8a8_panels
-           float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels)
+           float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_features avx2 fma f16c bmi1 bmi2)
@@ -22,7 +22,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   tier(avx2 WIDTH avx2 FEATURES ${avx2_features} FLAGS ${avx2_flags}
     PRODUCTS fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
              fixed_point_direct:1-8 fixed_point_panels
-             float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels)
+             float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(avx_vnni BASE avx2 FEATURES avx_vnni FLAGS -mavxvnni
     PRODUCTS fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-4 w8a8_panels
@@ -35,7 +35,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
           $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized
     PRODUCTS fp4_direct:1-8 fp4_panels w8a8_along_k:1-16 w8a8_direct:1-4 w8a8_panels
              fixed_point_direct:1-12 fixed_point_panels
-             float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels)
+             float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(avx512_vnni BASE avx512_core LONG_READS FEATURES avx512_vnni FLAGS -mavx512vnni
     PRODUCTS fp4_direct:1-8 fp4_panels w8a8_along_k:1-24 w8a8_direct:1-4 w8a8_panels
@@ -51,7 +51,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     FLAGS -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>
     PRODUCTS fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
              fixed_point_direct:1-4 float_direct:1-1 float_panels fixed_point_panels
-             mxfp8_direct:1-1 mxfp8_panels)
+             mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(neon_dot BASE neon FEATURES asimddp FLAGS -march=armv8.2-a+dotprod+crypto
     PRODUCTS fp4_direct:1-4 fp4_panels w8a8_along_k:1-16 w8a8_direct:1-4 w8a8_panels)

@@ -68,10 +68,11 @@ size_t slot_at(const Executor& executor, Among among, size_t index, bool whole_l
   refuse("index is {}; for {} it must be below {}", index, executor.op, seen);
 }
 
-Footprint footprint_of(const Executor& executor, const Tensor& tensor) {
+Footprint footprint_of(const Executor& executor, std::span<const Matrix* const> matrices,
+                       const Tensor& tensor) {
   const auto* data = static_cast<const uint8_t*>(executor.addresses[tensor.slot]);
-  for (const Matrix* matrix : executor.plan->matrices()) {
-    if (matrix == nullptr || !matrix->nz || matrix->slot != tensor.slot) continue;
+  for (const Matrix* matrix : matrices) {
+    if (!matrix->nz || matrix->slot != tensor.slot) continue;
     const Shape padded{product(matrix->batch_shape) * matrix->padded_rows() *
                        matrix->padded_columns()};
     return {data, Tensor{{matrix->type, ACL_FORMAT_ND, padded, {1}, padded, matrix->offset}}};
@@ -84,10 +85,11 @@ std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, con
   const auto lock = lock_runtime();
   const Executor& executor = find(handle);
   check_ready(executor, op, workspace, workspace_bytes);
+  const std::vector<const Matrix*> matrices = executor.plan->matrices();
   std::vector<Access> accesses;
   for (const Tensor& tensor : executor.tensors) {
     const bool writes = executor.slots[tensor.slot].role != Role::kInput;
-    accesses.push_back({tensor.name, footprint_of(executor, tensor), writes, true});
+    accesses.push_back({tensor.name, footprint_of(executor, matrices, tensor), writes, true});
   }
   accesses.push_back({"workspace", {workspace, executor.plan->workspace_bytes()}, true, true});
   return accesses;

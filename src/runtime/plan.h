@@ -22,16 +22,21 @@ class ScratchLayout {
     per_thread_ += round_up(bytes, kCacheLine);
     return offset;
   }
+  // One buffer for all threads, before their shares.
+  void reserve_common(int64_t bytes) { common_ = round_up(bytes, kCacheLine); }
+
   uint64_t total(int threads) const {
-    return per_thread_ == 0 ? 0 : per_thread_ * threads + kCacheLine;
+    return per_thread_ + common_ == 0 ? 0 : common_ + per_thread_ * threads + kCacheLine;
+  }
+  static uint8_t* common(uint8_t* workspace) {
+    return workspace + (-std::bit_cast<uintptr_t>(workspace) & (kCacheLine - 1));
   }
   uint8_t* share(uint8_t* workspace, int thread) const {
-    return workspace + (-std::bit_cast<uintptr_t>(workspace) & (kCacheLine - 1)) +
-           thread * per_thread_;
+    return common(workspace) + common_ + thread * per_thread_;
   }
 
  private:
-  int64_t per_thread_ = 0;
+  int64_t per_thread_ = 0, common_ = 0;
 };
 
 // The outcome of an operator's first phase: checked, sized and immutable.
@@ -49,7 +54,7 @@ class Plan {
 
   // For checked mode: the matrices that the plan reads as tiles, whose padding counts as theirs,
   // and a remark on input values that are legal but doubtful.
-  virtual std::array<const Matrix*, 2> matrices() const { return {}; }
+  virtual std::vector<const Matrix*> matrices() const { return {}; }
   virtual std::string doubts(const Addresses& /*memory*/) const { return {}; }
 
   uint64_t workspace_bytes() const { return scratch_.total(threads_); }

@@ -99,6 +99,16 @@ void require_addressable(const Tensor& tensor) {
           tensor.name, tensor.shape, tensor.strides, tensor.offset);
 }
 
+void require_codes_of(const Tensor& y, const Tensor& x) {
+  const int64_t per_element = y.dtype == ACL_INT32 ? 8 : 1;
+  if (y.dtype == ACL_INT32)
+    require_last_axis_multiple(x, 8, "to fill the words of an INT32 result");
+  if (y.dtype == ACL_INT4) require_last_axis_multiple(x, 2, "to fill the bytes of an INT4 result");
+  require_plain(y, {ACL_INT8, ACL_INT32, ACL_INT4, kByteFloats},
+                {joined(without_last(x.shape), {x.size(-1) / per_element})},
+                per_element == 1 ? "like the input" : "(eight values to a word)");
+}
+
 void require_writable(const Tensor& tensor) {
   if (tensor.count() == 0) return;
   for (int64_t axis = 0; axis < tensor.rank(); ++axis) {

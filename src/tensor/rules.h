@@ -40,6 +40,8 @@ void require_nd_or_nz(const Tensor& tensor);
 void require_plain(const Tensor& tensor, const TypeSet& types, std::initializer_list<Shape> shapes,
                    std::string_view why = {});
 void require_last_axis_multiple(const Tensor& tensor, int64_t multiple, std::string_view why);
+// y holds a code for each of x's values: bytes, INT4, or INT4 in INT32 words.
+void require_codes_of(const Tensor& y, const Tensor& x);
 
 // Neither the element count nor the furthest element overflows.
 void require_addressable(const Tensor& tensor);

@@ -49,6 +49,21 @@ Tensor Tensor::with_axes_swapped(int64_t first, int64_t second) const {
   return result;
 }
 
+OptionalTensor with_axes_merged(Tensor tensor, int64_t first, int64_t end) {
+  int64_t size = 1, step = 1;
+  for (int64_t axis = end - 1; axis >= first; --axis) {
+    if (tensor.shape[axis] == 1) continue;
+    if (size == 1) step = tensor.strides[axis];
+    if (tensor.count() > 0 && tensor.strides[axis] != size * step) return {};
+    size *= tensor.shape[axis];
+  }
+  for (Shape* axes : {&tensor.shape, &tensor.strides})
+    axes->erase(axes->begin() + first + 1, axes->begin() + end);
+  tensor.shape[first] = size;
+  tensor.strides[first] = step;
+  return tensor;
+}
+
 Tensor Tensor::with_leading_axis() const {
   Tensor result = *this;
   result.shape.insert(result.shape.begin(), 1);

@@ -48,15 +48,38 @@ struct Tensor : Descriptor {
 using OptionalTensor = std::optional<Tensor>;
 using TensorList = std::vector<Tensor>;
 
+// Of a tensor that an operator keeps in its workspace between two stages.
+inline constexpr size_t kIntermediateSlot = SIZE_MAX;
+
 // Where each of a call's tensors lies when it runs.
 class Addresses {
  public:
   explicit Addresses(std::span<void* const> by_slot) : by_slot_(by_slot) {}
-  uint8_t* operator[](size_t slot) const { return static_cast<uint8_t*>(by_slot_[slot]); }
+  uint8_t* operator[](size_t slot) const {
+    return slot == kIntermediateSlot ? intermediate_ : static_cast<uint8_t*>(by_slot_[slot]);
+  }
+  Addresses with_intermediate(uint8_t* address) const {
+    Addresses all = *this;
+    all.intermediate_ = address;
+    return all;
+  }
 
  private:
   std::span<void* const> by_slot_;
+  uint8_t* intermediate_ = nullptr;
 };
+
+// The axes from `first` up to `end` as one, if their strides allow it.
+OptionalTensor with_axes_merged(Tensor tensor, int64_t first, int64_t end);
+
+// Whether threads may share the rows of these outputs. Absent ones do not count.
+template <typename... Outputs>
+bool are_disjoint(const Outputs&... outputs) {
+  const auto is_disjoint = [](const OptionalTensor& each) {
+    return !each || each->has_disjoint_rows();
+  };
+  return (is_disjoint(outputs) && ...);
+}
 
 int64_t product(std::span<const int64_t> sizes);
 // Wraps on overflow; require_addressable refuses such a shape before its strides are used.

@@ -193,6 +193,8 @@ T guess(Arguments& a, const Sizes& s, aclDataType usual) {
     return a.bent() ? nullptr : a.list(members);
   } else if constexpr (std::is_same_v<Pointee, aclIntArray>) {
     return a.bent() ? nullptr : a.array(Shape(a.between(0, 3), a.number(s.m)));
+  } else if constexpr (std::is_same_v<Pointee, aclBoolArray>) {
+    return nullptr;
   } else if constexpr (std::is_same_v<Pointee, aclScalar>) {
     return a.bent() ? nullptr : a.scalar(1);
   } else if constexpr (std::is_same_v<Pointee, char>) {

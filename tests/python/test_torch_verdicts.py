@@ -62,14 +62,9 @@ def test_only_the_950_has_8_bit_floats(call, soc):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: torch_npu.npu_dynamic_quant(X, quant_mode="perchannel"),
+        lambda: torch_npu.npu_dynamic_quant(X, quant_mode="pertensor"),
         lambda: torch_npu.npu_format_cast(X, Format.FRACTAL_Z),
-        lambda: torch_npu.npu_quant_matmul(
-            *[each.to(torch.float8_e4m3fn) for each in (X, X.T)],
-            torch.ones(16),
-            pertoken_scale=torch.ones(16),
-            output_dtype=torch.bfloat16,
-        ),
+        lambda: torch_npu.npu_grouped_matmul([X], [X.T], group_type=-1, act_type=5),
     ],
 )
 def test_what_foothill_lacks_is_not_implemented(call):

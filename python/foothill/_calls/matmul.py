@@ -69,6 +69,9 @@ def quant_matmul(
     shape = _product_shape(x, weight, weight.size(-1) * (8 if words_along_n else 1))
     out = backend.empty(shape, type)
     operator = "aclnnQuantMatmulWeightNz" if weight.tiles else "aclnnQuantMatmulV5"
-    tables = x_scale, weight_scale, y_scale, None, offset, None, bias
+    # INT8 times INT4 takes its offset in another place.
+    is_mixed = x.type == Type.int8 and weight.type in (Type.int4, Type.int32)
+    offsets = (None, offset) if is_mixed else (offset, None)
+    tables = x_scale, weight_scale, y_scale, None, *offsets, bias
     backend.call(operator, x, weight, *tables, False, False, group_size, out)
     return out

@@ -14,14 +14,24 @@ def dynamic_quant(
     smooth_scale: View | None = None,
     group_ends: View | None = None,
     asymmetric: bool = False,
+    mode: str = "pertoken",
 ) -> tuple[View, View, View | None]:
     """int32 stands for words of eight INT4."""
-    shape = replaced(x.shape, -1, x.size(-1) // 8) if type == Type.int32 else x.shape
-    y = backend.empty(shape, type)
-    scale = backend.empty(x.shape[:-1], Type.float32)
-    offset = backend.empty(x.shape[:-1], Type.float32) if asymmetric else None
-    backend.call("aclnnDynamicQuantV2", x, smooth_scale, group_ends, type, y, scale, offset)
+    y = empty_codes(backend, x.shape, type)
+    shape = x.shape[:-1] if mode == "pertoken" else (*x.shape[:-2], x.size(-1))
+    scale = backend.empty(shape, Type.float32)
+    offset = backend.empty(shape, Type.float32) if asymmetric else None
+    operands = x, smooth_scale, group_ends, type
+    if mode == "pertoken":
+        backend.call("aclnnDynamicQuantV2", *operands, y, scale, offset)
+    else:
+        backend.call("aclnnDynamicQuantV3", *operands, not asymmetric, mode, y, scale, offset)
     return y, scale, offset
+
+
+def empty_codes(backend: Backend, shape: Shape, type: Type) -> View:
+    is_words = type == Type.int32 and len(shape) > 0
+    return backend.empty(replaced(shape, -1, shape[-1] // 8) if is_words else shape, type)
 
 
 def _mx_scale_shape(x: View, axis: int, block_size: int) -> Shape:

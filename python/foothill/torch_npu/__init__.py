@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from foothill._moved import keep_path as _keep_path
-from foothill.torch_npu import fused, layout, matmul, npu, quantize
+from foothill.torch_npu import fused, grouped, layout, matmul, norm, npu, quantize, routing
 from foothill.torch_npu._install import install
 from foothill.torch_npu._missing import refuse_attribute
 from foothill.torch_npu.dtypes import (
@@ -20,9 +20,12 @@ from foothill.torch_npu.dtypes import (
     int4,
 )
 from foothill.torch_npu.fused import *
+from foothill.torch_npu.grouped import *
 from foothill.torch_npu.layout import *
 from foothill.torch_npu.matmul import *
+from foothill.torch_npu.norm import *
 from foothill.torch_npu.quantize import *
+from foothill.torch_npu.routing import *
 
 __all__ = [
     "float4_e1m2fn_x2",
@@ -36,9 +39,12 @@ __all__ = [
     "npu",
 ]
 __all__ += fused.__all__
+__all__ += grouped.__all__
 __all__ += layout.__all__
 __all__ += matmul.__all__
+__all__ += norm.__all__
 __all__ += quantize.__all__
+__all__ += routing.__all__
 
 _keep_path(f"{__name__}.formats", layout.__name__)
 _keep_path(f"{__name__}.matmuls", matmul.__name__, quantize.__name__)

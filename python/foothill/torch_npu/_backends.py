@@ -37,12 +37,17 @@ class Torch(Backend):
     def view(self, name: str, tensor: torch.Tensor | None) -> View | None:
         if tensor is None:
             return None
+        type = self.type_of(name, tensor)
+        return View(self.address(tensor), type, tensor.shape, tensor.stride(), (), tensor)
+
+    def type_of(self, name: str, tensor: torch.Tensor) -> Type:
+        """Refuses a tensor that no operator can take."""
         type = TYPES.get(tensor.dtype)
         if type is None:
             raise refusal(f"{name} has dtype {tensor.dtype}, which no operator takes")
         if not (tensor.is_cpu if self.device is CPU else tensor.device == self.device):
             raise refusal(f"{name} is on {tensor.device}; it must be on {self.device}")
-        return View(self.address(tensor), type, tensor.shape, tensor.stride(), (), tensor)
+        return type
 
     def views(self, name: str, tensors: list[torch.Tensor] | None) -> list[View]:
         return [self.view(f"{name}[{place}]", each) for place, each in enumerate(tensors or ())]
@@ -94,3 +99,8 @@ def backend_for(tensor: torch.Tensor) -> Torch:
     if is_fake(tensor):
         return Fake(tensor.device)
     return META if tensor.is_meta else TORCH
+
+
+def zeroing_backend_for(tensor: torch.Tensor) -> Torch:
+    backend = backend_for(tensor)
+    return ZEROING if backend is TORCH else backend

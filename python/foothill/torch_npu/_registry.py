@@ -56,6 +56,13 @@ def operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
     return shortcut
 
 
+def inner_operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A step of another operator, which the vendor does not have."""
+    registered = operator(function)
+    NAMES.pop()
+    return registered
+
+
 def _counting_versions(
     function: Callable[Parameters, Result], signature: Signature
 ) -> Callable[Parameters, Result]:

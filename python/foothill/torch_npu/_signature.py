@@ -27,6 +27,7 @@ _REQUIRED: dict[object, _Kind] = {
     Tensor: _Kind("Tensor", _TENSORS),
     list[Tensor]: _Kind("Tensor[]", frozenset({list}), _TENSORS),
     bool: _Kind("bool", frozenset({bool})),
+    list[bool]: _Kind("bool[]", frozenset({list}), frozenset({bool})),
     int: _Kind("int", frozenset({int})),
     list[int]: _Kind("int[]", frozenset({list}), frozenset({int})),
     DType: _Kind("int", frozenset({int, torch.dtype})),
@@ -88,7 +89,7 @@ class Signature:
                 if not is_plain(value):
                     return False
             elif isinstance(value, list) and not all(
-                type(member) in kind.members and (type(member) is int or is_plain(member))
+                type(member) in kind.members and (isinstance(member, int) or is_plain(member))
                 for member in value
             ):
                 return False

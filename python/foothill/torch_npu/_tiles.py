@@ -5,17 +5,19 @@ would miss writes through `.data` and in inference mode. Instead the storage is 
 with no other owner: torch drops that mark, at no cost, before any write.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from math import prod
 
 import torch
 from torch import Tensor
 
 from foothill import _calls, _core
-from foothill._calls.view import View, dense_strides, tiled_shape
+from foothill._calls.view import Type, View, dense_strides, tiled_shape
 from foothill._locks import fork_safe_lock
 from foothill.torch_npu import _compat
 from foothill.torch_npu._backends import TORCH, Fake, Torch
 
+_MOVED_AS = {1: Type.uint8, 2: Type.float16, 4: Type.int32}
 _ATTRIBUTE = "_foothill_tiles"
 # Two threads that mark one storage at once corrupt it.
 _marking = fork_safe_lock()
@@ -29,7 +31,10 @@ class Tiles:
     width: int
     format: int
     memory: Tensor | None
-    views: dict[torch.dtype, View] = field(default_factory=dict)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[-1] * self.element_size
 
 
 def attach(plain: Tensor, width: int, format: int, memory: Tensor) -> None:
@@ -41,49 +46,71 @@ def attach(plain: Tensor, width: int, format: int, memory: Tensor) -> None:
 
 
 def find(tensor: Tensor) -> tuple[Tiles, bool] | None:
-    """The tiles of the whole matrix, and whether the tensor is its transpose."""
+    """The tiles, if the tensor is whole matrices of theirs; and whether it is their transpose."""
     tiles: Tiles | None = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
-    if tiles is None or tensor.dim() < 2 or tensor.storage_offset() != 0:
+    if tiles is None or tensor.dim() < 2:
         return None
-    if tensor.element_size() != tiles.element_size:
+    size, rows, row_bytes = tensor.element_size(), tiles.shape[-2], tiles.row_bytes
+    if tiles.width * tiles.element_size % size != 0 or tensor.numel() == 0:
         return None
-    if tensor.shape == tiles.shape and tensor.is_contiguous():
-        return tiles, False
-    flipped = tensor.mT
-    return (tiles, True) if flipped.shape == tiles.shape and flipped.is_contiguous() else None
+    if tensor.storage_offset() * size % (rows * row_bytes) != 0:
+        return None
+    for transposed in False, True:
+        stored = tensor.mT if transposed else tensor
+        if (stored.shape[-2], stored.shape[-1] * size) == (
+            rows,
+            row_bytes,
+        ) and stored.is_contiguous():
+            return tiles, transposed
+    return None
 
 
 def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
     """The NZ bytes if the tensor has them, else its plain values."""
-    found = None if isinstance(backend, Fake) else find(tensor)
+    if isinstance(backend, Fake):
+        return backend.view(name, tensor)
+    tensor = _as_matrices(tensor)
+    found = find(tensor)
     if found is None:
         return backend.view(name, tensor)
     tiles, transposed = found
+    stored = tensor.mT if transposed else tensor
     with _marking:
-        if backend is TORCH and _may_be_stale(tiles, tensor):
-            plain = backend.view(name, tensor.mT if transposed else tensor)
-            tiles.memory = _calls.to_tiles(backend, plain.movable(), tiles.width).owner
-            tiles.views = {}
+        if not tensor.is_meta and _may_be_stale(tiles, tensor):
+            storage, type = tensor.untyped_storage(), _MOVED_AS[tiles.element_size]
+            whole = View(
+                storage.data_ptr(), type, tiles.shape, dense_strides(tiles.shape), (), storage
+            )
+            tiles.memory = _calls.to_tiles(TORCH, whole, tiles.width).owner
             _watch(tensor)
-        view = _view_of(tiles, backend, name, tensor)
+        memory = tensor.new_empty(0) if tiles.memory is None else tiles.memory.view(torch.uint8)
+    size = tensor.element_size()
+    shape = tiled_shape(stored.shape, tiles.width * tiles.element_size // size)
+    skipped = tensor.storage_offset() * size // (tiles.shape[-2] * tiles.row_bytes)
+    address = backend.address(memory) + skipped * prod(shape[-4:]) * size
+    view = View(
+        address,
+        backend.type_of(name, tensor),
+        stored.shape,
+        dense_strides(stored.shape),
+        shape,
+        memory,
+    )
     return view.transposed() if transposed else view
+
+
+def _as_matrices(tensor: Tensor) -> Tensor:
+    """Code for the chip views a stack in its tiles' shape, where torch has the plain values."""
+    tiles: Tiles | None = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
+    if tiles is None or tensor.dim() != 5 or len(tiles.shape) != 3 or not tensor.is_contiguous():
+        return tensor
+    is_whole = tensor.nbytes == prod(tiles.shape) * tiles.element_size
+    return tensor.view(*tiles.shape[:2], -1) if is_whole and tensor.shape[-2] == 16 else tensor
 
 
 def _may_be_stale(tiles: Tiles, tensor: Tensor) -> bool:
     """A write through DLPack or a raw pointer goes unseen, so checked mode trusts no tiles."""
     return tiles.memory is None or not _compat.is_copy_on_write(tensor) or _core.get_check()
-
-
-def _view_of(tiles: Tiles, backend: Torch, name: str, tensor: Tensor) -> View:
-    view = tiles.views.get(tensor.dtype) if backend is TORCH else None
-    if view is None:
-        memory = tensor.new_empty(0) if tiles.memory is None else tiles.memory.view(tensor.dtype)
-        view = tiles.views[tensor.dtype] = backend.view(name, memory)._replace(
-            shape=tiles.shape,
-            strides=dense_strides(tiles.shape),
-            tiles=tiled_shape(tiles.shape, tiles.width),
-        )
-    return view
 
 
 def _watch(tensor: Tensor) -> None:
@@ -96,7 +123,7 @@ def _watch(tensor: Tensor) -> None:
 def _copy_tiles(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
     tiles = getattr(source, _ATTRIBUTE, None)
     if tiles is not None:
-        setattr(target, _ATTRIBUTE, replace(tiles, memory=None, views={}))
+        setattr(target, _ATTRIBUTE, replace(tiles, memory=None))
 
 
 def _copy_parameter_tiles(source: Tensor, target: Tensor) -> None:

@@ -31,6 +31,9 @@ SCALAR_TYPES = {
     torch.complex64: 9,
     torch.complex128: 10,
     torch.bool: 11,
+    torch.qint8: 12,
+    torch.quint8: 13,
+    torch.qint32: 14,
     torch.bfloat16: 15,
     torch.quint4x2: 16,
     torch.float8_e5m2: 23,
@@ -43,6 +46,9 @@ SCALAR_TYPES = {
 }
 
 _OF_TORCH = {dtype: each for each, dtype in DTYPES.items()} | {
+    torch.qint8: Type.int8,
+    torch.quint8: Type.uint8,
+    torch.qint32: Type.int32,
     torch.quint4x2: Type.int4,
     torch.float4_e2m1fn_x2: Type.float4_e2m1fn,
 }
@@ -58,3 +64,9 @@ def type_of(name: str, dtype: DType) -> Type:
             "or one of torch_npu's, such as torch_npu.hifloat8"
         )
     return _TYPES[dtype]
+
+
+def code_type_of(name: str, dtype: DType | None) -> Type:
+    """Of a quantizer's result: int8 by default, and INT4 as int32 words."""
+    type = Type.int8 if dtype is None else type_of(name, dtype)
+    return Type.int32 if type == Type.int4 else type

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from foothill import _calls
-from foothill._calls.view import Type
+from foothill._calls.view import Type, replaced
 from foothill._error import refusal
-from foothill.torch_npu._backends import TORCH, ZEROING, backend_for
-from foothill.torch_npu._registry import composite_operator, operator
+from foothill.torch_npu._backends import backend_for, tensor_of, zeroing_backend_for
+from foothill.torch_npu._registry import composite_operator, inner_operator, operator
 from foothill.torch_npu.dtypes import DType, type_of
 
-__all__ = ["npu_dequant_swiglu_quant", "npu_swiglu"]
+__all__ = ["npu_dequant_swiglu_quant", "npu_swiglu", "npu_swiglu_quant"]
 
 _QUANT_MODES = ("static", "dynamic")
 _ROUND_MODES = ("rint", "round", "floor", "ceil", "trunc")
@@ -57,9 +57,8 @@ def npu_dequant_swiglu_quant(
         glu_alpha,
         glu_bias,
     )
-    backend = backend_for(x)
-    if backend is TORCH and (quant_mode == 0 or group_index is not None):
-        backend = ZEROING
+    leaves_gaps = quant_mode == 0 or group_index is not None
+    backend = zeroing_backend_for(x) if leaves_gaps else backend_for(x)
     y, scale = _calls.dequant_swiglu_quant(
         backend,
         backend.view("x", x),
@@ -81,8 +80,47 @@ def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
         raise refusal(f"self has dtype {self.dtype}; it must be float32, float16 or bfloat16")
     if not -self.dim() <= dim < self.dim() or self.shape[dim] % 2 != 0:
         raise refusal(f"dim is {dim}; it must name an axis of even size in {list(self.shape)}")
+    # Only torch's own operators have gradients.
+    if not (self.requires_grad and torch.is_grad_enabled()):
+        return _npu_swiglu_without_gradient(self, dim)
     gate, linear = self.float().tensor_split(2, dim)
     return (torch.nn.functional.silu(gate) * linear).to(self.dtype)
+
+
+@inner_operator
+def _npu_swiglu_without_gradient(self: Tensor, dim: int) -> Tensor:
+    backend = backend_for(self)
+    x = backend.view("self", self)
+    out = backend.empty(replaced(x.shape, dim, x.size(dim) // 2), x.type)
+    backend.call("aclnnSwiGlu", x, dim, out)
+    return tensor_of(out)
+
+
+@operator
+def npu_swiglu_quant(
+    x: Tensor,
+    *,
+    smooth_scales: Tensor | None = None,
+    offsets: Tensor | None = None,
+    group_index: Tensor | None = None,
+    activate_left: bool = False,
+    quant_mode: int = 0,
+    group_list_type: int = 0,
+    dst_type: DType | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Returns int8 codes, INT4 ones in pairs, and in dynamic mode 127 over each row's peak."""
+    mode = _numbered("quant_mode", quant_mode, _QUANT_MODES)
+    type = Type.int8 if dst_type is None else type_of("dst_type", dst_type)
+    backend = zeroing_backend_for(x)
+    source = backend.view("x", x)
+    width = source.size(-1) // (4 if type == Type.int4 else 2)
+    y = backend.empty(replaced(source.shape, -1, width), Type.int8)
+    scale = backend.empty(source.shape[:-1], Type.float32)
+    tables = {"smooth_scales": smooth_scales, "offsets": offsets, "group_index": group_index}
+    operands = [backend.view(name, each) for name, each in tables.items()]
+    options = activate_left, mode, group_list_type, type
+    backend.call("aclnnSwiGluQuantV2", source, *operands, *options, y, scale)
+    return tensor_of(y), tensor_of(scale)
 
 
 def _numbered(name: str, number: int, choices: tuple[str, ...]) -> str:

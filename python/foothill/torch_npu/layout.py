@@ -52,7 +52,7 @@ class Format(IntEnum):
 
 
 def get_npu_format(self: Tensor) -> Format:
-    """A slice or a copy of an NZ tensor is ND."""
+    """A copy of an NZ tensor is ND, and so is a slice of anything but whole matrices."""
     if torch.compiler.is_dynamo_compiling():
         # A traced tensor has no layout, so ask the real one.
         format: Format = torch.compiler.disable(get_npu_format)(self)

@@ -91,7 +91,7 @@ def npu_weight_quant_batchmatmul(
     y = _calls.weight_quant_matmul(
         backend,
         left,
-        _operand(backend, "weight", weight, weight_dtype, left.size(-1)),
+        operand_view(backend, "weight", weight, weight_dtype, left.size(-1)),
         backend.view("antiquant_scale", antiquant_scale),
         backend.view("antiquant_offset", antiquant_offset),
         out_scale and _calls.with_encoded_scale(backend, out_scale, out_offset),
@@ -123,7 +123,7 @@ def npu_quant_matmul(
     """The scaled product of integer or MX operands. Each `*_dtype` names what some bytes hold."""
     backend = backend_for(x1)
     type = Type.int8 if output_dtype is None else type_of("output_dtype", output_dtype)
-    left = _operand(backend, "x1", x1, x1_dtype, None)
+    left = operand_view(backend, "x1", x1, x1_dtype, None)
     weight_scale, out_offset = (
         values_view(backend, "scale", scale, scale_dtype),
         backend.view("offset", offset),
@@ -136,7 +136,7 @@ def npu_quant_matmul(
     out = _calls.quant_matmul(
         backend,
         left,
-        _operand(backend, "x2", x2, x2_dtype, left.size(-1)),
+        operand_view(backend, "x2", x2, x2_dtype, left.size(-1)),
         row_scale,
         weight_scale,
         type,
@@ -148,7 +148,9 @@ def npu_quant_matmul(
     return tensor_of(out)
 
 
-def _operand(backend: Torch, name: str, tensor: Tensor, dtype: DType | None, k: int | None) -> View:
+def operand_view(
+    backend: Torch, name: str, tensor: Tensor, dtype: DType | None, k: int | None
+) -> View:
     """`k` is given for a weight, which may be NZ."""
     view = backend.view(name, tensor) if k is None else _tiles.weight_view(backend, name, tensor)
     type = type_of(f"{name}_dtype", tensor.dtype if dtype is None else dtype)

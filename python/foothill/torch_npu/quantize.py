@@ -4,17 +4,21 @@ import torch
 from torch import Tensor
 
 from foothill import _calls
-from foothill._calls.view import Type, View
+from foothill._calls.view import Type, View, replaced
 from foothill._error import lacking, refusal
-from foothill.torch_npu._backends import backend_for, tensor_of
+from foothill.torch_npu import _tiles
+from foothill.torch_npu._backends import TORCH, backend_for, tensor_of
 from foothill.torch_npu._registry import operator
-from foothill.torch_npu.dtypes import DType, float4_e2m1fn_x2, type_of
+from foothill.torch_npu.dtypes import DType, code_type_of, float4_e2m1fn_x2, type_of
+from foothill.torch_npu.layout import Format
 
 __all__ = [
+    "npu_anti_quant",
     "npu_dynamic_dual_level_mx_quant",
     "npu_dynamic_mx_quant",
     "npu_dynamic_quant",
     "npu_dynamic_quant_asymmetric",
+    "npu_quantize",
     "npu_trans_quant_param",
 ]
 
@@ -94,6 +98,56 @@ def npu_trans_quant_param(
     return tensor_of(_calls.quant_param(backend, *tables, round_mode))
 
 
+@operator
+def npu_quantize(
+    self: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    dtype: DType,
+    axis: int = 1,
+    div_mode: bool = True,
+) -> Tensor:
+    """self / scales + zero_points, or without `div_mode` times the scales, as plain integers."""
+    backend = backend_for(self)
+    x, tables = (
+        backend.view("self", self),
+        (backend.view("scales", scales), backend.view("zero_points", zero_points)),
+    )
+    if div_mode:
+        y = backend.empty(x.shape, type_of("dtype", dtype))
+        backend.call("aclnnQuantize", x, *tables, y.type, axis, y)
+        return tensor_of(y)
+    y = _calls.empty_codes(backend, x.shape, code_type_of("dtype", dtype))
+    backend.call("aclnnAscendQuantV3", x, *tables, False, "round", y.type, min(axis, -1), y)
+    if y.type == Type.int32 and backend is TORCH and _tiles.find(self) is not None:
+        _tiles.attach(tensor_of(y), 8, Format.FRACTAL_NZ, tensor_of(_calls.to_tiles(backend, y, 8)))
+    return tensor_of(y)
+
+
+@operator
+def npu_anti_quant(
+    x: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    dst_dtype: DType | None = None,
+    src_dtype: DType | None = None,
+) -> Tensor:
+    """(x + offset) * scale. int32 holds eight INT4, and uint8 HiFloat8."""
+    backend = backend_for(x)
+    codes = backend.view("x", x)
+    codes = codes.relabelled(Type.hifloat8) if codes.type == Type.uint8 else codes
+    if src_dtype is not None and code_type_of("src_dtype", src_dtype) != codes.type:
+        raise refusal(f"src_dtype is {src_dtype}; it must be what x, of {x.dtype}, holds")
+    type = Type.float16 if dst_dtype is None else type_of("dst_dtype", dst_dtype)
+    y = backend.empty(
+        replaced(codes.shape, -1, codes.size(-1) * (8 if codes.type == Type.int32 else 1)), type
+    )
+    tables = backend.view("scale", scale), backend.view("offset", offset)
+    backend.call("aclnnAscendAntiQuant", codes, *tables, type, False, y)
+    return tensor_of(y)
+
+
 def _quantize_rows(
     input: Tensor,
     smooth_scales: Tensor | None,
@@ -105,20 +159,20 @@ def _quantize_rows(
 ) -> list[Tensor]:
     if quant_mode not in _QUANT_MODES:
         raise refusal(f"quant_mode is {quant_mode!r}; it must be one of {', '.join(_QUANT_MODES)}")
-    if quant_mode != "pertoken" or dst_type_max != 0:
+    if quant_mode == "pertensor" or dst_type_max != 0:
         raise lacking(
             f"quant_mode is {quant_mode!r} and dst_type_max {dst_type_max}; Foothill lacks "
-            "aclnnDynamicQuantV3 and V4, so anything but 'pertoken' and 0"
+            "aclnnDynamicQuantV4, and 'pertensor' or a dst_type_max"
         )
-    type = Type.int8 if dst_type is None else type_of("dst_type", dst_type)
     backend = backend_for(input)
     parts = _calls.dynamic_quant(
         backend,
         backend.view("input", input),
-        Type.int32 if type == Type.int4 else type,
+        code_type_of("dst_type", dst_type),
         backend.view("smooth_scales", smooth_scales),
         backend.view("group_index", group_index),
         asymmetric,
+        quant_mode,
     )
     return [tensor_of(part) for part in parts if part is not None]
 

@@ -30,4 +30,21 @@ FOOTHILL_KERNEL void pack_nibbles(aclDataType from_type, const uint8_t* from, in
   });
 }
 
+FOOTHILL_KERNEL void widen_int4(const uint8_t* pairs, int64_t count, uint8_t* out) {
+  const hn::ScalableTag<uint16_t> wide;
+  const hn::Rebind<uint8_t, decltype(wide)> narrow;
+  const Bytes values = load_table(nibble_table<ACL_INT4>(1, 0));
+  const auto widened = [&](auto bytes) {
+    const auto words = hn::PromoteTo(wide, bytes);
+    return look_up(values, low_nibbles(as_ints(hn::Or(words, hn::ShiftLeft<4>(words)))));
+  };
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    store(widened(load(narrow, pairs + i / 2)), out + i);
+  if (i < count) {
+    const Ints last = widened(load(narrow, pairs + i / 2, (count - i + 1) / 2));
+    store(hn::BitCast(kBytes, last), out + i, count - i);
+  }
+}
+
 }  // namespace fh::FOOTHILL_ISA

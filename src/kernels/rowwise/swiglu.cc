@@ -1,28 +1,10 @@
 #include <bit>
 
 #include "kernels/entries.h"
-#include "kernels/simd/codecs.h"
+#include "kernels/simd/exponential.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
-
-// 1 + exp(-z), within 3e-7 of itself, and Inf where float32's exp overflows.
-HWY_INLINE Floats sigmoid_denominator(Floats z) {
-  // On x86 and Arm alike a NaN z gives some value here; the numerator carries the NaN.
-  const Floats t = hn::Max(hn::Min(z, splat(80.0F)), splat(-89.0F));
-  // exp(-t) = 2^n * exp(r). The anchor rounds n, and leaves the exponent of 2^(n-1) in its low
-  // bits; n itself may be 128, so the last factor of two is in the polynomial.
-  const Floats anchor = splat(0x1.8p23F + 126);
-  const Floats anchored = hn::MulAdd(t, splat(-1.44269504F), anchor);
-  const Floats n = hn::Sub(anchored, anchor);
-  const Floats r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulSub(n, splat(-0.693359375F), t));
-  Floats twice_exp = hn::MulAdd(r, splat(2 * 8.2903e-3F), splat(2 * 4.189794e-2F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2 * 0.16667636F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2 * 0.49999150F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2 * 0.99999970F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2.0F));
-  return hn::MulAdd(twice_exp, as_floats(hn::ShiftLeft<23>(as_ints(anchored))), splat(1.0F));
-}
 
 template <aclDataType kType, bool kBiased, typename Lanes>
 HWY_INLINE Floats dequantize(const GluInput& input, int64_t i, Lanes lanes) {
@@ -138,6 +120,9 @@ float swiglu(const GluRow& row, int64_t count, float* out) {
   if (row.type == ACL_INT32)
     return (biased ? activate_typed<ACL_INT32, true> : activate_typed<ACL_INT32, false>)(row, count,
                                                                                          out);
+  // Only the plain form takes FLOAT.
+  if (row.type == ACL_FLOAT)
+    return activate_row<ACL_FLOAT, false, Variant::kPlain>(row, count, out);
   float peak = 0;
   for_type<kHalfTypes>(row.type,
                        [&](auto type) { peak = activate_typed<type(), false>(row, count, out); });

@@ -7,9 +7,8 @@
 #include <algorithm>
 #include <span>
 
-#include "runtime/plan.h"
+#include "ops/common/elements.h"
 #include "runtime/threads.h"
-#include "tensor/rows.h"
 
 namespace fh {
 
@@ -23,24 +22,22 @@ class Groups {
   enum class List {
     kCounts,  // Or, with two columns, pairs of a group and a count. They may leave rows over.
     kTotals,  // Running totals, which end at the last row.
+    kPartialTotals,  // They may leave rows over.
   };
 
   Groups() = default;
   // `list` is INT32 or INT64, and not empty. Without one, all of x's rows are group 0.
-  Groups(const OptionalTensor& list, List kind, int64_t rows, ScratchLayout& scratch);
+  Groups(const OptionalTensor& list, List kind, int64_t rows);
 
-  // The segments lie in `share`.
-  std::span<const Segment> read(const Addresses& memory, uint8_t* share) const;
+  std::vector<Segment> read(const Addresses& memory) const;
 
  private:
-  int64_t entry(const Addresses& memory, int64_t index) const;
   void read_counts(const Addresses& memory, std::span<Segment> segments) const;
   void read_totals(const Addresses& memory, std::span<Segment> segments) const;
 
-  const char* name_ = "";
-  Rows entries_;
+  Elements entries_;
   List kind_ = List::kCounts;
-  int64_t rows_ = 0, count_ = 1, segments_ = 0;
+  int64_t rows_ = 0, count_ = 1;
 };
 
 // Calls body(group, begin, end, thread) over the rows of all segments.

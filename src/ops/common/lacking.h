@@ -5,6 +5,12 @@
 
 namespace fh {
 
+template <typename... Args>
+[[noreturn]] void lack(fmt::format_string<const Args&...> what, const Args&... args) {
+  fail(ACLNN_ERR_INNER_FIND_KERNEL_ERROR, "{} is not implemented in Foothill; a chip may take it",
+       fmt::format(what, args...));
+}
+
 // The plan of a call that some chip takes and Foothill cannot run. It is no exception, so that a
 // profile's own refusal, which holds whatever Foothill lacks, can come first.
 class Lacking final : public Plan {
@@ -14,10 +20,7 @@ class Lacking final : public Plan {
   void run(const Addresses& /*memory*/, uint8_t* /*workspace*/) const override {
     require_implemented();
   }
-  void require_implemented() const override {
-    fail(ACLNN_ERR_INNER_FIND_KERNEL_ERROR, "{} is not implemented in Foothill; a chip may take it",
-         what_);
-  }
+  void require_implemented() const override { lack("{}", what_); }
 
  private:
   std::string what_;

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/common/dynamic_quantization.h"
-#include "ops/common/float_rows.h"
+#include "ops/common/code_rows.h"
 #include "ops/common/groups.h"
 #include "runtime/checks.h"
 
@@ -25,7 +24,7 @@ class SwigluPlan final : public Plan {
     if (!dynamic_) quant_offset_ = {tensors.quant_offset, scratch_};
     y_ = {tensors.y, scratch_};
     scale_ = Rows::of_elements(tensors.scale);
-    groups_ = {tensors.group_index, Groups::List::kCounts, y_.rows().count(), scratch_};
+    groups_ = {tensors.group_index, Groups::List::kCounts, y_.rows().count()};
     activations_ = scratch_.reserve(tensors.y.size(-1) * 4);
     formula_.next_row = bytes_of(tensors.x.dtype, job.gate.x.stride(-2));
     const bool disjoint = tensors.y.has_disjoint_rows() && tensors.scale.has_disjoint_rows();
@@ -35,7 +34,7 @@ class SwigluPlan final : public Plan {
   const char* method() const override { return "swiglu"; }
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
-    const auto segments = groups_.read(memory, scratch_.share(workspace, 0));
+    const auto segments = groups_.read(memory);
     if (poisons_) poison_rows(memory, scratch_.share(workspace, 0), segments.back().end);
     parallel_segments(threads_, segments,
                       [&](int64_t group, int64_t begin, int64_t end, int thread) {
@@ -85,7 +84,7 @@ class SwigluPlan final : public Plan {
     for (int64_t row = begin; row < end; ++row) {
       formula.gate = input_of(gate_, tables, memory, row, share);
       formula.linear = input_of(linear_, tables, memory, row, share);
-      const float peak = activate(formula, width, activations);
+      const float peak = activate(kernels_, formula, width, activations);
       if (dynamic_) {
         how = quantization_for_peak(type, round_mode_, peak);
         store_unaligned(scale_.row(memory, row).address(), peak / largest_of(type));
@@ -93,13 +92,6 @@ class SwigluPlan final : public Plan {
       y_.write(memory, row, share,
                [&](uint8_t* codes) { quantize_row(kernels_, how, activations, width, codes); });
     }
-  }
-
-  // Not inlined, so that no arithmetic of the caller's moves under the flush. FLOAT16's subnormals
-  // are normal floats, which qemu would lose as it widens them.
-  [[gnu::noinline]] float activate(const GluRow& formula, int64_t width, float* out) const {
-    const FlushSubnormals flush(formula.type != ACL_FLOAT16);
-    return kernels_.swiglu(formula, width, out);
   }
 
   static GluInput input_of(const Operand& operand, GluInput input, const Addresses& memory,

@@ -29,7 +29,7 @@ class RetilePlan final : public Plan {
   }
 
   const char* method() const override { return packs() ? "pack" : "copy"; }
-  std::array<const Matrix*, 2> matrices() const override { return {&from_, &to_}; }
+  std::vector<const Matrix*> matrices() const override { return {&from_, &to_}; }
 
   std::string doubts(const Addresses& memory) const override {
     int64_t count = 0;

@@ -29,7 +29,7 @@ class InPlacePlan final : public Plan {
   }
 
   const char* method() const override { return retile_->method(); }
-  std::array<const Matrix*, 2> matrices() const override { return retile_->matrices(); }
+  std::vector<const Matrix*> matrices() const override { return retile_->matrices(); }
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
     const std::array<void*, 2> addresses{memory[0], scratch_.share(workspace, 0)};

@@ -21,10 +21,18 @@ struct MatmulProblem {
 
   bool out_rows_are_disjoint = true;
 
-  // As the product sees them: INT4 times INT4 is widened, a cell at a time.
-  bool widens() const { return x.type == ACL_INT4; }
-  aclDataType x_type() const { return widens() ? ACL_INT8 : x.type; }
-  aclDataType weight_type() const { return widens() ? ACL_INT8 : weight.type; }
+  // INT8 times INT4: these two join the scaled sum before the epilogue, the second times x's sum.
+  ScaleTable inner_bias, zero_points;
+
+  // What x becomes for the product, if not its own type. An INT4 weight follows it to INT8.
+  aclDataType x_as = ACL_DT_UNDEFINED;
+
+  // A chip multiplies the two halves of each byte, which make x - 8. BFLOAT16 holds that exactly.
+  void split_bytes() { x_as = ACL_BF16; }
+
+  aclDataType x_type() const { return x_as != ACL_DT_UNDEFINED ? x_as : x.type; }
+  bool widens_weight() const { return x_as == ACL_INT8 && weight.type == ACL_INT4; }
+  aclDataType weight_type() const { return widens_weight() ? ACL_INT8 : weight.type; }
 
   int64_t m() const { return out.rows; }
   int64_t n() const { return out.columns; }

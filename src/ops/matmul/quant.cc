@@ -3,6 +3,7 @@
 #include "ops/common/lacking.h"
 #include "ops/common/no_work.h"
 #include "ops/matmul/driver.h"
+#include "ops/matmul/experts.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -136,35 +137,91 @@ void describe_mx(const QuantMatmulArguments& arguments, MatmulProblem& problem) 
                                 mixed ? "like out, for FP8 times FP4" : "for MX operands", out);
 }
 
+void describe_byte_floats(const QuantMatmulArguments& arguments, MatmulProblem& problem) {
+  const Tensor &scale = arguments.x2_scale, &out = arguments.out;
+  require(arguments.group_size == 0, "groupSize is {}; it must be 0 without MX scales",
+          arguments.group_size);
+  require_dtype(out, {kFloatTypes, ACL_INT8}, "for 8-bit floats");
+  require_plain(scale,
+                out.dtype == ACL_INT8 ? TypeSet(ACL_UINT64, ACL_INT64)
+                                      : TypeSet(ACL_FLOAT, ACL_BF16, ACL_UINT64, ACL_INT64),
+                {{1}, {problem.n()}}, "(per tensor or per channel)");
+  if (scale.bits() == 64) require_absent(arguments.x1_scale, "when the weight's scale has 64 bits");
+  if (arguments.x1_scale)
+    require_plain(*arguments.x1_scale, {ACL_FLOAT}, {{1}, {problem.m()}},
+                  "(per tensor or per token)");
+  if (arguments.x2_offset) require_plain(*arguments.x2_offset, {ACL_FLOAT}, {{1}, {problem.n()}});
+  if (arguments.bias) {
+    if (scale.bits() == 64) lack("a bias with 8-bit floats and a 64-bit scale");
+    problem.bias = checked_bias(*arguments.bias, kFloatTypes, "for 8-bit floats", out);
+  }
+  problem.x_as = ACL_BF16;
+  (out.dtype == ACL_INT8 ? problem.quant_params : problem.column_scales) =
+      ScaleTable::of_columns(scale, problem.n());
+  problem.row_scales = ScaleTable::of_columns(arguments.x1_scale, problem.m());
+}
+
+// It is a grouped matmul's, for one expert.
+PlanPointer plan_int8_by_int4(const QuantMatmulArguments& arguments) {
+  const Tensor x2 = swapped_if(arguments.transpose_x2, arguments.x2);
+  require(!arguments.transpose_x1, "transposeX1 is true; it must be false for INT8 times INT4");
+  require_rank(x2, 2, 2);
+  for (const auto* unused :
+       {&arguments.y_scale, &arguments.x1_offset, &arguments.x2_offset, &arguments.bias})
+    require_absent(*unused, "for INT8 times INT4");
+  if (!arguments.y_offset)
+    fail(ACLNN_ERR_PARAM_NULLPTR,
+         "yOffset is null; INT8 times INT4 needs it, as 8 times each column's sum");
+  const ExpertOperands operands{.x = arguments.x1,
+                                .weight = x2,
+                                .bias = arguments.y_offset,
+                                .scale = arguments.x2_scale,
+                                .token_scale = arguments.x1_scale};
+  const int64_t n = columns_of(operands);
+  require_shape(arguments.out, {{arguments.x1.size(0), n}}, "([M, N])");
+  MatmulProblem problem = describe_experts(operands, arguments.out);
+  const int64_t group_size = problem.group_size != 0 ? problem.group_size : problem.k();
+  require(arguments.group_size == 0 || arguments.group_size == group_size,
+          "groupSize is {}; it must be 0, or {} as the scale's shape says", arguments.group_size,
+          group_size);
+  if (arguments.out.count() == 0) return std::make_shared<NoWork>();
+  return plan_matmul(std::move(problem));
+}
+
+bool has_exponents(const QuantMatmulArguments& arguments) {
+  return arguments.x2_scale.bits() == 8 ||
+         (arguments.x1_scale && arguments.x1_scale->dtype == ACL_FLOAT8_E8M0);
+}
+
 // What the vendor's pages give to some chip, and no kernel here computes. Null for the rest.
 PlanPointer lacking_form(const QuantMatmulArguments& arguments) {
   const Tensor &x1 = arguments.x1, &x2 = arguments.x2, &scale = arguments.x2_scale;
   const OptionalTensor& x1_scale = arguments.x1_scale;
-  if (x1.dtype == ACL_INT8 && kInt4Forms.contains(x2.dtype) &&
-      (arguments.y_offset || scale.bits() == 64))
-    return lacking("INT8 times INT4");
-  const bool has_exponents = scale.bits() == 8 || (x1_scale && x1_scale->dtype == ACL_FLOAT8_E8M0);
-  if (kByteFloats.contains(x1.dtype) && TypeSet(kByteFloats, kFp4Types).contains(x2.dtype) &&
-      !has_exponents)
+  if (has_exponents(arguments)) return nullptr;
+  if (is_fp8(x1.dtype) && is_fp4(x2.dtype))
     return lacking("{} times {} with {} scales in place of MX ones", x1.dtype, x2.dtype,
                    scale.dtype);
-  const bool integers = (x1.dtype == ACL_INT8 && x2.dtype == ACL_INT8) ||
-                        (kInt4Forms.contains(x1.dtype) && kInt4Forms.contains(x2.dtype));
-  if (integers && scale.rank() > 1 && !has_exponents &&
+  const bool are_paired = (x1.dtype == ACL_INT8 && x2.dtype == ACL_INT8) ||
+                          (kInt4Forms.contains(x1.dtype) && kInt4Forms.contains(x2.dtype)) ||
+                          (kByteFloats.contains(x1.dtype) && kByteFloats.contains(x2.dtype));
+  if (are_paired && scale.rank() > 1 &&
       (arguments.group_size != 0 || (x1_scale && x1_scale->rank() > 1 && scale.size(-2) > 1)))
-    return lacking("{} of shape {}, for blocks or groups of integers,", scale.name, scale.shape);
+    return lacking("{} of shape {}, for blocks or groups,", scale.name, scale.shape);
   return nullptr;
 }
 
-void check_operand_types(const Tensor& x1, const Tensor& x2, bool allows_mx) {
-  if (!allows_mx)
+void check_operand_types(const QuantMatmulArguments& arguments) {
+  const Tensor &x1 = arguments.x1, &x2 = arguments.x2;
+  if (kByteFloats.contains(x1.dtype) && !has_exponents(arguments))
+    return require_dtype(x2, x1.dtype == ACL_HIFLOAT8 ? TypeSet(ACL_HIFLOAT8) : kFp8Types,
+                         "for this x1");
+  if (!arguments.allows_mx)
     require_dtype(x1, {ACL_INT8, kInt4Forms}, "here; aclnnQuantMatmulV5 takes MX types too");
   require_dtype(x1, {ACL_INT8, kInt4Forms, ACL_FLOAT4_E2M1, kFp8Types});
   if (kInt4Forms.contains(x1.dtype)) return require_dtype(x2, kInt4Forms, "when x1 holds INT4");
   if (x1.dtype == ACL_INT8 && kInt4Forms.contains(x2.dtype)) {
     require_dtype(x2, {ACL_INT8},
-                  "like x1. INT8 times INT4, which a chip takes with a 64-bit scale and yOffset, "
-                  "is not implemented");
+                  "like x1, unless aclnnQuantMatmulV5 gets a 64-bit scale and yOffset");
   }
   if (x1.dtype == ACL_INT8 || x1.dtype == ACL_FLOAT4_E2M1)
     return require_dtype(x2, {x1.dtype}, "like x1");
@@ -200,7 +257,11 @@ PlanPointer plan_quant_matmul(QuantMatmulArguments arguments) {
     if (*tensor && (*tensor)->count() == 0) tensor->reset();
   }
   if (PlanPointer lack = lacking_form(arguments)) return lack;
-  check_operand_types(arguments.x1, arguments.x2, arguments.allows_mx);
+  if (arguments.allows_mx && arguments.x1.dtype == ACL_INT8 &&
+      kInt4Forms.contains(arguments.x2.dtype) &&
+      (arguments.y_offset || arguments.x2_scale.bits() == 64))
+    return plan_int8_by_int4(arguments);
+  check_operand_types(arguments);
   for (const auto* unused : {&arguments.y_scale, &arguments.x1_offset, &arguments.y_offset})
     require_absent(*unused, "or empty for these types");
   if (out.dtype != ACL_INT8) require_absent(arguments.x2_offset, "unless out is INT8");
@@ -228,8 +289,14 @@ PlanPointer plan_quant_matmul(QuantMatmulArguments arguments) {
       x2_words ? weight_matrix(x2, k, n) : matrix_of(x2, {x2.dtype, is_stored_transposed(x2)});
   problem.out = matrix_of(out);
   problem.out_rows_are_disjoint = out.has_disjoint_rows();
-  problem.x_type() == ACL_INT8 ? describe_integers(arguments, problem)
-                               : describe_mx(arguments, problem);
+  if (problem.x.type == ACL_INT8 || problem.x.type == ACL_INT4) {
+    problem.x_as = ACL_INT8;
+    describe_integers(arguments, problem);
+  } else if (is_fp4(x1.dtype) || has_exponents(arguments)) {
+    describe_mx(arguments, problem);
+  } else {
+    describe_byte_floats(arguments, problem);
+  }
   if (out.count() == 0) return std::make_shared<NoWork>();
   return plan_matmul(std::move(problem));
 }

@@ -56,15 +56,15 @@ void shape_short_reads(const MatmulProblem& problem, Schedule& schedule) {
   }
 }
 
-void shape_slabs(const MatmulProblem& problem, const Tier& tier, Schedule& schedule) {
+void shape_slabs(const MatmulProblem& problem, const Tier& tier, int64_t m, Schedule& schedule) {
   // The strips of a deep NZ cell would share cache sets.
   const int64_t most_blocks = problem.weight.nz ? kMaxCellBlocks : kDeepCellBlocks;
   schedule.slab_depth = schedule.cell_depth =
       std::min(schedule.product->max_blocks, most_blocks) * kBlock;
   // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
-  if (problem.m() > kStreamingRows / (problem.x.bits() == 16 ? 2 : 1)) {
+  if (m > kStreamingRows / (bits_of(problem.x_type()) >= 16 ? 2 : 1)) {
     schedule.span = 256;
-  } else if (tier.long_reads && problem.m() <= kLongReadRows) {
+  } else if (tier.long_reads && m <= kLongReadRows) {
     shape_long_reads(problem, schedule);
   } else {
     shape_short_reads(problem, schedule);
@@ -72,40 +72,33 @@ void shape_slabs(const MatmulProblem& problem, const Tier& tier, Schedule& sched
 }
 
 // Returns the most rows that a block may have.
-int64_t plan_preparing(const MatmulProblem& problem, Schedule& schedule) {
+int64_t plan_preparing(const MatmulProblem& problem, int64_t m, Schedule& schedule) {
   const Product& product = *schedule.product;
   const int64_t blocks = ceil_div(std::min(schedule.cell_depth, problem.k()), kBlock);
   schedule.prepared_pitch = product.header_bytes + blocks * product.block_bytes;
   schedule.prepared_cells = ceil_div(problem.k(), schedule.cell_depth);
   const int64_t rows = kMostPreparedBytes / schedule.prepared_pitch / schedule.prepared_cells;
-  if (rows >= std::min(problem.m(), kLeastKeptRows)) return std::min(rows, kMostBlockRows);
+  if (rows >= std::min(m, kLeastKeptRows)) return std::min(rows, kMostBlockRows);
   schedule.prepared_cells = 1;
   schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
   return kMostBlockRows;
 }
 
-}  // namespace
-
-Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
-  Schedule schedule{};
+Schedule schedule_on(int thread_count, const MatmulProblem& problem, const Tier& tier, int64_t m) {
+  Schedule schedule{.threads = thread_count};
   schedule.product =
       tier.product_for({problem.x_type(), problem.weight_type(), problem.weight.transposed,
                         static_cast<bool>(problem.offsets)},
-                       problem.m());
+                       m);
   if (schedule.product == nullptr || !kActivationTypes.contains(problem.x_type()) ||
       !kWeightTypes.contains(problem.weight_type()))
     fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
          problem.weight.type, tier.name);
-  shape_slabs(problem, tier, schedule);
-  const int64_t most_rows = plan_preparing(problem, schedule);
+  shape_slabs(problem, tier, m, schedule);
+  const int64_t most_rows = plan_preparing(problem, m, schedule);
 
-  const int64_t m = problem.m(), panels = ceil_div(problem.n(), kCellWidth);
+  const int64_t panels = ceil_div(problem.n(), kCellWidth);
   const int64_t batches = product(problem.out.batch_shape);
-  const double weights =
-      static_cast<double>(batches * panels * kCellWidth) * static_cast<double>(problem.k());
-  schedule.threads = problem.out_rows_are_disjoint
-                         ? threads_for(weights * (0.06 + static_cast<double>(m) / 40))
-                         : 1;
 
   // Threads share the columns, and the rows too when the columns are too few.
   const int64_t threads = schedule.threads;
@@ -125,6 +118,25 @@ Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
       ceil_div(range_panels, ceil_div(range_panels * kCellWidth, schedule.span)) * kCellWidth;
 
   return schedule;
+}
+
+}  // namespace
+
+double cycles_for(const MatmulProblem& problem, int64_t rows) {
+  const double weights =
+      static_cast<double>(round_up(problem.n(), kCellWidth)) * static_cast<double>(problem.k());
+  return weights * (0.06 + static_cast<double>(rows) / 40);
+}
+
+Schedule schedule_for(const MatmulProblem& problem, const Tier& tier) {
+  const double cycles =
+      static_cast<double>(product(problem.out.batch_shape)) * cycles_for(problem, problem.m());
+  return schedule_on(problem.out_rows_are_disjoint ? threads_for(cycles) : 1, problem, tier,
+                     problem.m());
+}
+
+Schedule schedule_for_rows(const MatmulProblem& problem, const Tier& tier, int64_t rows) {
+  return schedule_on(1, problem, tier, rows);
 }
 
 }  // namespace fh

@@ -21,8 +21,15 @@ struct Schedule {
   int64_t prepared_pitch;
   // All of K when a block's prepared rows are small enough to keep from span to span, else 1.
   int64_t prepared_cells;
+
+  int64_t prepared_bytes() const { return prepared_cells * block_rows * prepared_pitch; }
+  int64_t sums_bytes() const { return span * block_rows * 4; }
 };
 
 Schedule schedule_for(const MatmulProblem& problem, const Tier& tier);
+// For `rows` of the problem's rows, on one thread.
+Schedule schedule_for_rows(const MatmulProblem& problem, const Tier& tier, int64_t rows);
+// Roughly, for one matrix of a stack.
+double cycles_for(const MatmulProblem& problem, int64_t rows);
 
 }  // namespace fh

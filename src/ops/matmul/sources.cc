@@ -5,17 +5,6 @@
 
 namespace fh {
 
-void widen_int4(uint8_t* row, int64_t count) {
-  uint8_t pairs[kDeepCellBlocks * kBlock / 2];
-  const auto widened = [](int nibble) { return static_cast<uint8_t>((nibble ^ 8) - 8); };
-  std::memcpy(pairs, row, ceil_div(count, 2));
-  for (int64_t i = 0; i < count / 2; ++i) {
-    row[2 * i] = widened(pairs[i] & 0xF);
-    row[2 * i + 1] = widened(pairs[i] >> 4);
-  }
-  if (count % 2 != 0) row[count - 1] = widened(pairs[count / 2] & 0xF);
-}
-
 WeightSource::WeightSource(const BoundMatrix& weight, bool widens)
     : weight_(weight),
       bits_(weight.layout.bits()),
@@ -31,7 +20,7 @@ Block WeightSource::stored(const Region& region) const {
   return {region.k, region.n, region.depth, region.width};
 }
 
-void WeightSource::locate(const MatmulKernels& kernels, const Region& region, uint8_t* spare,
+void WeightSource::locate(const Kernels& kernels, const Region& region, uint8_t* spare,
                           Cell& cell) const {
   const Matrix& layout = weight_.layout;
   const Block block = stored(region);
@@ -51,12 +40,15 @@ void WeightSource::locate(const MatmulKernels& kernels, const Region& region, ui
   cell.run_pitch = kRunBytes;
   if (whole && !widens_ && layout.nz && layout.strip_width * bits_ == 64 &&
       cell.row_pitch == kRunBytes)
-    return kernels.join_strips(weight_.address(block.row, block.column),
-                               layout.strip_stride * bits_ >> 3, block.rows, spare);
+    return kernels.matmul.join_strips(weight_.address(block.row, block.column),
+                                      layout.strip_stride * bits_ >> 3, block.rows, spare);
   if (!whole) std::memset(spare, 0, padded.rows * cell.row_pitch);
   weight_.read(block, spare, cell.row_pitch);
-  for (int64_t row = 0; widens_ && row < block.rows; ++row)
-    widen_int4(spare + row * cell.row_pitch, block.columns);
+  for (int64_t row = 0; widens_ && row < block.rows; ++row) {
+    uint8_t pairs[kDeepCellBlocks * kBlock / 2];
+    std::memcpy(pairs, spare + row * cell.row_pitch, ceil_div(block.columns, 2));
+    kernels.widen_int4(pairs, block.columns, spare + row * cell.row_pitch);
+  }
 }
 
 Prefetcher WeightSource::prefetcher(const Region& region, bool near) const {
@@ -90,11 +82,16 @@ const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int6
         out);
     return out;
   }
-  // Integer tables have a single group.
-  for (int64_t i = 0; i < kCellWidth; ++i) {
-    const uint8_t* value = address(0, column + std::min(i, columns - 1));
-    out[i] = element_bytes_ == 8 ? QuantParam::decode(load_unaligned<uint64_t>(value)).scale
-                                 : static_cast<float>(load_unaligned<int32_t>(value));
+  const int64_t pitch = table_.column_stride * element_bytes_;
+  for (int64_t group = 0; group < groups; ++group) {
+    const uint8_t* first = address(first_group + group, column);
+    float* row = out + group * kCellWidth;
+    for (int64_t i = 0; i < columns; ++i) {
+      row[i] = element_bytes_ == 8
+                   ? QuantParam::decode(load_unaligned<uint64_t>(first + i * pitch)).scale
+                   : static_cast<float>(load_unaligned<int32_t>(first + i * pitch));
+    }
+    std::fill(row + columns, row + kCellWidth, row[columns - 1]);
   }
   return out;
 }

@@ -15,9 +15,6 @@ struct Region {
   int64_t k, depth, n, width;
 };
 
-// The first `count` INT4 values of a cell's row become INT8 in place.
-void widen_int4(uint8_t* row, int64_t count);
-
 class WeightSource {
  public:
   static constexpr int64_t kSpareBytes = kDeepCellBlocks * kBlock * kCellWidth;
@@ -25,7 +22,7 @@ class WeightSource {
   WeightSource(const BoundMatrix& weight, bool widens);
 
   // Sets the cell's codes, pitches and blocks.
-  void locate(const MatmulKernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
+  void locate(const Kernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
   Prefetcher prefetcher(const Region& region, bool near) const;
 
  private:

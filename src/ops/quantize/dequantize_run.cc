@@ -31,7 +31,7 @@ class DecodePlan final : public Plan {
   }
 
   const char* method() const override { return job_.scales.empty() ? "unpack" : "dequantize"; }
-  std::array<const Matrix*, 2> matrices() const override { return {&job_.from}; }
+  std::vector<const Matrix*> matrices() const override { return {&job_.from}; }
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
     const int64_t down = ceil_div(job_.to.rows, kTileRows),

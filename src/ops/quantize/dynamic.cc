@@ -3,6 +3,7 @@
 #include "ops/common/dynamic_quantization.h"
 #include "ops/common/float_rows.h"
 #include "ops/common/groups.h"
+#include "ops/common/lacking.h"
 #include "ops/common/no_work.h"
 #include "tensor/rules.h"
 
@@ -20,7 +21,7 @@ class DynamicQuantPlan final : public Plan {
         smoothing_(arguments.smooth_scales, scratch_),
         scale_(Rows::of_elements(arguments.scale)),
         offset_(Rows::of_elements(arguments.offset)),
-        groups_(arguments.group_index, Groups::List::kTotals, x_.rows().count(), scratch_),
+        groups_(arguments.group_index, Groups::List::kTotals, x_.rows().count()),
         next_row_(bytes_of(arguments.x.dtype, arguments.x.stride(-2))),
         values_(scratch_.reserve(arguments.x.size(-1) * 4)) {
     const bool disjoint = arguments.y.has_disjoint_rows() && arguments.scale.has_disjoint_rows() &&
@@ -31,7 +32,7 @@ class DynamicQuantPlan final : public Plan {
   const char* method() const override { return offset_ ? "asymmetric" : "symmetric"; }
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
-    const auto segments = groups_.read(memory, scratch_.share(workspace, 0));
+    const auto segments = groups_.read(memory);
     parallel_segments(
         threads_, segments, [&](int64_t group, int64_t begin, int64_t end, int thread) {
           uint8_t* share = scratch_.share(workspace, thread);
@@ -131,6 +132,45 @@ PlanPointer plan_dynamic_quant(const DynamicQuantArguments& arguments) {
 
   if (scale.count() == 0) return std::make_shared<NoWork>();
   if (x.count() == 0) return std::make_shared<EmptyRowsPlan>(arguments);
+  return std::make_shared<DynamicQuantPlan>(arguments);
+}
+
+PlanPointer plan_dynamic_quant_v3(DynamicQuantArguments arguments, bool symmetric,
+                                  const char* quant_mode) {
+  auto& [x, smooth_scales, group_index, dst_type, y, scale, offset] = arguments;
+  const std::string_view mode = quant_mode != nullptr ? quant_mode : "pertoken";
+  require(mode == "pertoken" || mode == "perchannel" || mode == "pertensor",
+          R"(quantMode is "{}"; it must be "pertoken", "perchannel" or "pertensor")", mode);
+  if (symmetric) require_absent(offset, "when isSymmetrical is true");
+  if (!symmetric && !offset)
+    fail(ACLNN_ERR_PARAM_NULLPTR, "offsetOut is null; it is required when isSymmetrical is false");
+  if (mode == "pertensor") return lacking(R"(quantMode "pertensor")");
+  if (mode == "pertoken") return plan_dynamic_quant(arguments);
+
+  // A channel is a row of the transposes.
+  require_dtype(x, {ACL_FLOAT16, ACL_BF16});
+  require_nd(x);
+  require_rank(x, 2, kMaxRank);
+  require_absent(group_index, R"(when quantMode is "perchannel")");
+  require_dtype(y, {checked_dtype("dstType", dst_type.value(), kOutputTypes)}, "to match dstType");
+  require_codes_of(y, x);
+  if (offset) require_dtype(y, {ACL_INT8, ACL_INT32, ACL_INT4}, "when offsetOut is given");
+  const Shape channels = joined(without_last(x.shape, 2), {x.size(-1)});
+  require_plain(scale, {ACL_FLOAT}, {channels}, "(x's, without the last axis but one)");
+  if (offset) require_plain(*offset, {ACL_FLOAT}, {channels}, "like the scale");
+  if (smooth_scales) {
+    require_plain(*smooth_scales, {x.dtype}, {{x.size(-2)}, {x.size(-2), 1}}, "(one for each row)");
+    if (smooth_scales->rank() == 2) smooth_scales = smooth_scales->without_last_axis();
+  }
+  if (scale.count() == 0) return std::make_shared<NoWork>();
+  if (x.count() == 0) return std::make_shared<EmptyRowsPlan>(arguments);
+  if (y.dtype == ACL_INT32) {
+    if (y.size(-1) > 1 && y.stride(-1) != 1)
+      return lacking("an INT32 yOut with strides {}, per channel,", y.strides);
+    for (int64_t& stride : y.strides) stride *= 8;
+    y.dtype = ACL_INT4, y.shape = x.shape, y.strides.back() = 1, y.offset *= 8;
+  }
+  for (Tensor* each : {&x, &y}) *each = each->with_axes_swapped(x.rank() - 2, x.rank() - 1);
   return std::make_shared<DynamicQuantPlan>(arguments);
 }
 

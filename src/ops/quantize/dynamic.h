@@ -13,5 +13,7 @@ struct DynamicQuantArguments {
 };
 
 PlanPointer plan_dynamic_quant(const DynamicQuantArguments& arguments);
+PlanPointer plan_dynamic_quant_v3(DynamicQuantArguments arguments, bool symmetric,
+                                  const char* quant_mode);
 
 }  // namespace fh

@@ -1,0 +1,94 @@
+// The last stage of a quantizing operator: a row of floats becomes a row of an output.
+#pragma once
+
+#include "ops/common/dynamic_quantization.h"
+#include "ops/common/float_rows.h"
+#include "ops/common/lacking.h"
+
+namespace fh {
+
+class CodeRows {
+ public:
+  CodeRows() = default;
+  // An INT32 y holds eight INT4 to a word. `type` is for one that holds them in its bytes.
+  CodeRows(const OptionalTensor& y, ScratchLayout& scratch, aclDataType type = ACL_DT_UNDEFINED)
+      : y_(y, scratch),
+        type_(type != ACL_DT_UNDEFINED         ? type
+              : y_.rows().dtype() == ACL_INT32 ? ACL_INT4
+                                               : y_.rows().dtype()) {}
+
+  explicit operator bool() const { return static_cast<bool>(y_.rows()); }
+  aclDataType type() const { return type_; }
+
+  void write(const Kernels& kernels, const Addresses& memory, int64_t row, uint8_t* share,
+             const float* values, int64_t count, const Quantization& how) const {
+    y_.write(memory, row, share,
+             [&](uint8_t* codes) { quantize_row(kernels, how, values, count, codes); });
+  }
+  // Returns the row's scale.
+  float write_for_peak(const Kernels& kernels, const Addresses& memory, int64_t row, uint8_t* share,
+                       const float* values, int64_t count, float peak) const {
+    write(kernels, memory, row, share, values, count,
+          quantization_for_peak(type_, RoundMode::kRint, peak));
+    return peak / largest_of(type_);
+  }
+
+ private:
+  DenseRows y_;
+  aclDataType type_ = ACL_DT_UNDEFINED;
+};
+
+// [rows, pairs, 2] as [rows, 2 * pairs]; the latter is returned as it is.
+inline Tensor exponent_rows(const Tensor& exponents) {
+  const OptionalTensor rows = with_axes_merged(exponents, 1, exponents.rank());
+  if (!rows) lack("{} with strides {}", exponents.name, exponents.strides);
+  return *rows;
+}
+
+class MxRows {
+ public:
+  MxRows(const MxRule& rule, const Tensor& y, const Tensor& exponents, ScratchLayout& scratch)
+      : rule_(rule), y_(y, scratch), exponents_(exponent_rows(exponents), scratch) {}
+
+  // Calls fill(rule, count, codes, exponents).
+  template <typename Fill>
+  void write(const Addresses& memory, int64_t row, uint8_t* share, const Fill& fill) const {
+    exponents_.write(memory, row, share, [&](uint8_t* exponents) {
+      exponents[exponents_.rows().length() - 1] =
+          0;  // The spare byte, unless a block overwrites it.
+      y_.write(memory, row, share,
+               [&](uint8_t* codes) { fill(rule_, y_.rows().length(), codes, exponents); });
+    });
+  }
+  void write(const Kernels& kernels, const Addresses& memory, int64_t row, uint8_t* share,
+             aclDataType type, const void* x) const {
+    write(memory, row, share,
+          [&](const MxRule& rule, int64_t count, uint8_t* codes, uint8_t* exponents) {
+            kernels.mx_quantize(rule, type, static_cast<const uint8_t*>(x), count, codes,
+                                exponents);
+          });
+  }
+
+ private:
+  MxRule rule_;
+  DenseRows y_, exponents_;
+};
+
+// A table [G] as [G, width]; one that is already so is returned as it is.
+inline Tensor as_table_rows(Tensor table, int64_t width) {
+  if (table.rank() == 1) {
+    table.shape.push_back(width);
+    table.strides.push_back(0);
+  }
+  return table;
+}
+
+// Not inlined, so that no arithmetic of the caller's moves under the flush. FLOAT16's subnormals
+// are normal floats, which qemu would lose as it widens them.
+[[gnu::noinline]] inline float activate(const Kernels& kernels, const GluRow& formula,
+                                        int64_t width, float* out) {
+  const FlushSubnormals flush(formula.type != ACL_FLOAT16);
+  return kernels.swiglu(formula, width, out);
+}
+
+}  // namespace fh

@@ -1,0 +1,53 @@
+// A tensor's values one at a time, in row-major order: indices, counts and the scales of rows.
+#pragma once
+
+#include "base/error.h"
+#include "runtime/plan.h"
+#include "tensor/rows.h"
+
+namespace fh {
+
+class Elements {
+ public:
+  Elements() = default;
+  explicit Elements(const OptionalTensor& tensor)
+      : name_(tensor ? tensor->name : ""), rows_(Rows::of_elements(tensor)) {}
+
+  explicit operator bool() const { return static_cast<bool>(rows_); }
+  int64_t count() const { return rows_.count(); }
+  const char* name() const { return name_; }
+  uint8_t* address(const Addresses& memory, int64_t index) const {
+    return rows_.row(memory, index).address();
+  }
+
+  // Of INT32 or INT64.
+  int64_t integer(const Addresses& memory, int64_t index) const {
+    return rows_.dtype() == ACL_INT32 ? load_unaligned<int32_t>(address(memory, index))
+                                      : load_unaligned<int64_t>(address(memory, index));
+  }
+  int64_t checked_index(const Addresses& memory, int64_t index, int64_t lowest, int64_t end) const {
+    const int64_t value = integer(memory, index);
+    require(value >= lowest && value < end, "{} has {} at entry {}; it must be {} to {}", name_,
+            value, index, lowest, end - 1);
+    return value;
+  }
+  float real(const Kernels& kernels, const Addresses& memory, int64_t index) const {
+    float value = 0;
+    kernels.convert(rows_.dtype(), address(memory, index), ACL_FLOAT, &value, 1);
+    return value;
+  }
+
+  void set(const Addresses& memory, int64_t index, int64_t value) const {
+    if (rows_.dtype() == ACL_INT64) return store_unaligned(address(memory, index), value);
+    store_unaligned(address(memory, index), static_cast<int32_t>(value));
+  }
+  void set(const Addresses& memory, int64_t index, float value) const {
+    store_unaligned(address(memory, index), value);
+  }
+
+ private:
+  const char* name_ = "";
+  Rows rows_;
+};
+
+}  // namespace fh

@@ -1,0 +1,104 @@
+#include "ops/matmul/grouped_driver.h"
+
+#include <tuple>
+#include <utility>
+
+namespace fh {
+namespace {
+
+// Each count up to this has its schedule tried, to size the workspace before the counts are known.
+constexpr int64_t kMostGroupRows = 132;
+constexpr int64_t kTasksPerThread = 8;
+
+auto schedule_inputs(const MatmulProblem& problem) {
+  return std::tuple(problem.m(), problem.n(), problem.k(), problem.weight.nz,
+                    problem.weight.transposed);
+}
+
+int64_t start_of(const Matrix& stack, int64_t index) {
+  return stack.batch_strides.empty() ? 0 : index * stack.batch_strides[0];
+}
+
+}  // namespace
+
+struct GroupedProduct::RowBlock {
+  const MatmulProblem* problem;
+  Schedule schedule;
+  Placement place;
+};
+
+GroupedProduct::GroupedProduct(GroupedJob job, const Tier& tier, ScratchLayout& scratch)
+    : job_(std::move(job)), tier_(tier) {
+  int64_t prepared_bytes = 0, sums_bytes = 0;
+  double cycles = 0;
+  bool disjoint = true;
+  const MatmulProblem* previous = nullptr;
+  for (const MatmulProblem& problem : job_.problems) {
+    disjoint = disjoint && problem.out_rows_are_disjoint;
+    cycles = std::max(cycles, cycles_for(problem, problem.m()));
+    if (problem.n() == 0 ||
+        (previous != nullptr && schedule_inputs(*previous) == schedule_inputs(problem)))
+      continue;
+    previous = &problem;
+    for (int64_t rows = 1; rows <= std::min(problem.m(), kMostGroupRows); ++rows) {
+      const Schedule schedule = schedule_for_rows(problem, tier_, rows);
+      prepared_bytes = std::max(prepared_bytes, schedule.prepared_bytes());
+      sums_bytes = std::max(sums_bytes, schedule.sums_bytes());
+    }
+  }
+  task_scratch_ = {scratch, prepared_bytes, sums_bytes};
+  threads_ = disjoint ? threads_for(cycles) : 1;
+}
+
+std::vector<const Matrix*> GroupedProduct::weights() const {
+  std::vector<const Matrix*> matrices;
+  matrices.reserve(job_.problems.size());
+  for (const MatmulProblem& problem : job_.problems) matrices.push_back(&problem.weight);
+  return matrices;
+}
+
+// How rows are cut depends on their count alone, so the thread count changes no sum's order.
+std::vector<GroupedProduct::RowBlock> GroupedProduct::blocks_of(
+    std::span<const Segment> segments) const {
+  std::vector<RowBlock> blocks;
+  int64_t begin = 0;
+  for (const auto& [end, group] : segments) {
+    const int64_t count = end - std::exchange(begin, end), first = end - count;
+    if (count == 0) continue;
+    const MatmulProblem& problem = job_.problems[job_.problems.size() > 1 ? group : 0];
+    if (problem.n() == 0) continue;
+    const int64_t expert = job_.weight_is_stack ? group : 0;
+    const Schedule schedule =
+        schedule_for_rows(problem, tier_, ceil_div(count, ceil_div(count, kMostGroupRows)));
+    for (int64_t done = 0; done < count; done += schedule.block_rows) {
+      const Placement place{.block = std::ssize(blocks),
+                            .x_row = done + (job_.x_is_list ? 0 : first),
+                            .out_row = done + (job_.out_is_list ? 0 : first),
+                            .rows = std::min(schedule.block_rows, count - done),
+                            .weight = start_of(problem.weight, expert),
+                            .scales = start_of(problem.scales, expert),
+                            .bias = start_of(problem.bias, expert),
+                            .expert = expert};
+      blocks.push_back({&problem, schedule, place});
+    }
+  }
+  return blocks;
+}
+
+void GroupedProduct::run(const Addresses& memory, const ScratchLayout& scratch, uint8_t* workspace,
+                         std::span<const Segment> segments) const {
+  const std::vector<RowBlock> blocks = blocks_of(segments);
+  if (blocks.empty()) return;
+  const int64_t ranges =
+      threads_ == 1 ? 1 : ceil_div(kTasksPerThread * threads_, std::ssize(blocks));
+  for (int thread = 0; thread < threads_; ++thread)
+    task_scratch_.forget_prepared_rows(scratch.share(workspace, thread));
+  parallel_for(threads_, std::ssize(blocks) * ranges, [&](int64_t task, int thread) {
+    const RowBlock& block = blocks[task / ranges];
+    run_matmul_task({tier_.kernels, *block.problem, block.schedule, memory, task_scratch_,
+                     scratch.share(workspace, thread)},
+                    block.place, task % ranges, ranges);
+  });
+}
+
+}  // namespace fh

@@ -1,0 +1,314 @@
+#include "ops/matmul/task.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+#include <optional>
+
+#include "ops/matmul/sources.h"
+#include "runtime/threads.h"
+
+namespace fh {
+namespace {
+
+constexpr int64_t kFinishRows = 32;
+
+// The part of a thread's workspace whose size is fixed.
+struct alignas(kCacheLine) Buffers {
+  uint8_t product[kProductScratchBytes];
+  uint8_t weight[WeightSource::kSpareBytes];
+  uint8_t x[std::max(kMaxCellBlocks * 2, kDeepCellBlocks) * kBlock], given_x[sizeof x];
+  uint8_t out[kFinishRows * kCellWidth * sizeof(float)];
+  float scales[kMaxCellBlocks * kCellWidth], offsets[kMaxCellBlocks * kCellWidth];
+  float outer_scales[kCellWidth], bias[kCellWidth], quant_scale[kCellWidth],
+      quant_offset[kCellWidth];
+  float column_scales[kCellWidth], row_scales[kMostBlockRows], row_sums[kMostBlockRows];
+  int32_t integer_bias[kCellWidth];
+  int64_t prepared_block;  // The row block whose prepared rows the thread holds, or -1.
+};
+
+// The BFLOAT16 of each INT8 value less 8, which is exact.
+constexpr auto kLessEight = [] {
+  std::array<uint16_t, 256> table{};
+  for (int code = 0; code < 256; ++code)
+    table[code] = std::bit_cast<uint32_t>(static_cast<float>(static_cast<int8_t>(code) - 8)) >> 16;
+  return table;
+}();
+
+class Task {
+ public:
+  Task(const TaskContext& context, const Placement& place)
+      : kernels_(context.kernels),
+        problem_(context.problem),
+        schedule_(context.schedule),
+        memory_(context.memory),
+        buffers_(*reinterpret_cast<Buffers*>(context.share + context.scratch.buffers)),
+        prepared_(context.share + context.scratch.prepared),
+        sums_(reinterpret_cast<float*>(context.share + context.scratch.sums)),
+        block_(place.block),
+        first_row_(place.x_row),
+        out_row_(place.out_row),
+        rows_(place.rows),
+        expert_(place.expert),
+        x_(problem_.x, memory_, place.x),
+        out_(problem_.out, memory_, place.out),
+        weight_({problem_.weight, memory_, place.weight}, problem_.widens_weight()),
+        scales_(problem_.scales, memory_, place.scales),
+        offsets_(source_of(problem_.offsets)),
+        outer_scales_(problem_.outer_scales, memory_),
+        x_exponents_(problem_.x_exponents, memory_, place.x_exponents),
+        x_outer_scales_(problem_.x_outer_scales, memory_),
+        bias_(problem_.bias, memory_, place.bias) {
+    const ScaleSource row_scales(problem_.row_scales, memory_);
+    for (int64_t row = 0; problem_.row_scales && row < rows_; ++row)
+      buffers_.row_scales[row] = load_unaligned<float>(row_scales.address(0, first_row_ + row));
+    if (!problem_.scales) std::fill_n(buffers_.scales, kCellWidth, 1.0F);
+    if (problem_.zero_points) sum_rows();
+  }
+
+  // The thread is likely to go on from `end` to `next_end`.
+  void run(int64_t begin, int64_t end, int64_t next_end) {
+    for (int64_t n = begin; n < end; n += schedule_.span) {
+      const int64_t width = std::min(schedule_.span, end - n);
+      std::fill_n(sums_, round_up(width, kCellWidth) * rows_, 0.0F);
+      multiply_span(n, end, n + width == end ? next_end : end);
+      if (schedule_.prepared_cells * schedule_.cell_depth >= problem_.k())
+        buffers_.prepared_block = block_;
+      for (int64_t done = 0; done < width; done += kCellWidth)
+        finish(n + done, sums_ + done * rows_);
+    }
+  }
+
+ private:
+  ScaleSource source_of(const ScaleTable& table) const {
+    return {table, memory_, table.batch_strides.empty() ? 0 : expert_ * table.batch_strides[0]};
+  }
+
+  void sum_rows() {
+    const auto* values = reinterpret_cast<const int8_t*>(buffers_.given_x);
+    constexpr int64_t kPiece = sizeof buffers_.given_x;
+    for (int64_t row = 0; row < rows_; ++row) {
+      int64_t sum = 0;
+      for (int64_t k = 0; k < problem_.k(); k += kPiece) {
+        const int64_t count = std::min(kPiece, problem_.k() - k);
+        x_.read({first_row_ + row, k, 1, count}, buffers_.given_x, kPiece);
+        sum += std::accumulate(values, values + count, 0);
+      }
+      buffers_.row_sums[row] = static_cast<float>(sum);
+    }
+  }
+
+  Region slab_at(int64_t k, int64_t n, int64_t end) const {
+    return {k, std::min(schedule_.slab_depth, problem_.k() - k), n,
+            std::min(schedule_.span, end - n)};
+  }
+
+  int64_t group_of(int64_t k) const {
+    return problem_.group_size == 0 ? 0 : k / problem_.group_size;
+  }
+
+  Prefetcher table_prefetcher(const ScaleSource& table, const Region& slab) const {
+    const int64_t first = group_of(slab.k), groups = group_of(slab.k + slab.depth - 1) - first + 1;
+    return table.prefetcher(slab.k == 0 ? -1 : group_of(slab.k - 1), first, groups, slab.n,
+                            slab.width);
+  }
+
+  void multiply_span(int64_t n, int64_t end, int64_t next_end) {
+    // Other scales keep subnormal operands: the weights under the least E8M0 one are normal, and
+    // qemu would lose FLOAT16's as it widens them.
+    std::optional<FlushSubnormals> flush;
+    if (bits_of(problem_.x_type()) == 16) flush.emplace(problem_.scales.type == ACL_BF16);
+    for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
+      const Region slab = slab_at(k, n, end);
+      multiply_slab(slab, k + slab.depth == problem_.k() ? slab_at(0, n + slab.width, next_end)
+                                                         : slab_at(k + slab.depth, n, end));
+    }
+  }
+
+  void multiply_slab(const Region& slab, const Region& next) {
+    const int64_t cells =
+        ceil_div(slab.depth, schedule_.cell_depth) * ceil_div(slab.width, kCellWidth);
+    Prefetcher weights = weight_.prefetcher(next, schedule_.prefetch_near),
+               scales = table_prefetcher(scales_, next), offsets = table_prefetcher(offsets_, next);
+    Prefetcher outer_scales =
+        outer_scales_.prefetcher(-1, next.k / kLevel0Size, 1, next.n, next.width);
+    const int64_t weight_lines = ceil_div(weights.lines(), cells),
+                  table_lines = ceil_div(scales.lines(), cells);
+    int64_t lines_left = weights.lines();
+
+    std::array<uint8_t, kMaxCellBlocks> group_of_block{};
+    Cell cell{.type = problem_.weight_type(),
+              .k_contiguous = problem_.weight.transposed,
+              .scales = buffers_.scales,
+              .group_of_block = group_of_block.data()};
+    for (int64_t k = slab.k; k < slab.k + slab.depth; k += schedule_.cell_depth) {
+      const int64_t depth = std::min(schedule_.cell_depth, problem_.k() - k);
+      const int64_t first_group = group_of(k), groups = map_blocks(k, depth, group_of_block);
+      const uint8_t* prepared = prepare(k, depth);
+      for (int64_t done = 0; done < slab.width; done += kCellWidth) {
+        const int64_t n = slab.n + done;
+        weight_.locate(kernels_, {k, depth, n, std::min(kCellWidth, slab.width - done)},
+                       buffers_.weight, cell);
+        scales_.load(kernels_, first_group, groups, n, buffers_.scales);
+        cell.offsets = offsets_.load(kernels_, first_group, groups, n, buffers_.offsets);
+        if (problem_.outer_scales)
+          cell.outer_scales =
+              outer_scales_.load(kernels_, k / kLevel0Size, 1, n, buffers_.outer_scales);
+        scales.advance(table_lines);
+        offsets.advance(table_lines);
+        outer_scales.advance<kCellWidth * sizeof(float) / kCacheLine>();
+        schedule_.product->multiply({cell, prepared, schedule_.prepared_pitch, rows_,
+                                     sums_ + done * rows_, buffers_.product, weights});
+        // Catch up on whatever share of the prefetching the product left.
+        lines_left -= weight_lines;
+        weights.advance(weights.lines() - lines_left);
+      }
+    }
+  }
+
+  // Numbers each block's group from the cell's first, and returns how many groups there are.
+  int64_t map_blocks(int64_t k, int64_t depth,
+                     std::array<uint8_t, kMaxCellBlocks>& group_of_block) const {
+    if (problem_.group_size == 0) return 1;
+    int64_t position = k % problem_.group_size;
+    uint8_t group = 0;
+    for (int64_t block = 0; block * kBlock < depth; ++block, position += kBlock) {
+      if (position == problem_.group_size) {
+        position = 0;
+        ++group;
+      }
+      group_of_block[block] = group;
+    }
+    return group + 1;
+  }
+
+  const uint8_t* prepare(int64_t k, int64_t depth) {
+    const int64_t cell = k / schedule_.cell_depth;
+    uint8_t* prepared =
+        prepared_ + (schedule_.prepared_cells > 1 ? cell : 0) * rows_ * schedule_.prepared_pitch;
+    if (buffers_.prepared_block == block_) return prepared;
+
+    std::array<uint8_t, kMaxCellBlocks> exponents{};
+    ActivationRun run{problem_.x_type(), buffers_.x, ceil_div(depth, kBlock),
+                      exponents.data(),  1,          problem_.weight_type()};
+    const bool converts = problem_.x_type() != problem_.x.type;
+    const bool in_place = depth % kBlock == 0 && problem_.x.has_byte_rows() && !converts;
+    if (!in_place) std::memset(buffers_.x, 0, bytes_of(run.type, run.blocks * kBlock));
+    for (int64_t done = 0; done < rows_; ++done) {
+      const int64_t row = first_row_ + done;
+      if (in_place) {
+        run.values = x_.address(row, k);
+      } else {
+        x_.read({row, k, 1, depth}, converts ? buffers_.given_x : buffers_.x, sizeof buffers_.x);
+        if (converts) convert_x(depth);
+      }
+      if (problem_.x_exponents) {
+        for (int64_t block = 0; block < run.blocks; ++block)
+          exponents[block] = *x_exponents_.address(k / kBlock + block, row);
+      }
+      if (problem_.x_outer_scales)
+        run.outer_scale = load_unaligned<float>(x_outer_scales_.address(cell, row));
+      schedule_.product->prepare(run, prepared + done * schedule_.prepared_pitch);
+    }
+    return prepared;
+  }
+
+  void convert_x(int64_t count) {
+    if (problem_.x.type == ACL_INT4)
+      return kernels_.widen_int4(buffers_.given_x, count, buffers_.x);
+    if (problem_.x.type != ACL_INT8)
+      return kernels_.convert(problem_.x.type, buffers_.given_x, problem_.x_type(), buffers_.x,
+                              count);
+    for (int64_t i = 0; i < count; ++i)
+      store_unaligned(buffers_.x + 2 * i, kLessEight[buffers_.given_x[i]]);
+  }
+
+  void add_inner_terms(int64_t n, float* sums) {
+    // The epilogue loads its tables into these buffers afterwards.
+    const float* bias = source_of(problem_.inner_bias).load(kernels_, 0, 1, n, buffers_.bias);
+    const float* zero_points =
+        source_of(problem_.zero_points).load(kernels_, 0, 1, n, buffers_.column_scales);
+    for (int64_t row = 0; row < rows_; ++row, sums += kCellWidth) {
+      kernels_.affine({.type = ACL_FLOAT, .x = bias, .offsets = sums}, kCellWidth, sums);
+      if (zero_points != nullptr)
+        kernels_.affine({.type = ACL_FLOAT,
+                         .x = zero_points,
+                         .factor = buffers_.row_sums[row],
+                         .offsets = sums},
+                        kCellWidth, sums);
+    }
+  }
+
+  Epilogue epilogue_at(int64_t n) {
+    const auto load = [&](const ScaleTable& table, float* out) {
+      return source_of(table).load(kernels_, 0, 1, n, out);
+    };
+    if (problem_.quant_offsets) {
+      load(problem_.quant_offsets, buffers_.quant_offset);
+      for (float& offset : buffers_.quant_offset) offset = QuantParam::fit_offset(offset);
+    } else if (problem_.quant_params) {
+      source_of(problem_.quant_params).load_folded_offsets(n, buffers_.quant_offset);
+    }
+    const bool integer_bias = problem_.bias.type == ACL_INT32;
+    return {.type = problem_.out.type,
+            .integer_sums = problem_.x_type() == ACL_INT8,
+            .integer_bias = integer_bias ? bias_.load_integers(n, buffers_.integer_bias) : nullptr,
+            .column_scales = load(problem_.column_scales, buffers_.column_scales),
+            .row_scales = problem_.row_scales ? buffers_.row_scales : nullptr,
+            .bias = integer_bias ? nullptr : bias_.load(kernels_, 0, 1, n, buffers_.bias),
+            .quant_scale = load(problem_.quant_params, buffers_.quant_scale),
+            .quant_offset = buffers_.quant_offset};
+  }
+
+  void finish(int64_t n, float* sums) {
+    if (problem_.inner_bias) add_inner_terms(n, sums);
+    const Matrix& out = problem_.out;
+    Epilogue epilogue = epilogue_at(n);
+    const int64_t columns = std::min(kCellWidth, problem_.n() - n);
+    if (columns == kCellWidth && out.column_stride == 1) {
+      kernels_.matmul.finish(epilogue, sums, rows_, out_.address(out_row_, n),
+                             bytes_of(out.type, out.row_stride));
+      return;
+    }
+    const int64_t pitch = bytes_of(out.type, kCellWidth);
+    for (int64_t done = 0; done < rows_; done += kFinishRows) {
+      const int64_t rows = std::min(kFinishRows, rows_ - done);
+      kernels_.matmul.finish(epilogue, sums + done * kCellWidth, rows, buffers_.out, pitch);
+      out_.write({out_row_ + done, n, rows, columns}, buffers_.out, pitch);
+      if (epilogue.row_scales != nullptr) epilogue.row_scales += rows;
+    }
+  }
+
+  const Kernels& kernels_;
+  const MatmulProblem& problem_;
+  const Schedule& schedule_;
+  const Addresses& memory_;
+  Buffers& buffers_;
+  uint8_t* prepared_;
+  float* sums_;  // For each 64 columns of the span, rows x 64.
+  int64_t block_, first_row_, out_row_, rows_, expert_;
+  BoundMatrix x_, out_;
+  WeightSource weight_;
+  ScaleSource scales_, offsets_, outer_scales_, x_exponents_, x_outer_scales_, bias_;
+};
+
+}  // namespace
+
+TaskScratch::TaskScratch(ScratchLayout& scratch, int64_t prepared_bytes, int64_t sums_bytes)
+    : buffers(scratch.reserve(sizeof(Buffers))),
+      prepared(scratch.reserve(prepared_bytes)),
+      sums(scratch.reserve(sums_bytes)) {}
+
+void TaskScratch::forget_prepared_rows(uint8_t* share) const {
+  reinterpret_cast<Buffers*>(share + buffers)->prepared_block = -1;
+}
+
+void run_matmul_task(const TaskContext& context, const Placement& place, int64_t range,
+                     int64_t ranges) {
+  const int64_t n = context.problem.n(), panels = ceil_div(n, kCellWidth);
+  const auto column_at = [&](int64_t at) { return std::min(panels * at / ranges * kCellWidth, n); };
+  Task(context, place).run(column_at(range), column_at(range + 1), column_at(range + 2));
+}
+
+}  // namespace fh

@@ -1,0 +1,243 @@
+#include "ops/routing/sorting_run.h"
+
+#include <cstring>
+
+#include "ops/common/code_rows.h"
+#include "ops/common/elements.h"
+#include "tensor/rules.h"
+
+namespace fh {
+namespace {
+
+struct Choice {
+  int64_t expert, slot;
+  int64_t position = -1;  // Stays so if the capacity drops it.
+};
+
+class SortPlan final : public Plan {
+ public:
+  explicit SortPlan(const SortJob& job)
+      : job_(job),
+        tokens_(job.x.size(0)),
+        width_(job.x.size(1)),
+        x_(job.x, scratch_),
+        rows_(job.rows, scratch_),
+        experts_(job.experts),
+        index_(job.index),
+        counts_(job.counts),
+        row_numbers_(job.row_numbers),
+        sorted_experts_(job.sorted_experts) {
+    prepare_form();
+    threads_ = are_disjoint(job.rows, job.row_scales)
+                   ? threads_for(static_cast<double>(job.rows.count()) / 4)
+                   : 1;
+  }
+
+  const char* method() const override { return "sort"; }
+
+  void run(const Addresses& memory, uint8_t* workspace) const override {
+    const std::vector<Choice> choices = sorted_choices(memory);
+    const int64_t count = rows_.rows().count();
+    std::vector<const Choice*> by_slot(experts_.count());
+    std::vector<bool> is_taken(job_.capacity > 0 ? count : 0);
+    for (const Choice& choice : choices) {
+      if (choice.position < 0 || choice.position >= count) continue;
+      by_slot[choice.slot] = &choice;
+      if (job_.capacity > 0) is_taken[choice.position] = true;
+    }
+    write_indices(memory, choices);
+    if (counts_) write_counts(memory, choices);
+    if (width_ == 0) return;
+    for (int64_t row = 0; row < std::ssize(is_taken); ++row) {
+      if (!is_taken[row]) write_padding(memory, scratch_.share(workspace, 0), row);
+    }
+    parallel_ranges(threads_, std::ssize(by_slot), [&](int64_t begin, int64_t end, int thread) {
+      write_rows(memory, scratch_.share(workspace, thread),
+                 std::span(by_slot).subspan(begin, end - begin));
+    });
+  }
+
+ private:
+  void prepare_form() {
+    const SortJob& job = job_;
+    if (job.form != RowForm::kCopy)
+      values_ = scratch_.reserve((width_ + ceil_div(width_, kBlock)) * 4);
+    if (job.row_scales) {
+      const bool has_exponents = job.row_scales->bits() == 8;
+      row_scales_ = {
+          has_exponents ? exponent_rows(*job.row_scales) : as_table_rows(*job.row_scales, 1),
+          scratch_};
+      if (job.form == RowForm::kCopy && job.scale)
+        given_scales_ = {has_exponents ? exponent_rows(*job.scale) : as_table_rows(*job.scale, 1),
+                         scratch_};
+    }
+    if (job.form == RowForm::kStatic) static_terms_ = {Elements(job.scale), Elements(job.offset)};
+    if (job.form == RowForm::kDynamic) smoothing_ = {job.scale, scratch_};
+    if (job.form == RowForm::kStatic || job.form == RowForm::kDynamic)
+      codes_ = {job.rows, scratch_};
+    if (job.form == RowForm::kMx) {
+      const aclDataType type = job.rows.dtype;
+      const MxRule rule{type, RoundMode::kRint, kBlock, is_fp4(type) ? 0 : largest_of(type),
+                        0,    !is_fp4(type)};
+      blocks_.emplace(rule, job.rows, job.row_scales.value(), scratch_);
+    }
+  }
+
+  std::vector<Choice> sorted_choices(const Addresses& memory) const {
+    std::vector<Choice> choices;
+    choices.reserve(experts_.count());
+    for (int64_t slot = 0; slot < experts_.count(); ++slot) {
+      if (row_numbers_) row_numbers_.checked_index(memory, slot, 0, experts_.count());
+      const int64_t expert =
+          job_.refuses_others ? experts_.checked_index(memory, slot, job_.lowest, job_.highest + 1)
+                              : experts_.integer(memory, slot);
+      if (expert >= job_.lowest && expert <= job_.highest) choices.push_back({expert, slot});
+    }
+    std::ranges::stable_sort(choices, {}, &Choice::expert);
+    for (int64_t i = 0, place = 0; i < std::ssize(choices); ++i, ++place) {
+      if (i > 0 && choices[i].expert != choices[i - 1].expert) place = 0;
+      if (job_.capacity == 0) choices[i].position = i;
+      if (place < job_.capacity) choices[i].position = choices[i].expert * job_.capacity + place;
+    }
+    return choices;
+  }
+
+  void write_indices(const Addresses& memory, const std::vector<Choice>& choices) const {
+    if (!job_.index_by_position && std::ssize(choices) < index_.count()) {
+      for (int64_t slot = 0; slot < index_.count(); ++slot) index_.set(memory, slot, int64_t{-1});
+    }
+    for (const auto& [expert, slot, position] : choices) {
+      if (job_.index_by_position) {
+        index_.set(memory, position, slot);
+      } else {
+        index_.set(memory, row_numbers_ ? row_numbers_.integer(memory, slot) : slot, position);
+      }
+      if (sorted_experts_) sorted_experts_.set(memory, position, expert);
+    }
+  }
+
+  void write_counts(const Addresses& memory, const std::vector<Choice>& choices) const {
+    int64_t total = 0, written = 0;
+    for (int64_t expert = job_.lowest; expert <= job_.highest; ++expert) {
+      const int64_t before = total;
+      while (total < std::ssize(choices) && choices[total].expert == expert) ++total;
+      if (job_.count_form == CountForm::kPairs) {
+        if (total == before) continue;
+        counts_.set(memory, written++, expert);
+      }
+      counts_.set(memory, written++,
+                  job_.count_form == CountForm::kTotals ? total : total - before);
+    }
+    for (; written < counts_.count(); ++written) counts_.set(memory, written, int64_t{0});
+  }
+
+  static void copy_row(const DenseRows& from, int64_t source, const DenseRows& to, int64_t target,
+                       const Addresses& memory, uint8_t* share) {
+    const uint8_t* bytes = from.read(memory, source, share);
+    to.write(memory, target, share, [&](uint8_t* out) {
+      std::memmove(out, bytes, bytes_of(to.rows().dtype(), to.rows().length()));
+    });
+  }
+
+  void write_padding(const Addresses& memory, uint8_t* share, int64_t row) const {
+    for (const DenseRows* out : {&rows_, &row_scales_}) {
+      if (!out->rows()) continue;
+      out->write(memory, row, share, [&](uint8_t* bytes) {
+        std::memset(bytes, 0, bytes_of(out->rows().dtype(), out->rows().length()));
+      });
+    }
+  }
+
+  int64_t token_of(const Addresses& memory, const Choice& choice) const {
+    return row_numbers_ ? row_numbers_.integer(memory, choice.slot) % tokens_
+                        : choice.slot / (experts_.count() / tokens_);
+  }
+
+  bool smooths_by_expert() const {
+    return job_.form == RowForm::kDynamic && job_.scale && job_.scale->size(0) > 1;
+  }
+
+  // In the order of the tokens, so that each is read and quantized once.
+  void write_rows(const Addresses& memory, uint8_t* share,
+                  std::span<const Choice* const> choices) const {
+    int64_t last_token = -1, last_row = 0;
+    for (const Choice* choice : choices) {
+      if (choice == nullptr) continue;
+      const int64_t token = token_of(memory, *choice), row = choice->position;
+      if (token == last_token && !smooths_by_expert()) {
+        copy_row(rows_, last_row, rows_, row, memory, share);
+        if (row_scales_.rows()) copy_row(row_scales_, last_row, row_scales_, row, memory, share);
+      } else {
+        write_row(memory, share, *choice, token);
+        last_token = token, last_row = row;
+      }
+    }
+  }
+
+  void write_row(const Addresses& memory, uint8_t* share, const Choice& choice,
+                 int64_t token) const {
+    const int64_t row = choice.position;
+    if (job_.form == RowForm::kCopy) {
+      copy_row(x_, token, rows_, row, memory, share);
+      if (given_scales_.rows()) copy_row(given_scales_, token, row_scales_, row, memory, share);
+      return;
+    }
+    const aclDataType type = x_.rows().dtype();
+    const uint8_t* x = x_.read(memory, token, share);
+    auto* values = reinterpret_cast<float*>(share + values_);
+    if (blocks_) {
+      if (type == ACL_FLOAT16 && !is_fp4(job_.rows.dtype))
+        return write_cut_blocks(memory, share, row, x, values);
+      return blocks_->write(kernels_, memory, row, share, type, x);
+    }
+    const int64_t table = smooths_by_expert() ? choice.expert - job_.lowest : 0;
+    const float peak =
+        kernels_
+            .load_row({type, x, smoothing_.read(kernels_, memory, table, share)}, width_, values)
+            .peak;
+    if (job_.form == RowForm::kStatic) {
+      const auto term = [&](int which) { return static_terms_[which].real(kernels_, memory, 0); };
+      return codes_.write(kernels_, memory, row, share, values, width_,
+                          {.type = ACL_INT8, .multiplier = term(0), .offset = {term(1)}});
+    }
+    const float scale = codes_.write_for_peak(kernels_, memory, row, share, values, width_, peak);
+    row_scales_.write(memory, row, share, [&](uint8_t* out) { store_unaligned(out, scale); });
+  }
+
+  // The chip cuts a FLOAT16 block's peak to BFLOAT16 before it makes the scale.
+  void write_cut_blocks(const Addresses& memory, uint8_t* share, int64_t row, const uint8_t* x,
+                        float* values) const {
+    blocks_->write(
+        memory, row, share,
+        [&](const MxRule& rule, int64_t count, uint8_t* codes, uint8_t* exponents) {
+          float* peaks = values + count;
+          for (int64_t first = 0; first < count; first += kBlock) {
+            const float peak = kernels_
+                                   .load_row({ACL_FLOAT16, x + first * 2},
+                                             std::min(kBlock, count - first), values + first)
+                                   .peak;
+            peaks[first / kBlock] =
+                std::bit_cast<float>(std::bit_cast<uint32_t>(peak) & 0xFFFF0000);
+          }
+          kernels_.mx_exponents(rule, peaks, ceil_div(count, kBlock), exponents);
+          for (int64_t first = 0; first < count; first += kBlock)
+            kernels_.quantize({.type = rule.type, .multiplier = peaks[first / kBlock]},
+                              values + first, std::min(kBlock, count - first), codes + first);
+        });
+  }
+
+  SortJob job_;
+  int64_t tokens_, width_, values_ = 0;
+  DenseRows x_, rows_, given_scales_, row_scales_;
+  Elements experts_, index_, counts_, row_numbers_, sorted_experts_;
+  std::array<Elements, 2> static_terms_;
+  FloatRows smoothing_;
+  CodeRows codes_;
+  std::optional<MxRows> blocks_;
+};
+
+}  // namespace
+
+PlanPointer make_sort_plan(const SortJob& job) { return std::make_shared<SortPlan>(job); }
+
+}  // namespace fh

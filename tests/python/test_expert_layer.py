@@ -1,0 +1,284 @@
+"""A whole expert layer in the order of vllm-ascend's calls, against float64."""
+
+import pytest
+import torch
+
+import emulation
+import foothill
+from emulation import error_of, integers, rough
+from foothill import FoothillError, torch_npu
+from foothill.torch_npu import Format, get_npu_format
+
+TOKENS, EXPERTS, CHOSEN, HIDDEN, INSIDE = 9, 8, 3, 128, 64
+FP4, FP8, E8M0 = torch_npu.float4_e2m1fn_x2, torch.float8_e4m3fn, torch_npu.float8_e8m0fnu
+GROUPS = {"split_item": 2, "group_type": 0, "group_list_type": 1}
+BF16 = torch.bfloat16
+
+
+def gaussian(*shape, seed):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class W8A8:
+    quant_mode, tolerance = 1, 0.03
+
+    def __init__(self, weight):
+        """`weight` is [E, N, K], and `exact` what the codes mean."""
+        self.scale = (weight.abs().amax(2) / 127).bfloat16()
+        codes = (weight / self.scale[..., None]).round().clamp(-127, 127)
+        self.exact = codes.double() * self.scale[..., None]
+        self.codes = torch_npu.npu_format_cast(codes.char().mT.contiguous(), 29)
+
+    def multiply(self, own, x, x_scale, counts):
+        tables = {"scale": [self.scale[own]], "per_token_scale": [x_scale], "output_dtype": BF16}
+        return torch_npu.npu_grouped_matmul(
+            [x], [self.codes[own]], group_list=counts, **tables, **GROUPS
+        )[0]
+
+    def unfused(self, own, x, x_scale, counts):
+        return torch_npu.npu_dynamic_quant(
+            torch_npu.npu_swiglu(self.multiply(own, x, x_scale, counts))
+        )
+
+    def fused(self, own, x, x_scale, counts):
+        operands = x, self.codes[own], counts.cumsum(0), self.scale[own].float(), x_scale
+        return torch_npu.npu_grouped_matmul_swiglu_quant(*operands)[:2]
+
+    def raw(self, own, x, x_scale, counts):
+        (sums,) = torch_npu.npu_grouped_matmul(
+            [x], [self.codes[own]], group_list=counts, output_dtype=torch.int32, **GROUPS
+        )
+        tables = {"weight_scale": self.scale[own].float(), "activation_scale": x_scale}
+        return torch_npu.npu_dequant_swiglu_quant(
+            sums, group_index=counts, activate_left=True, quant_mode=1, **tables
+        )
+
+
+class W4A8(W8A8):
+    def __init__(self, weight):
+        scale = (weight.abs().amax(2) / 7).bfloat16().float()
+        codes = (weight / scale[..., None]).round()
+        self.exact = codes.double() * scale[..., None]
+        pairs = torch_npu.npu_convert_weight_to_int4pack(codes.int().mT.contiguous()).view(
+            torch.int8
+        )
+        self.codes = torch_npu.npu_format_cast(pairs, 29).view(torch.int32)
+        self.scale, self.bias = scale.view(torch.int32).long(), 8 * self.exact.sum(2).float()
+
+    def multiply(self, own, x, x_scale, counts):
+        tables = {
+            "scale": [self.scale[own, None]],
+            "bias": [self.bias[own]],
+            "per_token_scale": [x_scale],
+        }
+        return torch_npu.npu_grouped_matmul(
+            [x], [self.codes[own]], group_list=counts, output_dtype=BF16, **tables, **GROUPS
+        )[0]
+
+    def fused(self, own, x, x_scale, counts):
+        operands = x, [self.codes[own]], [self.scale[own]], x_scale, counts
+        return torch_npu.npu_grouped_matmul_swiglu_quant_v2(
+            *operands, weight_assist_matrix=[self.bias[own]], group_list_type=1
+        )
+
+
+class W4A16:
+    quant_mode, tolerance = -1, 0.01
+
+    def __init__(self, weight):
+        groups = weight.unflatten(2, (-1, 32))
+        scale = (groups.abs().amax(3) / 7).bfloat16()
+        codes = (groups / scale[..., None]).round()
+        self.exact, self.scale = (
+            (codes.double() * scale[..., None]).flatten(2),
+            scale.mT.contiguous(),
+        )
+        words = torch_npu.npu_convert_weight_to_int4pack(codes.flatten(2).int().mT.flatten(0, 1))
+        self.codes = words.unflatten(0, (EXPERTS, -1))
+
+    def multiply(self, own, x, x_scale, counts):
+        tables = {"antiquant_scale": [self.scale[own]], "antiquant_offset": [0 * self.scale[own]]}
+        return torch_npu.npu_grouped_matmul(
+            [x], [self.codes[own]], group_list=counts, **tables, **GROUPS
+        )[0]
+
+    def unfused(self, own, x, x_scale, counts):
+        return torch_npu.npu_swiglu(self.multiply(own, x, x_scale, counts)), None
+
+
+class MxFp8:
+    quant_mode, tolerance, type, carried = 3, 0.08, FP8, {}
+
+    def __init__(self, weight):
+        codes, scale = torch_npu.npu_dynamic_mx_quant(weight.bfloat16(), dst_type=self.type)
+        values = emulation.E2M1[emulation.nibbles(codes)] if self.carried else codes
+        self.exact = values.double() * (2.0 ** (scale.flatten(2).double() - 127)).repeat_interleave(
+            32, 2
+        )
+        self.codes, self.scale = codes.mT, scale.transpose(1, 2)
+
+    def multiply(self, own, x, x_scale, counts):
+        tables = {
+            "scale": [self.scale[own]],
+            "per_token_scale": [x_scale.unflatten(1, (-1, 2)) if x_scale.dim() == 2 else x_scale],
+        }
+        types = {"scale_dtype": E8M0, "per_token_scale_dtype": E8M0, "output_dtype": BF16}
+        return torch_npu.npu_grouped_matmul(
+            [x], [self.codes[own]], group_list=counts, **tables, **types, **self.carried, **GROUPS
+        )[0]
+
+    def unfused(self, own, x, x_scale, counts):
+        return torch_npu.npu_dynamic_mx_quant(
+            torch_npu.npu_swiglu(self.multiply(own, x, x_scale, counts)), dst_type=self.type
+        )
+
+    def fused(self, own, x, x_scale, counts):
+        operands = x, [self.codes[own]], [self.scale[own]], x_scale.view(len(x), -1, 2), counts
+        modes = {"dequant_mode": 2, "quant_mode": 2, "quant_dtype": self.type, "group_list_type": 1}
+        types = {"weight_scale_dtype": E8M0, "x_scale_dtype": E8M0}
+        return torch_npu.npu_grouped_matmul_swiglu_quant_v2(
+            *operands, **modes, **types, **self.carried
+        )
+
+
+class MxFp4(MxFp8):
+    quant_mode, tolerance, type = 9, 0.3, FP4
+    carried = {"x_dtype": FP4, "weight_dtype": FP4}  # noqa: RUF012
+
+
+ATLAS, EVERY = ["a2", "a3"], [None, "a2", "a3", "950"]
+PATHS = [
+    *((W8A8, path, soc) for path in ("fused", "unfused") for soc in EVERY),
+    *((W8A8, "raw", soc) for soc in ATLAS),
+    *((W4A8, "fused", soc) for soc in ATLAS),
+    *((W4A8, "unfused", soc) for soc in EVERY),
+    *((W4A16, "unfused", soc) for soc in EVERY),
+    *((scheme, path, "950") for scheme in (MxFp8, MxFp4) for path in ("fused", "unfused")),
+]
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+@pytest.mark.parametrize(("scheme", "path", "soc"), PATHS)
+def test_a_layer_agrees_with_float64(scheme, path, soc, ranks):
+    foothill.set_soc(soc)
+    foothill.set_check(ranks > 1)
+    gate_up = scheme(gaussian(EXPERTS, 2 * INSIDE, HIDDEN, seed=1) / 10)
+    down = scheme(gaussian(EXPERTS, HIDDEN, INSIDE, seed=2) / 10)
+    x, logits = gaussian(TOKENS, HIDDEN, seed=3).bfloat16(), gaussian(TOKENS, EXPERTS, seed=4)
+    logits[:, [2, 3, 6]] -= 20  # So one rank of four has no token at all.
+
+    chances, chosen = logits.double().softmax(1).topk(CHOSEN)
+    gate, up = (gate_up.exact[chosen] @ x.double()[:, None, :, None]).chunk(2, 2)
+    results = down.exact[chosen] @ (gate * gate.sigmoid() * up)
+    exact = (results[..., 0] * chances[..., None]).sum(1)
+
+    weights, experts, _ = torch_npu.npu_moe_gating_top_k(logits, CHOSEN, group_select_mode=1)
+    total = 0
+    for first in range(0, EXPERTS, EXPERTS // ranks):
+        own = slice(first, first + EXPERTS // ranks)
+        rows, index, counts, scales = torch_npu.npu_moe_init_routing_v2(
+            x,
+            experts,
+            active_num=TOKENS * CHOSEN,
+            expert_num=EXPERTS,
+            expert_tokens_num_type=1,
+            expert_tokens_num_flag=True,
+            active_expert_range=[own.start, own.stop],
+            quant_mode=scheme.quant_mode,
+        )
+        rows = down.multiply(own, *getattr(gate_up, path)(own, rows, scales, counts), counts)
+        local = (weights * ((experts >= own.start) & (experts < own.stop))).bfloat16()
+        total += torch_npu.npu_moe_token_unpermute(
+            rows, index.abs() if soc in ATLAS else index, local
+        ).double()
+    assert error_of(total, exact) < scheme.tolerance
+
+
+STACK = integers(-128, 127, 3, 40, 72)
+
+
+@pytest.mark.parametrize(
+    "part", [lambda w: w[1], lambda w: w[1:], lambda w: w[2].T, lambda w: w.view(torch.int32)[1]]
+)
+def test_whole_matrices_of_a_stack_stay_nz(part, capfd):
+    stack = torch_npu.npu_format_cast(STACK, 29)
+    assert get_npu_format(part(stack)) == Format.FRACTAL_NZ
+    assert get_npu_format(stack[1, 1:]) == get_npu_format(stack[..., 8:]) == Format.ND
+
+    def product(weight):
+        if weight.dtype == torch.int32:
+            return torch_npu.npu_weight_quant_batchmatmul(
+                rough(2, 40).half(), weight, torch.ones(1).half()
+            )
+        x = integers(-9, 9, 2, weight.shape[-2])
+        return torch_npu.npu_quant_matmul(x, weight, torch.ones(1), output_dtype=torch.int32)
+
+    for _ in range(2):
+        expected = product(part(stack).clone())
+        foothill.set_log(True)
+        assert torch.equal(product(part(stack)), expected)
+        assert " NZ" in capfd.readouterr().err.splitlines()[-1]
+        stack[1:].neg_()
+
+
+def test_a_stack_in_its_tiles_shape():
+    weight, x = integers(-9, 9, 2, 32, 64), integers(-9, 9, 3, 32)
+    tables = torch.tensor([1, 3]), rough(2, 64).abs(), torch.ones(3)
+    tiled = torch_npu.npu_format_cast(weight, 29)
+    expected = torch_npu.npu_grouped_matmul_swiglu_quant(x, tiled, *tables)[0]
+    by_hand = weight.view(2, 2, 16, 2, 32).permute(0, 3, 1, 2, 4).contiguous()
+    for form in by_hand, tiled.view(2, 2, 2, 16, 32):
+        assert torch.equal(torch_npu.npu_grouped_matmul_swiglu_quant(x, form, *tables)[0], expected)
+    with pytest.raises(FoothillError, match="npu_format_cast"):
+        torch_npu.npu_grouped_matmul_swiglu_quant(x, weight, *tables)
+
+
+def test_an_output_for_each_group():
+    x, weights = rough(5, 6), [rough(6, 4, seed=seed) for seed in range(3)]
+    expected = [rows @ weight for rows, weight in zip(x.split([3, 0, 2]), weights, strict=True)]
+    for results in (
+        torch_npu.npu_grouped_matmul([x], weights, group_list=[3, 3, 5]),
+        torch_npu.npu_grouped_matmul(list(x.split([3, 0, 2])), weights, group_type=-1),
+    ):
+        torch.testing.assert_close(results, expected)
+
+
+def test_static_w8a8_behind_a_norm():
+    x, gamma = rough(4, 64, dtype=BF16), rough(64, dtype=BF16, seed=1)
+    scale, offset = torch.full((64,), 0.125, dtype=BF16), torch.full((64,), 3, dtype=BF16)
+    foothill.set_soc("a2")
+    normalized, _, total = torch_npu.npu_add_rms_norm(x, x, gamma)
+    apart = torch_npu.npu_quantize(normalized, 1 / scale, offset, torch.qint8, -1, False)
+    fused, second, _ = torch_npu.npu_add_rms_norm_quant(x, x, gamma, scale, offset)
+    exact = torch.nn.functional.rms_norm(total.double(), [64], gamma.double(), 1e-6) * 8 + 3
+    assert (fused - exact.clamp(-128, 127)).abs().max() < 0.501 and not second.any()
+    assert (apart.int() - fused).abs().max() <= 1
+
+    options = {"smooth_scale2": gamma, "output_mask": [False, True], "y_dtype": torch.quint4x2}
+    results = torch_npu.npu_add_rms_norm_dynamic_quant(x, x, gamma, **options)
+    assert [each.shape for each in results] == [(), (4, 8), (4, 64), (), (4,)]
+
+
+def test_the_dense_forms():
+    x, weight = integers(-128, 127, 3, 512), integers(-8, 7, 512, 16).int()
+    scale, token_scale = rough(2, 16).abs().bfloat16().float(), rough(3, 1).abs()
+    exact = weight.double() * scale.repeat_interleave(256, 0)
+    y = torch_npu.npu_quant_matmul(
+        x,
+        torch_npu.npu_convert_weight_to_int4pack(weight),
+        scale.view(torch.int32).long(),
+        offset=8 * exact.sum(0).float(),
+        pertoken_scale=token_scale,
+        group_sizes=[0, 0, 256],
+        output_dtype=BF16,
+    )
+    assert error_of(y, x.double() @ exact * token_scale) < 0.004
+
+    codes, row_scale = torch_npu.npu_dynamic_quant(rough(3, 64, dtype=BF16), dst_type=FP8)
+    floats = rough(64, 16, dtype=BF16)
+    weight, scale = torch_npu.npu_dynamic_quant(floats, dst_type=FP8, quant_mode="perchannel")
+    torch.testing.assert_close(scale, floats.float().abs().amax(0) / 448)
+    y = torch_npu.npu_quant_matmul(
+        codes, weight, scale, pertoken_scale=row_scale, output_dtype=BF16
+    )
+    assert error_of(y, codes.double() @ weight.double() * scale * row_scale[:, None]) < 0.004

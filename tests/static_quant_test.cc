@@ -1,0 +1,254 @@
+// The static quantizers, the SwiGLUs of floats, and dynamic quantization by channel.
+#include <utility>
+
+#include "support/calls.h"
+#include "support/experts.h"
+#include "support/violations.h"
+
+namespace {
+
+using namespace support;
+
+SUITE_ON_EACH_ISA(StaticQuant);
+
+Shape three_axes(Random& random) {
+  return {random.size(3), random.size(4), 8 * random.size(10, 4)};
+}
+
+// The entry of a table along `axis` that element i meets.
+double along(const Data& table, const Shape& shape, int64_t axis, int64_t i) {
+  for (int64_t inner = 2; inner > axis; --inner) i /= shape[inner];
+  return table ? table.cyclic(i % shape[axis]) : 0;
+}
+
+// The steps are specified in float32, so the codes are exact.
+TEST_P(StaticQuant, BothQuantizersAreExact) {
+  for_seeds(100, [](Random& random) {
+    const Shape shape = three_axes(random);
+    const bool divides = random.one_in(2), twice = !divides && random.one_in(4);
+    const int64_t axis = random.between(divides ? 0 : 1, 2);
+    const aclDataType type = divides
+                                 ? random.pick({ACL_INT8, ACL_UINT8, ACL_INT32, ACL_FLOAT8_E5M2})
+                                 : random.pick({ACL_INT8, ACL_INT4, ACL_HIFLOAT8});
+    Data x = random.activations(random.pick({ACL_FLOAT, ACL_FLOAT16, ACL_BF16}), shape, 20);
+    x.codes[0] = reference::cast(x.type, random.pick<double>({NAN, INFINITY, -INFINITY, 2.5}));
+    const Data scale = random.uniform(x.type, {random.pick({int64_t{1}, shape[axis]})}, 0.1, 3);
+    const Data offset = random.one_in(3)
+                            ? Data()
+                            : random.uniform(divides ? ACL_INT32 : x.type, scale.shape, -9, 9);
+    const Rounding rounding =
+        divides || type == ACL_HIFLOAT8
+            ? Rounding::kRint
+            : random.pick({Rounding::kRint, Rounding::kFloor, Rounding::kCeil, Rounding::kTrunc});
+    const auto place = [&](const Data& data) { return Placed::anyhow(data, random); };
+    const bool in_words = type == ACL_INT4 && random.one_in(2);
+    const Placed y =
+        in_words ? Placed(type, shape).carried_in(ACL_INT32) : place(Data(type, shape));
+    const char* mode = rounding == Rounding::kRint ? "round" : text(rounding);
+    const aclDataType stated = in_words ? ACL_INT32 : type;
+    ASSERT_TRUE(succeeded(divides ? call(FOOTHILL_OP(aclnnQuantize), place(x), place(scale),
+                                         place(offset), type, static_cast<int32_t>(axis), y)
+                          : axis == 2
+                              ? call(FOOTHILL_OP(aclnnAscendQuant), place(x), place(scale),
+                                     place(offset), twice, mode, stated, y)
+                              : call(FOOTHILL_OP(aclnnAscendQuantV3), place(x), place(scale),
+                                     place(offset), twice, mode, stated, -2, y)));
+    Data expected(type, shape);
+    for (int64_t i = 0; i < x.count(); ++i) {
+      const auto by = static_cast<float>(along(scale, shape, axis, i));
+      auto value = static_cast<float>(x[i]);
+      value = divides ? value / by : twice ? value * by * by : value * by;
+      if (offset) value += static_cast<float>(along(offset, shape, axis, i));
+      if (rounding == Rounding::kFloor) value = std::floor(value);
+      if (rounding == Rounding::kCeil) value = std::ceil(value);
+      if (rounding == Rounding::kTrunc) value = std::trunc(value);
+      expected.codes[i] =
+          type == ACL_UINT8 || type == ACL_INT32
+              ? reference::cast(type, std::nearbyint(value))
+              : reference::quantize(type, value,
+                                    type == ACL_HIFLOAT8 ? Rounding::kRound : Rounding::kRint);
+    }
+    EXPECT_TRUE(same_codes(y.read(), expected)) << type;
+    EXPECT_TRUE(y.rest_is_untouched());
+  });
+}
+
+TEST_P(StaticQuant, TheInverseIsExact) {
+  for_seeds(40, [](Random& random) {
+    const Shape shape = three_axes(random);
+    const Data x = random.finite_codes(
+        random.pick({ACL_INT8, ACL_INT4, ACL_FLOAT8_E4M3FN, ACL_HIFLOAT8}), shape);
+    const Data scale = random.uniform(random.pick({ACL_FLOAT, ACL_BF16}),
+                                      {random.pick({int64_t{1}, shape[2]})}, 0.01, 1);
+    const Data offset = random.uniform(scale.type, scale.shape, -9, 9);
+    const bool twice = random.one_in(3);
+    Data expected(random.pick({ACL_FLOAT16, ACL_BF16}), shape);
+    const Placed y = Placed::anyhow(expected, random);
+    const Placed codes = x.type == ACL_INT4 && random.one_in(2) ? Placed(x).carried_in(ACL_INT32)
+                                                                : Placed::anyhow(x, random);
+    ASSERT_TRUE(succeeded(call(FOOTHILL_OP(aclnnAscendAntiQuant), codes, Placed(scale),
+                               Placed(offset), expected.type, twice, y)));
+    for (int64_t i = 0; i < x.count(); ++i) {
+      const auto by = static_cast<float>(scale.cyclic(i)),
+                 value = static_cast<float>(x[i] + offset.cyclic(i)) * by;
+      expected.codes[i] = reference::cast(expected.type, twice ? value * by : value);
+    }
+    EXPECT_TRUE(same_codes(y.read(), expected));
+  });
+}
+
+TEST_P(StaticQuant, TheSwiglusOfFloatsMatchDoubles) {
+  for_seeds(80, [](Random& random) {
+    const int64_t form = random.between(0, 2), axis = form == 0 ? random.between(0, 2) : 2;
+    const Shape half = three_axes(random);
+    Shape shape = half;
+    shape[axis] *= 2;
+    const Data x = random.activations(random.pick({ACL_FLOAT, ACL_FLOAT16, ACL_BF16}), shape);
+    const int64_t rows = half[0] * half[1], width = half[2],
+                  inner = reference::count_of(Shape(half.begin() + axis, half.end()));
+    const bool left = form == 0 || random.one_in(2), is_dynamic = form == 2;
+    std::vector<Sum> values(rows * width);
+    for (int64_t i = 0; i < rows * width; ++i) {
+      const int64_t first = i / inner * 2 * inner + i % inner;
+      const double gate = x[first + (left ? 0 : inner)];
+      values[i].add(gate / (1 + std::exp(-gate)) * x[first + (left ? inner : 0)]);
+      values[i].magnitude += 1e-25;  // For what is flushed.
+    }
+    if (form == 0) {
+      const Placed y = Placed::anyhow(Data(x.type, half), random);
+      ASSERT_TRUE(
+          succeeded(call(FOOTHILL_OP(aclnnSwiGlu), Placed::anyhow(x, random), axis - 3, y)));
+      EXPECT_TRUE(near_sums(y.read(), values, 1e-5));
+      return;
+    }
+    const std::vector<int64_t> counts = random_counts(random, 3, rows);
+    const int64_t list_type = random.between(0, 1);
+    const aclDataType type = random.pick({ACL_INT8, ACL_INT4});
+    const Data smoothing =
+                   random.uniform(ACL_FLOAT, random.pick({Shape{3}, Shape{3, width}}), 1, 9),
+               offsets = random.uniform(ACL_FLOAT, smoothing.shape, -3, 3);
+    const Placed y = type == ACL_INT4 ? Placed(type, half).carried_in(ACL_INT8)
+                                      : Placed(type, half),
+                 scale(ACL_FLOAT, {half[0], half[1]});
+    const Placed groups = Data(ACL_INT32, {3}, group_list(counts, list_type).values());
+    char* mode = text(is_dynamic ? "dynamic" : "static");
+    ASSERT_TRUE(
+        succeeded(list_type == 0 && type == ACL_INT8
+                      ? call(FOOTHILL_OP(aclnnSwiGluQuant), Placed(x), Placed(smoothing),
+                             Placed(offsets), groups, left, mode, y, scale)
+                      : call(FOOTHILL_OP(aclnnSwiGluQuantV2), Placed(x), Placed(smoothing),
+                             Placed(offsets), groups, left, mode, list_type, type, y, scale)));
+    int64_t row = 0;
+    for (int64_t group = 0; group < 3; ++group) {
+      for (const int64_t end = row + counts[group]; row < end; ++row) {
+        const auto entry = [&](int64_t i) {
+          return smoothing.count() == 3 ? group : group * width + i;
+        };
+        double peak = 0;
+        for (int64_t i = 0; i < width; ++i)
+          peak = std::max(peak, std::abs(values[row * width + i].value * smoothing[entry(i)]));
+        const double factor = is_dynamic ? reference::largest(type) / peak : 1;
+        if (is_dynamic) {
+          EXPECT_NEAR(scale.read()[row], factor, 1e-5 * factor);
+        }
+        for (int64_t i = 0; i < width; ++i) {
+          const double value = std::exchange(values[row * width + i], {}).value;
+          values[row * width + i].add(value * smoothing[entry(i)] * factor);
+          if (!is_dynamic) values[row * width + i].add(offsets[entry(i)]);
+        }
+      }
+    }
+    Data codes = y.read();
+    codes.shape = {rows, width};
+    values.resize(row * width);
+    EXPECT_TRUE(rounds_sums(first_rows(codes, row), values, 1e-5) &&
+                y.rest_is_untouched(row * width));
+  });
+}
+
+TEST_P(StaticQuant, AChannelIsQuantizedAsARowOfTheTranspose) {
+  for_seeds(30, [](Random& random) {
+    const Shape shape = three_axes(random);
+    const int64_t rows = 2 * shape[1];
+    const Data x = random.activations(ACL_BF16, {shape[0], rows, shape[2]}),
+               smoothing = random.uniform(ACL_BF16, {rows}, 1, 2);
+    const aclDataType type = random.pick({ACL_INT8, ACL_INT4});
+    const Shape channels{shape[0], shape[2]};
+    const bool symmetric = random.one_in(2), in_words = type == ACL_INT4 && random.one_in(2);
+    const auto offsets = [&] { return symmetric ? Placed() : Placed(ACL_FLOAT, channels); };
+    const DynamicQuantCall by_row{
+        x.transposed(),        smoothing, {}, type, {type, x.transposed().shape},
+        {ACL_FLOAT, channels}, offsets()};
+    const Placed y = in_words ? Placed(type, x.shape).carried_in(ACL_INT32) : Placed(type, x.shape),
+                 scale(ACL_FLOAT, channels);
+    ASSERT_TRUE(succeeded(by_row.run()));
+    ASSERT_TRUE(
+        succeeded(call(FOOTHILL_OP(aclnnDynamicQuantV3), Placed(x), Placed(smoothing), nullptr,
+                       in_words ? ACL_INT32 : type, symmetric, "perchannel", y, scale, offsets())));
+    EXPECT_TRUE(same_codes(y.read().transposed(), by_row.y.read()) &&
+                same_codes(scale.read(), by_row.scale.read()));
+  });
+}
+
+struct AscendQuantCall {
+  Placed x{ACL_BF16, {2, 3, 8}}, scale{ACL_BF16, {8}}, offset;
+  const char* mode = "round";
+  int32_t type = ACL_INT8, axis = -1;
+  Placed y = Data(ACL_INT8, {2, 3, 8}, {7});
+
+  Outcome run() const {
+    return call(FOOTHILL_OP(aclnnAscendQuantV3), x, scale, offset, false, mode, type, axis, y);
+  }
+  bool wrote_nothing() const { return y.is_untouched(); }
+};
+
+TEST(StaticQuantErrors, NameTheArgumentAndTheFix) {
+  expect_refusals<AscendQuantCall>({
+      {[](auto& c) {
+         c.scale = {ACL_BF16, {3}};
+       },
+       {"scale has shape [3]", "[8]"}},
+      {[](auto& c) {
+         c.offset = {ACL_BF16, {1}};
+       },
+       {"offset has shape [1]", "like the scale"}},
+      {[](auto& c) { c.axis = 0; }, {"axis is 0", "the one before it"}},
+      {[](auto& c) { c.mode = "up"; }, {"roundMode is \"up\""}},
+      {[](auto& c) { c.type = ACL_INT4; }, {"y has dtype INT8", "dstType"}},
+  });
+}
+
+CHIP_VIOLATIONS(static_quant, list) {
+  add<AscendQuantCall>(list, "a2", {},
+                       {
+                           {"scale",
+                            [](auto& c) {
+                              c.scale = {ACL_FLOAT, {8}};
+                            }},
+                           {"offset",
+                            [](auto& c) {
+                              c.offset = {ACL_FLOAT, {8}};
+                            }},
+                       });
+  const Placed codes(ACL_INT8, {2}), halves(ACL_FLOAT16, {2}), floats(ACL_FLOAT, {2}),
+      out(ACL_FLOAT16, {2});
+  list.push_back({"a2", "zeroPoints", [=] {
+                    return call(FOOTHILL_OP(aclnnQuantize), floats, floats, halves, ACL_INT8, 0,
+                                codes);
+                  }});
+  list.push_back({"a2", "scale", [=] {
+                    return call(FOOTHILL_OP(aclnnAscendAntiQuant), codes, halves, nullptr,
+                                ACL_FLOAT16, false, out);
+                  }});
+  list.push_back({"a2", "offset", [=] {
+                    return call(FOOTHILL_OP(aclnnAscendAntiQuant), codes, floats, halves,
+                                ACL_FLOAT16, false, out);
+                  }});
+  list.push_back({"950", "x", [] {
+                    return call(FOOTHILL_OP(aclnnSwiGluQuantV2), Placed(ACL_BF16, {1, 8194}),
+                                nullptr, nullptr, nullptr, true, nullptr, 0, ACL_INT8,
+                                Placed(ACL_INT8, {1, 4097}), nullptr);
+                  }});
+}
+
+}  // namespace
