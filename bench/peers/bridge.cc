@@ -9,6 +9,7 @@ std::string last_error;
 bench::Job make_job(const std::string& kind, const std::string& name, [[maybe_unused]] int64_t m) {
 #ifdef FOOTHILL_HAS_GGML
   if (kind == "ggml") return bench::ggml_matmul(name, m);
+  if (kind == "mul_mat_id") return bench::ggml_experts(name, m);
 #endif
 #ifdef FOOTHILL_HAS_IK
   if (kind == "ik_llama.cpp") return bench::ik_matmul(name, m);

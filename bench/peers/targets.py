@@ -82,4 +82,13 @@ def all_targets(bridge: Bridge) -> dict[str, list[Target]]:
         add(case, 0.8, 1.5, {"torch.compile": python_peers.torch_pack})
     for case in ("dynamic int8", "mx e2m1", "dual-level quant"):
         add(case, 0.6)
+
+    for rows, share in ((1, 0.7), (16, 0.7), (512, 0.8)):
+        add(f"experts w8a8 M={rows}", share)
+        for scheme, blocks in (("w4a8", "Q4_0"), ("w4a16", "Q4_0"), ("mxfp4", "MXFP4")):
+            add(f"experts {scheme} M={rows}", share, 1, native(rows, f"mul_mat_id {blocks}"))
+    norms = "rms norm", "add rms norm", "add rms norm static", "add rms norm dynamic"
+    others = "quantize", "anti-quantize", "swiglu", "swiglu quant", "sort", "sort quant", "combine"
+    for case in norms + others:
+        add(f"rows {case}", 0.6)
     return targets

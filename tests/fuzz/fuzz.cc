@@ -1,27 +1,8 @@
 // A libFuzzer target over descriptors and arguments: any call either computes or refuses.
-#include "arguments.h"
+#include "expert_calls.h"
+#include "sizes.h"
 
 namespace {
-
-int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
-
-struct Sizes {
-  int64_t m, n, k;
-  Shape batch;
-
-  Shape batched(const Shape& inner) const {
-    Shape shape = batch;
-    shape.insert(shape.end(), inner.begin(), inner.end());
-    return shape;
-  }
-};
-
-aclDataType half_type(Arguments& a) { return a.pick({ACL_FLOAT16, ACL_BF16}); }
-aclDataType mx_type(Arguments& a) {
-  return a.pick({ACL_FLOAT4_E2M1, ACL_FLOAT4_E1M2, ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2});
-}
-aclDataType any_type(Arguments& a) { return static_cast<aclDataType>(a.between(0, 41)); }
-int64_t tile_width(Arguments& a) { return a.pick({0, 0, 8, 16, 32, 64}); }
 
 void swiglu(Arguments& a, const Sizes& s) {
   const aclDataType x_type = a.flag() ? ACL_INT32 : half_type(a),
@@ -237,8 +218,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   foothillSetNumThreads(1);
   foothillSetIsa(a.pick<const char*>({nullptr, nullptr, "portable"}));
   foothillSetSoc(a.pick<const char*>({nullptr, nullptr, nullptr, "a2", "950"}));
-  const auto run = a.pick({swiglu, pack, dual_level, weight_quant, quant_matmul, mx,
-                           dual_level_quant, dynamic_quant, conversions, any_operator});
+  const auto run =
+      a.pick({swiglu, pack, dual_level, weight_quant, quant_matmul, mx, dual_level_quant,
+              dynamic_quant, conversions, any_operator, grouped_matmul, grouped_fusions, gating,
+              sorting, combining, norms, static_quant});
   run(a, {a.between(1, 9), a.between(1, 17) * a.pick({1, 8}), a.between(1, 18) * a.pick({1, 8, 32}),
           Shape(a.between(0, 1), 2)});
   return 0;

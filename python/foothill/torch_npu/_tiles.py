@@ -86,7 +86,7 @@ def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
         memory = tensor.new_empty(0) if tiles.memory is None else tiles.memory.view(torch.uint8)
     size = tensor.element_size()
     shape = tiled_shape(stored.shape, tiles.width * tiles.element_size // size)
-    skipped = tensor.storage_offset() * size // (tiles.shape[-2] * tiles.row_bytes)
+    skipped = int(tensor.storage_offset()) * size // (tiles.shape[-2] * tiles.row_bytes)
     address = backend.address(memory) + skipped * prod(shape[-4:]) * size
     view = View(
         address,

@@ -103,9 +103,10 @@ def _npu_grouped_matmul(
     has_exponents = antiquant_scale and antiquant_scale[0].dtype == torch.uint8
     exponents = torch.float8_e8m0fnu if has_exponents else None
     antiquant_scales = tables("antiquant_scale", antiquant_scale, exponents)
-    table = (scales or antiquant_scales or [None])[0]
+    table = next(iter(scales or antiquant_scales or ()), None)
     type = rows[0].type if output_dtype is None else type_of("output_dtype", output_dtype)
     widths = [_columns(rows[min(i, len(x) - 1)], each, table) for i, each in enumerate(experts)]
+    shapes: list[tuple[int, ...]]
     if (split_item or 0) > 1:
         shapes = [(sum(each.size(0) for each in rows), widths[0])]
     else:

@@ -137,7 +137,7 @@ def npu_moe_init_routing_v2(
 def npu_moe_init_routing(
     x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the sorted rows of the first `active_num` tokens, the index and the sorted experts."""
+    """Returns the first `active_num` tokens' sorted rows, the index and the sorted experts."""
     backend = zeroing_backend_for(x)
     tokens, experts = backend.view("x", x), backend.view("expert_idx", expert_idx)
     kept = max(min(active_num, tokens.size(0)), 0) * experts.size(-1)
