@@ -73,7 +73,8 @@ struct Affine {
   const void* x;
   float factor = 1;
   const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr;
-  bool divides = false;  // By `scales`.
+  bool divides = false;     // By `scales`.
+  int64_t next_row = 4096;  // How many bytes ahead of x to prefetch.
 };
 
 // x1, or x1 + x2, which then also goes to `sum` in the same type.

@@ -16,9 +16,10 @@ class TypeSet {
     (add(parts), ...);
   }
 
+  // The type may be a caller's, and so any number; a set never contains such a one.
   constexpr void add(aclDataType type) {
-    if (contains(type)) return;
-    members_ |= uint64_t{1} << type;
+    if (contains(type) || size_ == types_.size()) return;
+    if (type >= 0 && type < 64) members_ |= uint64_t{1} << type;
     types_[size_++] = type;
   }
   constexpr void add(const TypeSet& others) {

@@ -25,6 +25,12 @@ bool can_start_team(int size) {
   return true;
 }
 
+void publish_uncached_stores() {
+#if defined(__x86_64__)
+  __builtin_ia32_sfence();
+#endif
+}
+
 }  // namespace
 
 int threads_for(double cycles) {
@@ -37,7 +43,7 @@ void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* co
   const int team = std::max(threads, thread_limit());
   if (threads == 1 || tasks <= 1 || may_have_lost_pool() || !can_start_team(team)) {
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
-    return;
+    return publish_uncached_stores();
   }
   // A thread takes its own share of the tasks in order, so that what it has prepared or prefetched
   // serves the next one, and then helps with the others' shares.
@@ -53,6 +59,7 @@ void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* co
       for (int64_t i = 0; started[share] < count && (i = started[share]++) < count;)
         function(context, start + i, thread);
     }
+    publish_uncached_stores();
   }
 }
 

@@ -24,7 +24,7 @@ FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, void* out) {
   const auto* x = static_cast<const uint8_t*>(how.x);
   Ints peak = splat(0);
   for_each_vector(count, [&](int64_t i, auto lanes) {
-    prefetch_ahead<kFrom>(x, i);
+    __builtin_prefetch(x + i * (bits_of(kFrom) / 8) + how.next_row, 0, 2);
     if constexpr (kTo != ACL_FLOAT) prefetch_to_write<kTo>(out, i);
     Floats v = hn::Mul(load_floats<kFrom>(x, i, lanes), splat(how.factor));
     if (how.scales != nullptr) {

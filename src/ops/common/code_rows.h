@@ -19,6 +19,7 @@ class CodeRows {
 
   explicit operator bool() const { return static_cast<bool>(y_.rows()); }
   aclDataType type() const { return type_; }
+  const DenseRows& codes() const { return y_; }
 
   void write(const Kernels& kernels, const Addresses& memory, int64_t row, uint8_t* share,
              const float* values, int64_t count, const Quantization& how) const {
@@ -50,12 +51,14 @@ class MxRows {
   MxRows(const MxRule& rule, const Tensor& y, const Tensor& exponents, ScratchLayout& scratch)
       : rule_(rule), y_(y, scratch), exponents_(exponent_rows(exponents), scratch) {}
 
+  const DenseRows& codes() const { return y_; }
+
   // Calls fill(rule, count, codes, exponents).
   template <typename Fill>
   void write(const Addresses& memory, int64_t row, uint8_t* share, const Fill& fill) const {
     exponents_.write(memory, row, share, [&](uint8_t* exponents) {
-      exponents[exponents_.rows().length() - 1] =
-          0;  // The spare byte, unless a block overwrites it.
+      // The spare byte, unless a block overwrites it.
+      exponents[exponents_.rows().length() - 1] = 0;
       y_.write(memory, row, share,
                [&](uint8_t* codes) { fill(rule_, y_.rows().length(), codes, exponents); });
     });

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "runtime/plan.h"
 #include "tensor/rows.h"
@@ -14,8 +15,12 @@ class DenseRows {
  public:
   DenseRows() = default;
   DenseRows(const OptionalTensor& tensor, ScratchLayout& scratch) : rows_(tensor) {
-    if (rows_ && (!rows_.is_dense() || is_nibble(rows_.dtype())))
-      spare_ = scratch.reserve(bytes_of(rows_.dtype(), rows_.length()));
+    if (!rows_) return;
+    const bool in_place = rows_.is_dense() && !is_nibble(rows_.dtype());
+    bytes_ = bytes_of(rows_.dtype(), rows_.length());
+    bypasses_cache_ = kCanBypassCache && in_place && bytes_ >= 1 << 10 && bytes_ <= 64 << 10 &&
+                      rows_.count() >= kUncachedBytes / bytes_;
+    if (!in_place || bypasses_cache_) spare_ = scratch.reserve(bytes_);
   }
 
   const Rows& rows() const { return rows_; }
@@ -23,14 +28,32 @@ class DenseRows {
   const uint8_t* read(const Addresses& memory, int64_t row, uint8_t* share) const {
     return rows_ ? rows_.row(memory, row).read(share + spare_) : nullptr;
   }
+  int64_t bytes_between(const Addresses& memory, int64_t row, int64_t other) const {
+    return rows_.row(memory, other).address() - rows_.row(memory, row).address();
+  }
   template <typename Fill>
   void write(const Addresses& memory, int64_t row, uint8_t* share, const Fill& fill) const {
-    rows_.row(memory, row).write(share + spare_, fill);
+    const Run run = rows_.row(memory, row);
+    uint8_t* spare = share + spare_;
+    if (!bypasses_cache_) return run.write(spare, fill);
+    fill(spare);
+    copy_past_cache(run.address(), spare, bytes_);
+  }
+  // `last` is the row that this thread wrote last.
+  void repeat(const Addresses& memory, int64_t last, int64_t row, uint8_t* share) const {
+    const uint8_t* bytes = bypasses_cache_ ? share + spare_ : read(memory, last, share);
+    write(memory, row, share, [&](uint8_t* out) {
+      if (out != bytes) std::memmove(out, bytes, bytes_);
+    });
   }
 
  private:
+  // An output this large has left the cache by the time it is read.
+  static constexpr int64_t kUncachedBytes = 16 << 20;
+
   Rows rows_;
-  int64_t spare_ = 0;
+  int64_t bytes_ = 0, spare_ = 0;
+  bool bypasses_cache_ = false;
 };
 
 class FloatRows {

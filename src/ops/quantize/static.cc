@@ -31,7 +31,7 @@ class StaticPlan final : public Plan {
         y_(job.y, scratch_),
         scale_(job.scale, scratch_),
         offset_(job.offset, scratch_),
-        values_(scratch_.reserve(width_ * 4)) {
+        values_(scratch_.reserve(kPiece * 4)) {
     const auto varies = [](const OptionalTensor& table) {
       return table && std::any_of(table->strides.begin(), table->strides.end() - 1,
                                   [](int64_t step) { return step != 0; });
@@ -55,48 +55,66 @@ class StaticPlan final : public Plan {
         }
         const uint8_t* x = x_.read(memory, row, share);
         y_.write(memory, row, share, [&](uint8_t* y) {
-          form_ == StaticForm::kInverse ? restore(x, scale, offset, values, y)
-                                        : quantize(x, scale, offset, values, y);
+          for (int64_t at = 0; at < width_; at += kPiece) {
+            const Piece piece{x + bytes_before(x_, at), scale + at,
+                              offset != nullptr ? offset + at : nullptr,
+                              std::min(kPiece, width_ - at), y + bytes_before(y_, at)};
+            form_ == StaticForm::kInverse ? restore(piece, values) : quantize(piece, values);
+          }
         });
       }
     });
   }
 
  private:
-  void quantize(const uint8_t* x, const float* scale, const float* offset, float* values,
-                uint8_t* y) const {
+  // Short, so that its floats stay in the first-level cache beside the tables.
+  static constexpr int64_t kPiece = 512;
+  struct Piece {
+    const uint8_t* x;
+    const float *scale, *offset;
+    int64_t count;
+    uint8_t* y;
+  };
+
+  // A word may hold eight values.
+  int64_t bytes_before(const DenseRows& rows, int64_t value) const {
+    return bytes_of(rows.rows().dtype(), rows.rows().length() == width_ ? value : value / 8);
+  }
+
+  void quantize(const Piece& piece, float* values) const {
+    const auto [x, scale, offset, count, y] = piece;
     const bool divides = form_ == StaticForm::kDivide;
     Affine how{
         .type = x_.rows().dtype(), .x = x, .scales = scale, .offsets = offset, .divides = divides};
     if (scales_twice_) {
-      kernels_.affine({.type = how.type, .x = x, .scales = scale}, width_, values);
+      kernels_.affine({.type = how.type, .x = x, .scales = scale}, count, values);
       how.type = ACL_FLOAT, how.x = values;
     }
-    kernels_.affine(how, width_, values);
+    kernels_.affine(how, count, values);
     const aclDataType type = y_.rows().dtype();
     if (divides && (type == ACL_UINT8 || type == ACL_INT32)) {
-      kernels_.round_to_whole(values, width_);
-      return kernels_.convert(ACL_FLOAT, values, type, y, width_);
+      kernels_.round_to_whole(values, count);
+      return kernels_.convert(ACL_FLOAT, values, type, y, count);
     }
     if (mode_ != RoundMode::kRint)
-      std::transform(values, values + width_, values, directed_rounding());
-    kernels_.quantize({type == ACL_INT32 ? ACL_INT4 : type}, values, width_, y);
+      std::transform(values, values + count, values, directed_rounding());
+    kernels_.quantize({type == ACL_INT32 ? ACL_INT4 : type}, values, count, y);
   }
 
   float (*directed_rounding() const)(float) {
     return mode_ == RoundMode::kFloor ? floorf : mode_ == RoundMode::kCeil ? ceilf : truncf;
   }
 
-  void restore(const uint8_t* x, const float* scale, const float* offset, float* values,
-               uint8_t* y) const {
+  void restore(const Piece& piece, float* values) const {
+    const auto [x, scale, offset, count, y] = piece;
     const aclDataType type = x_.rows().dtype();
-    kernels_.convert(type == ACL_INT32 ? ACL_INT4 : type, x, ACL_FLOAT, values, width_);
+    kernels_.convert(type == ACL_INT32 ? ACL_INT4 : type, x, ACL_FLOAT, values, count);
     Affine how{.type = ACL_FLOAT, .x = values, .offsets = offset, .last_scales = scale};
     if (scales_twice_) {
-      kernels_.affine(how, width_, values);
+      kernels_.affine(how, count, values);
       how.offsets = nullptr;
     }
-    kernels_.narrowing_affine(how, width_, y_.rows().dtype(), y);
+    kernels_.narrowing_affine(how, count, y_.rows().dtype(), y);
   }
 
   StaticForm form_;

@@ -46,12 +46,18 @@ class CombinePlan final : public Plan {
   }
 
  private:
+  int64_t position_of(const Addresses& memory, int64_t slot) const {
+    return index_.integer(memory, by_slot_ ? slot : slot % choices_ * tokens_ + slot / choices_);
+  }
+
   void combine(const Addresses& memory, uint8_t* share, int64_t token) const {
     auto *sums = reinterpret_cast<float*>(share + floats_), *biased = sums + width_;
     const aclDataType type = out_.rows().dtype();
     const float* so_far = nullptr;
-    const auto add = [&](aclDataType from, const void* row, float weight) {
-      kernels_.affine({.type = from, .x = row, .factor = weight, .offsets = so_far}, width_, sums);
+    const auto add = [&](aclDataType from, const void* row, float weight, int64_t next_row = 0) {
+      kernels_.affine(
+          {.type = from, .x = row, .factor = weight, .offsets = so_far, .next_row = next_row},
+          width_, sums);
       so_far = sums;
     };
     for (const DenseRows& residual : residuals_) {
@@ -59,7 +65,7 @@ class CombinePlan final : public Plan {
     }
     for (int64_t j = 0; j < choices_; ++j) {
       const int64_t slot = token * choices_ + j;
-      const int64_t position = index_.integer(memory, by_slot_ ? slot : j * tokens_ + token);
+      const int64_t position = position_of(memory, slot);
       const float weight = weights_ ? weights_.real(kernels_, memory, slot) : 1;
       const uint8_t* row = position < 0 ? nullptr : rows_.read(memory, position, share);
       if (bias_rows_ > 0) {
@@ -68,7 +74,8 @@ class CombinePlan final : public Plan {
           kernels_.affine({.type = type, .x = row, .offsets = bias}, width_, biased);
         add(ACL_FLOAT, row != nullptr ? biased : bias, weight);
       } else if (row != nullptr) {
-        add(type, row, weight);
+        const int64_t next = position_of(memory, std::min(slot + 1, index_.count() - 1));
+        add(type, row, weight, next < 0 ? 0 : rows_.bytes_between(memory, position, next));
       }
     }
     if (so_far == nullptr) std::fill_n(sums, width_, 0.0F);

@@ -160,17 +160,18 @@ class SortPlan final : public Plan {
   // In the order of the tokens, so that each is read and quantized once.
   void write_rows(const Addresses& memory, uint8_t* share,
                   std::span<const Choice* const> choices) const {
+    const DenseRows& out = blocks_ ? blocks_->codes() : codes_ ? codes_.codes() : rows_;
     int64_t last_token = -1, last_row = 0;
     for (const Choice* choice : choices) {
       if (choice == nullptr) continue;
       const int64_t token = token_of(memory, *choice), row = choice->position;
       if (token == last_token && !smooths_by_expert()) {
-        copy_row(rows_, last_row, rows_, row, memory, share);
+        out.repeat(memory, last_row, row, share);
         if (row_scales_.rows()) copy_row(row_scales_, last_row, row_scales_, row, memory, share);
       } else {
         write_row(memory, share, *choice, token);
-        last_token = token, last_row = row;
       }
+      last_token = token, last_row = row;
     }
   }
 
