@@ -37,9 +37,9 @@ class TwoStagePlan : public Plan {
 
  private:
   Tensor intermediate(int64_t rows) {
-    const Tensor tensor{{ACL_FLOAT, ACL_FORMAT_ND, {rows, n_}, {n_, 1}, {rows, n_}},
-                        "the product",
-                        kIntermediateSlot};
+    Tensor tensor{{ACL_FLOAT, ACL_FORMAT_ND, {rows, n_}, {n_, 1}, {rows, n_}},
+                  "the product",
+                  kIntermediateSlot};
     require_addressable(tensor);
     scratch_.reserve_common(tensor.count() * 4);
     return tensor;

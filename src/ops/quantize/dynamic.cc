@@ -135,6 +135,7 @@ PlanPointer plan_dynamic_quant(const DynamicQuantArguments& arguments) {
   return std::make_shared<DynamicQuantPlan>(arguments);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is changed through the bindings.
 PlanPointer plan_dynamic_quant_v3(DynamicQuantArguments arguments, bool symmetric,
                                   const char* quant_mode) {
   auto& [x, smooth_scales, group_index, dst_type, y, scale, offset] = arguments;
