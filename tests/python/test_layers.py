@@ -43,6 +43,7 @@ def test_a_model_compiles_as_one_graph(llama, scheme):
     model = quantize_(float_model(llama), scheme)
     torch.compiler.reset()
     model.config.use_cache = False  # Older torch cannot trace the making of a cache.
+    model.set_attn_implementation("eager")  # Traced by older torch, the default rounds otherwise.
     assert torch.equal(
         logits_of(torch.compile(model, fullgraph=True, backend="eager")), logits_of(model)
     )
