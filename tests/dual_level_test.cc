@@ -71,7 +71,8 @@ TEST_P(DualLevelMatmul, MatchesTheReference) {
 
 TEST_P(DualLevelMatmul, SpansSeveralBlocksOfRowsAndColumns) {
   Random random(1);
-  for (const auto& [m, n, k] : {std::tuple(270, 70, 546), {34, 2200, 64}, {2, 1200, 1056}}) {
+  for (const auto& [m, n, k] :
+       {std::tuple(270, 70, 546), {67, 130, 64}, {34, 2200, 64}, {2, 1200, 1056}}) {
     const Operand x(random, m, k), w(random, n, k);
     expect_matches_reference(x, w, ACL_BF16, random);
   }

@@ -166,27 +166,46 @@ TEST_P(StaticQuant, TheSwiglusOfFloatsMatchDoubles) {
   });
 }
 
+// Columns without a usual scale: with a NaN or an infinity, or all zero, equal or tiny.
+void spoil_some_columns(Data& x, Random& random) {
+  const int64_t width = x.shape.back();
+  for (const double value : {double{NAN}, double{INFINITY}, 0.0, -3.0, 1e-39}) {
+    if (!random.one_in(3)) continue;
+    const int64_t step = std::isfinite(value) ? width : x.count();
+    for (int64_t i = random.size(width) - 1; i < x.count(); i += step)
+      x.codes[i] = reference::cast(x.type, value);
+  }
+}
+
 TEST_P(StaticQuant, AChannelIsQuantizedAsARowOfTheTranspose) {
-  for_seeds(30, [](Random& random) {
-    const Shape shape = three_axes(random);
-    const int64_t rows = 2 * shape[1];
-    const Data x = random.activations(ACL_BF16, {shape[0], rows, shape[2]}),
-               smoothing = random.uniform(ACL_BF16, {rows}, 1, 2);
-    const aclDataType type = random.pick({ACL_INT8, ACL_INT4});
-    const Shape channels{shape[0], shape[2]};
-    const bool symmetric = random.one_in(2), in_words = type == ACL_INT4 && random.one_in(2);
-    const auto offsets = [&] { return symmetric ? Placed() : Placed(ACL_FLOAT, channels); };
+  for_seeds(60, [](Random& random) {
+    const int64_t rows = 2 * random.size(9), width = 8 * random.size(random.one_in(4) ? 600 : 12);
+    Data x =
+        random.activations(random.pick({ACL_BF16, ACL_FLOAT16}), {random.size(3), rows, width});
+    spoil_some_columns(x, random);
+    const Data smoothing = random.one_in(2) ? random.uniform(x.type, {rows}, 1, 2) : Data();
+    const bool symmetric = random.one_in(2);
+    const aclDataType type = symmetric && random.one_in(2)
+                                 ? random.pick({ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2, ACL_HIFLOAT8})
+                                 : random.pick({ACL_INT8, ACL_INT4});
+    const bool in_words = type == ACL_INT4 && random.one_in(2);
+    const Shape channels{x.shape[0], width};
+    const auto place = [&](const Data& data) { return Placed::anyhow(data, random); };
+    const auto offsets = [&] { return symmetric ? Placed() : place(Data(ACL_FLOAT, channels)); };
     const DynamicQuantCall by_row{
-        x.transposed(),        smoothing, {}, type, {type, x.transposed().shape},
+        x.transposed(),        place(smoothing), {}, type, {type, x.transposed().shape},
         {ACL_FLOAT, channels}, offsets()};
-    const Placed y = in_words ? Placed(type, x.shape).carried_in(ACL_INT32) : Placed(type, x.shape),
-                 scale(ACL_FLOAT, channels);
+    const Placed y = in_words ? Placed(type, x.shape).carried_in(ACL_INT32)
+                              : place(Data(type, x.shape)),
+                 scale = place(Data(ACL_FLOAT, channels)), offset = offsets();
     ASSERT_TRUE(succeeded(by_row.run()));
     ASSERT_TRUE(
-        succeeded(call(FOOTHILL_OP(aclnnDynamicQuantV3), Placed(x), Placed(smoothing), nullptr,
-                       in_words ? ACL_INT32 : type, symmetric, "perchannel", y, scale, offsets())));
-    EXPECT_TRUE(same_codes(y.read().transposed(), by_row.y.read()) &&
-                same_codes(scale.read(), by_row.scale.read()));
+        succeeded(call(FOOTHILL_OP(aclnnDynamicQuantV3), place(x), place(smoothing), nullptr,
+                       in_words ? ACL_INT32 : type, symmetric, "perchannel", y, scale, offset)));
+    EXPECT_TRUE(same_codes(y.read().transposed(), by_row.y.read()));
+    EXPECT_TRUE(same_codes(scale.read(), by_row.scale.read()));
+    EXPECT_TRUE(symmetric || same_codes(offset.read(), by_row.offset.read()));
+    EXPECT_TRUE(y.rest_is_untouched());
   });
 }
 

@@ -1,6 +1,8 @@
 // Reads CPUID itself: Debian 12's libraries and clang 14's built-in know nothing of AVX-VNNI.
 #include "kernels/cpu.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -110,6 +112,16 @@ bool cpu_has(std::string_view features) {
     features.remove_prefix(std::min(length + 1, features.size()));
   }
   return true;
+}
+
+bool cpu_has_large_first_level() {
+  static const bool has = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 << 10;
+  return has;
+}
+
+bool cpu_is_short_of_loads() {
+  static const bool is_short = cpu_has_large_first_level() && !cpu_has("avx512_bf16");
+  return is_short;
 }
 
 }  // namespace fh

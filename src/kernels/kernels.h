@@ -69,19 +69,25 @@ struct RowExtent {
 
 // ((x * factor) * scales + offsets) * last_scales, rounded at each step. Null tables are skipped.
 struct Affine {
-  aclDataType type;  // FLOAT, FLOAT16 or BFLOAT16.
+  aclDataType type;  // FLOAT, FLOAT16 or BFLOAT16; INT8 too on the way to the last two.
   const void* x;
   float factor = 1;
   const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr;
-  bool divides = false;     // By `scales`.
-  int64_t next_row = 4096;  // How many bytes ahead of x to prefetch.
+  bool divides = false;  // By `scales`.
+  int64_t next_row = 0;  // How many bytes ahead of x to prefetch, if any.
+};
+
+// Where results go. `past_cache` is as in copy_past_cache, and needs `bytes` to start a cache line.
+struct Target {
+  uint8_t* bytes;
+  bool past_cache = false;
 };
 
 // x1, or x1 + x2, which then also goes to `sum` in the same type.
 struct Residual {
   aclDataType type;
   const uint8_t *x1, *x2;
-  uint8_t* sum;
+  Target sum;
   bool rounds;  // The sum counts as it was stored.
 };
 
@@ -121,12 +127,17 @@ struct Kernels {
 
   // Gives floats, which may replace FLOAT x or a table. Returns their largest magnitude, or NaN.
   float (*affine)(const Affine& how, int64_t count, void* out);
-  // The same from FLOAT x to any of the three types.
-  void (*narrowing_affine)(const Affine& how, int64_t count, aclDataType out_type, void* out);
+  // The same from FLOAT or INT8 x to a float type, or from a float type to saturated INT8 codes.
+  void (*narrowing_affine)(const Affine& how, int64_t count, aclDataType out_type, Target out);
+  // A memcpy that, on x86, neither reads the target's lines first nor keeps them. Other threads see
+  // the bytes after the fence that ends a parallel loop.
+  void (*copy_past_cache)(const uint8_t* from, int64_t bytes, uint8_t* to);
   // Widens the row into `out`.
   float (*sum_squares)(const Residual& row, int64_t count, float* out);
-  // These work in place. Ties round to even.
-  void (*round_to_whole)(float* values, int64_t count);
+  // Keeps each column's least and greatest value so far. After a NaN they mean nothing.
+  void (*widen_ranges)(const float* values, int64_t count, float* lowest, float* highest);
+  // These work in place. In the nearest modes, ties round to even.
+  void (*round_to_whole)(RoundMode mode, float* values, int64_t count);
   void (*sigmoid)(float* values, int64_t count);
   void (*softmax)(float* values, int64_t count, float highest);
   void (*widen_int4)(const uint8_t* pairs, int64_t count, uint8_t* out);

@@ -3,10 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
-
 namespace fh {
 namespace {
 
@@ -40,21 +36,6 @@ void copy_nibbles(int64_t count, const uint8_t* from, int64_t from_first, int64_
 }
 
 }  // namespace
-
-void copy_past_cache(uint8_t* to, const uint8_t* from, int64_t bytes) {
-  int64_t done = 0;
-#if defined(__x86_64__)
-  constexpr int64_t kLine = 64;
-  done = std::min<int64_t>(bytes, -reinterpret_cast<uintptr_t>(to) % kLine);
-  std::memcpy(to, from, done);
-  for (; done + kLine <= bytes; done += kLine) {
-    for (int64_t at = done; at < done + kLine; at += 16)
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
-  }
-#endif
-  std::memcpy(to + done, from + done, bytes - done);
-}
 
 void copy_values(int bits, int64_t count, const uint8_t* from, int64_t from_first,
                  int64_t from_stride, uint8_t* to, int64_t to_first, int64_t to_stride) {

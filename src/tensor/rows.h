@@ -35,15 +35,6 @@ class Indexer {
 void copy_values(int bits, int64_t count, const uint8_t* from, int64_t from_first,
                  int64_t from_stride, uint8_t* to, int64_t to_first, int64_t to_stride);
 
-#if defined(__x86_64__)
-inline constexpr bool kCanBypassCache = true;
-#else
-inline constexpr bool kCanBypassCache = false;
-#endif
-// A memcpy that, where it can, neither reads the target's lines first nor keeps them. Other threads
-// see the bytes after the fence that ends a parallel loop.
-void copy_past_cache(uint8_t* to, const uint8_t* from, int64_t bytes);
-
 // Evenly spaced values in a caller's memory.
 struct Run {
   uint8_t* base;

@@ -1,4 +1,5 @@
 // The MXFP4 product for many rows, and the preparing of rows for both kinds.
+#include "kernels/cpu.h"
 #include "kernels/matmul/fp4.h"
 
 namespace fh::FOOTHILL_ISA {
@@ -6,7 +7,7 @@ namespace {
 
 using namespace fp4;
 
-template <int kRows>
+template <int kRows, int kVectors>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
                                    const int32_t* slice) {
   const Cell& cell = job.cell;
@@ -16,17 +17,17 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   };
   unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
   Prefetcher prefetcher = job.prefetcher;
-  Tile<Floats, kRows, kScaledTileVectors> parts;
+  Tile<Floats, kRows, kVectors> parts;
   const float* scales = cell.scales + column;
   for (const float* end = scales + cell.blocks * kCellWidth; scales < end;
        scales += kCellWidth, x += sizeof(PreparedBlock)) {
-    prefetcher.advance<ceil_div(kScaledTileWidth, 16)>();
-    Tile<Ints, kRows, kScaledTileVectors> dots;
+    prefetcher.advance<ceil_div(kVectors * kLanes, 16)>();
+    Tile<Ints, kRows, kVectors> dots;
     dots.each([&](Ints& dot, int r, int64_t /*lane*/) { dot = start_of(block_of(r)); });
     dots.template accumulate<ByteDot, kQuadsPerBlock>([&](int r) { return block_of(r).values; },
                                                       slice);
-    std::array<Floats, kScaledTileVectors> scale;
-    unrolled<kScaledTileVectors>([&](auto v) { scale[v] = load(kFloats, scales + v * kLanes); });
+    std::array<Floats, kVectors> scale;
+    unrolled<kVectors>([&](auto v) { scale[v] = load(kFloats, scales + v * kLanes); });
     parts.each([&](Floats& part, int r, int64_t lane) {
       // AVX-512 broadcasts a value within the instruction, if g++ sees only one use of it.
       if constexpr (kLanes == 16 && !ByteDot::kIsWide) x = opaque(x);
@@ -38,11 +39,21 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   add_parts(parts, &row_of(job, row), cell, column, job.sums + row * kCellWidth);
 }
 
-void multiply(const Multiplication& job) {
-  for_each_panel<kScaledTileWidth>(job, kLiftedE2M1, [&](int64_t column, const int32_t* slice) {
-    for_each_tile<kScaledTileRows>(
-        job.rows, [&](int64_t row, auto rows) { multiply_tile<rows()>(job, row, column, slice); });
+template <int kMostRows, int kVectors>
+HWY_INLINE void multiply_in_tiles(const Multiplication& job) {
+  for_each_panel<kVectors * kLanes>(job, kLiftedE2M1, [&](int64_t column, const int32_t* slice) {
+    for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
+      multiply_tile<rows(), kVectors>(job, row, column, slice);
+    });
   });
+}
+
+void multiply(const Multiplication& job) {
+#if defined(__AVX512VNNI__)
+  // A fifth fewer loads, but a panel twice the size, which only many rows repay.
+  if (job.rows >= 64 && cpu_is_short_of_loads()) return multiply_in_tiles<3, 4>(job);
+#endif
+  multiply_in_tiles<kScaledTileRows, kScaledTileVectors>(job);
 }
 
 }  // namespace

@@ -117,9 +117,10 @@ struct Tile {
       slice += kVectors * kLanes;
       return weights;
     };
+    constexpr bool kIsLow = kLanes == 16 && kRows <= 3 && kSteps == 8;
     // Emulated vectors make each step a long stretch of code.
     // NOLINTNEXTLINE(misc-redundant-expression): the two differ in other tiers.
-    constexpr int kUnroll = HWY_TARGET == HWY_EMU128 ? 1 : kVectors == 2 ? 8 : 4;
+    constexpr int kUnroll = HWY_TARGET == HWY_EMU128 ? 1 : kVectors == 2 || kIsLow ? 8 : 4;
 #pragma GCC unroll 1
     for (int64_t byte = 0; byte < 4 * kSteps; byte += 4 * kUnroll) {
       const auto at = [&](int r) { return reinterpret_cast<const uint8_t*>(x_of(r)) + byte; };

@@ -7,59 +7,149 @@
 namespace fh::FOOTHILL_ISA {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 4096;
+// Four vectors to a step: the tests for absent tables and the prefetches would else rival the work.
+constexpr int64_t kStep = 4 * kLanes;
+using FourFloats = std::array<Floats, 4>;
 
-template <aclDataType kType>
-HWY_INLINE void prefetch_ahead(const uint8_t* x, int64_t i) {
-  __builtin_prefetch(x + i * (bits_of(kType) / 8) + kPrefetchBytes, 0, 2);
+template <aclDataType kType, int kWrites = 0>
+HWY_INLINE void prefetch_step(const void* array, int64_t i, int64_t ahead) {
+  constexpr int64_t kBytes = bits_of(kType) / 8;
+  unrolled<ceil_div(kStep * kBytes, kCacheLine)>([&](auto line) {
+    __builtin_prefetch(static_cast<const uint8_t*>(array) + i * kBytes + ahead + line * kCacheLine,
+                       kWrites, 2 + kWrites);
+  });
+}
+
+HWY_INLINE void put(Ints v, uint8_t* to, bool past_cache) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+  if (past_cache) return hn::Stream(v, kInts, reinterpret_cast<int32_t*>(to));
+#endif
+  static_cast<void>(past_cache);
+  store(v, to);
 }
 
 template <aclDataType kType>
-HWY_INLINE void prefetch_to_write(const void* out, int64_t i) {
-  __builtin_prefetch(static_cast<const uint8_t*>(out) + i * (bits_of(kType) / 8) + 2048, 1);
+HWY_INLINE Ints to_halves(Floats low, Floats high) {
+  const hn::ScalableTag<uint16_t> tag;
+  if constexpr (kType == ACL_BF16) {
+    return as_ints(hn::ConcatOdd(tag, hn::BitCast(tag, round_to_bfloat16(high)),
+                                 hn::BitCast(tag, round_to_bfloat16(low))));
+  } else {
+    return as_ints(hn::Combine(tag, Float16::narrow(high), Float16::narrow(low)));
+  }
+}
+
+template <aclDataType kType>
+HWY_INLINE Floats rounded_to(Floats v) {
+  if constexpr (kType == ACL_FLOAT16) return Float16::widen(Float16::narrow(v));
+  if constexpr (kType == ACL_BF16) return as_floats(hn::And(round_to_bfloat16(v), splat(-0x10000)));
+  return v;
+}
+
+template <aclDataType kType>
+HWY_INLINE void store_step(const FourFloats& v, Target out, int64_t i) {
+  uint8_t* to = out.bytes + i * (bits_of(kType) / 8);
+  const auto put_at = [&](int at, Ints bits) { put(bits, to + at * sizeof bits, out.past_cache); };
+  if constexpr (kType == ACL_FLOAT) {
+    unrolled<4>([&](auto j) { put_at(j, as_ints(v[j])); });
+  } else if constexpr (kType == ACL_INT8) {
+    const IntegerEncoder<8> code;
+    put_at(0, as_ints(to_bytes<true>(code(v[0]), code(v[1]), code(v[2]), code(v[3]))));
+  } else {
+    unrolled<2>([&](auto j) { put_at(j, to_halves<kType>(v[2 * j], v[2 * j + 1])); });
+  }
+}
+
+template <aclDataType kFrom, size_t kVectors, typename Lanes>
+HWY_INLINE std::array<Floats, kVectors> affine_at(const Affine& how, int64_t i, Lanes lanes) {
+  std::array<Floats, kVectors> v;
+  unrolled<kVectors>([&](auto j) {
+    if constexpr (kFrom == ACL_INT8) {
+      const hn::Rebind<int8_t, std::remove_const_t<decltype(kInts)>> codes;
+      const auto* x = static_cast<const uint8_t*>(how.x) + i + j * kLanes;
+      v[j] = to_floats(hn::PromoteTo(kInts, load(codes, x, lanes)));
+    } else {
+      v[j] = load_floats<kFrom>(how.x, i + j * kLanes, lanes);
+    }
+    v[j] = hn::Mul(v[j], splat(how.factor));
+  });
+  const auto apply = [&](const float* table, const auto& combine) {
+    if (table == nullptr) return;
+    unrolled<kVectors>(
+        [&](auto j) { v[j] = combine(v[j], load(kFloats, table + i + j * kLanes, lanes)); });
+  };
+  const auto multiply = [](Floats a, Floats b) { return hn::Mul(a, b); };
+  if (how.divides) {
+    apply(how.scales, [](Floats a, Floats b) { return quotient_of(a, b); });
+  } else {
+    apply(how.scales, multiply);
+  }
+  apply(how.offsets, [](Floats a, Floats b) { return hn::Add(a, b); });
+  apply(how.last_scales, multiply);
+  return v;
 }
 
 template <aclDataType kFrom, aclDataType kTo>
-FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, void* out) {
-  const auto* x = static_cast<const uint8_t*>(how.x);
+FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, const Target out) {
   Ints peak = splat(0);
-  for_each_vector(count, [&](int64_t i, auto lanes) {
-    __builtin_prefetch(x + i * (bits_of(kFrom) / 8) + how.next_row, 0, 2);
-    if constexpr (kTo != ACL_FLOAT) prefetch_to_write<kTo>(out, i);
-    Floats v = hn::Mul(load_floats<kFrom>(x, i, lanes), splat(how.factor));
-    if (how.scales != nullptr) {
-      const Floats scales = load(kFloats, how.scales + i, lanes);
-      v = how.divides ? quotient_of(v, scales) : hn::Mul(v, scales);
+  int64_t i = 0;
+  for (; i + kStep <= count; i += kStep) {
+    if (how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
+    if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, 1>(out.bytes, i, 2048);
+    const FourFloats v = affine_at<kFrom, 4>(how, i, Whole());
+    store_step<kTo>(v, out, i);
+    if constexpr (kTo == ACL_FLOAT)
+      unrolled<4>([&](auto j) { peak = hn::Max(peak, magnitude_bits(v[j])); });
+  }
+  for (; i < count; i += kLanes) {
+    const int64_t lanes = std::min(kLanes, count - i);
+    const Floats v = affine_at<kFrom, 1>(how, i, lanes)[0];
+    if constexpr (kTo == ACL_INT8) {
+      store_codes<8>(IntegerEncoder<8>()(v), out.bytes, i, lanes);
+    } else {
+      store_floats<kTo>(v, out.bytes, i, lanes);
     }
-    if (how.offsets != nullptr) v = hn::Add(v, load(kFloats, how.offsets + i, lanes));
-    if (how.last_scales != nullptr) v = hn::Mul(v, load(kFloats, how.last_scales + i, lanes));
-    store_floats<kTo>(v, out, i, lanes);
-    if constexpr (kTo == ACL_FLOAT) peak = hn::Max(peak, keep(magnitude_bits(v), lanes));
-  });
+    peak = hn::Max(peak, keep(magnitude_bits(v), lanes));
+  }
   return std::bit_cast<float>(largest_lane(peak));
 }
 
 template <aclDataType kType>
 FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float* out) {
   // In pieces, so that the error does not grow with a long row.
-  constexpr int64_t kPiece = 64 * kLanes;
+  constexpr int64_t kPiece = 64 * kLanes, kAhead = 4096;
   double total = 0;
-  for (int64_t first = 0; first < count; first += kPiece) {
+  for (int64_t i = 0; i < count;) {
+    const int64_t end = std::min(i + kPiece, count);
     Floats sums = splat(0.0F);
-    for_each_vector(std::min(kPiece, count - first), [&](int64_t within, auto lanes) {
-      const int64_t i = first + within;
-      prefetch_ahead<kType>(row.x1, i);
+    const auto add = [&](Floats v, int64_t at, auto lanes) {
+      store(v, out + at, lanes);
+      sums = hn::MulAdd(v, v, sums);
+    };
+    for (; i + kStep <= end; i += kStep) {
+      prefetch_step<kType>(row.x1, i, kAhead);
+      FourFloats v;
+      unrolled<4>([&](auto j) { v[j] = load_floats<kType>(row.x1, i + j * kLanes); });
+      if (row.x2 != nullptr) {
+        prefetch_step<kType>(row.x2, i, kAhead);
+        if (!row.sum.past_cache) prefetch_step<kType, 1>(row.sum.bytes, i, 2048);
+        unrolled<4>(
+            [&](auto j) { v[j] = hn::Add(v[j], load_floats<kType>(row.x2, i + j * kLanes)); });
+        store_step<kType>(v, row.sum, i);
+        if (row.rounds) unrolled<4>([&](auto j) { v[j] = rounded_to<kType>(v[j]); });
+      }
+      unrolled<4>([&](auto j) { add(v[j], i + j * kLanes, Whole()); });
+    }
+    for (; i < end; i += kLanes) {
+      const int64_t lanes = std::min(kLanes, end - i);
       Floats v = load_floats<kType>(row.x1, i, lanes);
       if (row.x2 != nullptr) {
-        prefetch_ahead<kType>(row.x2, i);
-        prefetch_to_write<kType>(row.sum, i);
         v = hn::Add(v, load_floats<kType>(row.x2, i, lanes));
-        store_floats<kType>(v, row.sum, i, lanes);
-        if (row.rounds) v = load_floats<kType>(row.sum, i, lanes);
+        store_floats<kType>(v, row.sum.bytes, i, lanes);
+        if (row.rounds) v = rounded_to<kType>(v);
       }
-      store(v, out + i, lanes);
-      sums = hn::MulAdd(v, v, sums);
-    });
+      add(v, i, lanes);
+    }
     total += hn::GetLane(hn::SumOfLanes(kFloats, sums));
   }
   return static_cast<float>(total);
@@ -69,14 +159,32 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
 
 float affine(const Affine& how, int64_t count, void* out) {
   float peak = 0;
-  for_type<kFloatTypes>(how.type,
-                        [&](auto type) { peak = affine_row<type(), ACL_FLOAT>(how, count, out); });
+  for_type<kFloatTypes>(how.type, [&](auto type) {
+    peak = affine_row<type(), ACL_FLOAT>(how, count, {static_cast<uint8_t*>(out)});
+  });
   return peak;
 }
 
-void narrowing_affine(const Affine& how, int64_t count, aclDataType out_type, void* out) {
+void narrowing_affine(const Affine& how, int64_t count, aclDataType out_type, Target out) {
+  if (out_type == ACL_INT8)
+    return for_type<kFloatTypes>(how.type,
+                                 [&](auto type) { affine_row<type(), ACL_INT8>(how, count, out); });
+  if (how.type == ACL_INT8)
+    return for_type<kHalfTypes>(out_type,
+                                [&](auto type) { affine_row<ACL_INT8, type()>(how, count, out); });
   for_type<kFloatTypes>(out_type,
                         [&](auto type) { affine_row<ACL_FLOAT, type()>(how, count, out); });
+}
+
+FOOTHILL_KERNEL void copy_past_cache(const uint8_t* from, int64_t bytes, uint8_t* to) {
+  int64_t done = std::min<int64_t>(bytes, -reinterpret_cast<uintptr_t>(to) % kCacheLine);
+  std::memcpy(to, from, done);
+  for (; done + kCacheLine <= bytes; done += kCacheLine) {
+    unrolled<kCacheLine / sizeof(Ints)>([&](auto j) {
+      put(load(kInts, from + done + j * sizeof(Ints)), to + done + j * sizeof(Ints), true);
+    });
+  }
+  std::memcpy(to + done, from + done, bytes - done);
 }
 
 float sum_squares(const Residual& row, int64_t count, float* out) {
@@ -86,11 +194,27 @@ float sum_squares(const Residual& row, int64_t count, float* out) {
   return sum;
 }
 
-FOOTHILL_KERNEL void round_to_whole(float* values, int64_t count) {
+FOOTHILL_KERNEL void widen_ranges(const float* values, int64_t count, float* lowest,
+                                  float* highest) {
   for_each_vector(count, [&](int64_t i, auto lanes) {
-    const Floats v = load(kFloats, values + i, lanes), size = hn::Abs(v), anchor = splat(0x1p23F);
-    const Floats whole = hn::CopySign(hn::Sub(hn::Add(size, anchor), anchor), v);
-    store(hn::IfThenElse(hn::Lt(size, anchor), whole, v), values + i, lanes);
+    const Floats v = load(kFloats, values + i, lanes);
+    store(hn::Min(load(kFloats, lowest + i, lanes), v), lowest + i, lanes);
+    store(hn::Max(load(kFloats, highest + i, lanes), v), highest + i, lanes);
+  });
+}
+
+FOOTHILL_KERNEL void round_to_whole(RoundMode mode, float* values, int64_t count) {
+  const Floats anchor = splat(0x1p23F), one = splat(1.0F);
+  for_each_vector(count, [&](int64_t i, auto lanes) {
+    const Floats v = load(kFloats, values + i, lanes), size = hn::Abs(v);
+    Floats whole = hn::Sub(hn::Add(size, anchor), anchor);
+    if (!is_nearest(mode)) {
+      whole = hn::Sub(whole, hn::IfThenElseZero(hn::Gt(whole, size), one));
+      const Floats outward = mode == RoundMode::kCeil ? v : hn::Neg(v);
+      if (mode != RoundMode::kTrunc)
+        whole = hn::Add(whole, hn::IfThenElseZero(hn::Gt(outward, whole), one));
+    }
+    store(hn::IfThenElse(hn::Lt(size, anchor), hn::CopySign(whole, v), v), values + i, lanes);
   });
 }
 

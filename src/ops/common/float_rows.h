@@ -37,20 +37,36 @@ class DenseRows {
     uint8_t* spare = share + spare_;
     if (!bypasses_cache_) return run.write(spare, fill);
     fill(spare);
-    copy_past_cache(run.address(), spare, bytes_);
+    kernels_->copy_past_cache(spare, bytes_, run.address());
   }
-  // `last` is the row that this thread wrote last.
-  void repeat(const Addresses& memory, int64_t last, int64_t row, uint8_t* share) const {
-    const uint8_t* bytes = bypasses_cache_ ? share + spare_ : read(memory, last, share);
-    write(memory, row, share, [&](uint8_t* out) {
-      if (out != bytes) std::memmove(out, bytes, bytes_);
-    });
+  // The same for a fill(Target), which spares a large output the copy.
+  template <typename Fill>
+  void stream(const Addresses& memory, int64_t row, uint8_t* share, const Fill& fill) const {
+    uint8_t* address = rows_.row(memory, row).address();
+    if (bypasses_cache_ && reinterpret_cast<uintptr_t>(address) % kCacheLine == 0)
+      return fill(Target{address, true});
+    write(memory, row, share, [&](uint8_t* out) { fill(Target{out}); });
+  }
+  void copy(const uint8_t* bytes, const Addresses& memory, int64_t row, uint8_t* share) const {
+    if (bypasses_cache_)
+      return kernels_->copy_past_cache(bytes, bytes_, rows_.row(memory, row).address());
+    write(memory, row, share, [&](uint8_t* out) { std::memmove(out, bytes, bytes_); });
+  }
+  // The bytes of the row that this thread last gave to write().
+  const uint8_t* written(const Addresses& memory, int64_t row, uint8_t* share) const {
+    return bypasses_cache_ ? share + spare_ : read(memory, row, share);
   }
 
  private:
   // An output this large has left the cache by the time it is read.
   static constexpr int64_t kUncachedBytes = 16 << 20;
+#if defined(__x86_64__)
+  static constexpr bool kCanBypassCache = true;
+#else
+  static constexpr bool kCanBypassCache = false;
+#endif
 
+  const Kernels* kernels_ = &active_tier().kernels;
   Rows rows_;
   int64_t bytes_ = 0, spare_ = 0;
   bool bypasses_cache_ = false;

@@ -55,7 +55,7 @@ class PlainSwigluPlan final : public Plan {
             glu.linear.x = linear_.read(memory, row, share);
             const float peak = activate(kernels_, glu, width, values);
             if (!codes_) {
-              floats_.write(memory, row, share, [&](uint8_t* out) {
+              floats_.stream(memory, row, share, [&](Target out) {
                 kernels_.narrowing_affine({ACL_FLOAT, values}, width, glu.type, out);
               });
             } else if (scale_) {

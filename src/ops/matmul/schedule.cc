@@ -1,10 +1,9 @@
 #include "ops/matmul/schedule.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernels/cpu.h"
 #include "runtime/threads.h"
 
 namespace fh {
@@ -34,19 +33,14 @@ void shape_long_reads(const MatmulProblem& problem, Schedule& schedule) {
   }
 }
 
-// In a first-level cache of 32 KB, the next cell evicts the one in use. An unknown size reads as 0.
-bool first_level_holds_two_cells() {
-  static const bool holds = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 << 10;
-  return holds;
-}
-
 void shape_short_reads(const MatmulProblem& problem, Schedule& schedule) {
   const Matrix& weight = problem.weight;
   if (weight.nz || weight.transposed) {
     schedule.span = kCellWidth;
     const bool one_cell = weight.nz || weight.bits() == 4;
     if (!one_cell) schedule.slab_depth = 2048;
-    schedule.prefetch_near = one_cell && first_level_holds_two_cells();
+    // In a first-level cache of 32 KB, the next cell evicts the one in use.
+    schedule.prefetch_near = one_cell && cpu_has_large_first_level();
   } else {
     // Rows lie far apart: deeper cells would outgrow their cache sets, and shallower ones cost
     // more to start than 4-bit codes take to multiply.
@@ -78,7 +72,9 @@ int64_t plan_preparing(const MatmulProblem& problem, int64_t m, Schedule& schedu
   schedule.prepared_pitch = product.header_bytes + blocks * product.block_bytes;
   schedule.prepared_cells = ceil_div(problem.k(), schedule.cell_depth);
   const int64_t rows = kMostPreparedBytes / schedule.prepared_pitch / schedule.prepared_cells;
-  if (rows >= std::min(m, kLeastKeptRows)) return std::min(rows, kMostBlockRows);
+  // The wide FP4 tile reads each row only once for a cell, so they should stay in the second level.
+  const bool halves = problem.x_type() == ACL_FLOAT4_E2M1 && cpu_is_short_of_loads();
+  if (rows >= std::min(m, kLeastKeptRows)) return std::min(rows, kMostBlockRows / (halves ? 2 : 1));
   schedule.prepared_cells = 1;
   schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
   return kMostBlockRows;

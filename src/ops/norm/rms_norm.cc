@@ -81,7 +81,7 @@ class NormPlan final : public Plan {
           1 / std::sqrt(load(memory, share, row, values) / static_cast<float>(width_) + epsilon_);
       if (rstd_) rstd_.set(memory, row, rstd);
       if (normalized_.rows()) {
-        normalized_.write(memory, row, share, [&](uint8_t* out) {
+        normalized_.stream(memory, row, share, [&](Target out) {
           kernels_.narrowing_affine({ACL_FLOAT, values, rstd, gamma}, width_,
                                     normalized_.rows().dtype(), out);
         });
@@ -96,6 +96,15 @@ class NormPlan final : public Plan {
           branch.row_scales.set(
               memory, row,
               branch.y.write_for_peak(kernels_, memory, row, share, results, width_, peak));
+        } else if (branch.y.type() == ACL_INT8) {
+          const Affine last{.type = ACL_FLOAT,
+                            .x = results,
+                            .scales = multiplies ? nullptr : scales[i],
+                            .offsets = offsets[i],
+                            .divides = true};
+          branch.y.codes().stream(memory, row, share, [&](Target out) {
+            kernels_.narrowing_affine(last, width_, ACL_INT8, out);
+          });
         } else {
           branch.y.write(kernels_, memory, row, share, results, width_,
                          {.type = branch.y.type(),
@@ -108,11 +117,14 @@ class NormPlan final : public Plan {
 
   // Returns the sum of the squares. Only the norm that gives floats takes the residual as stored.
   float load(const Addresses& memory, uint8_t* share, int64_t row, float* values) const {
-    Residual residual{x1_.rows().dtype(), x1_.read(memory, row, share),
-                      x2_.read(memory, row, share), nullptr, branches_.empty()};
+    Residual residual{x1_.rows().dtype(),
+                      x1_.read(memory, row, share),
+                      x2_.read(memory, row, share),
+                      {},
+                      branches_.empty()};
     if (!sum_.rows()) return kernels_.sum_squares(residual, width_, values);
     float squares = 0;
-    sum_.write(memory, row, share, [&](uint8_t* sum) {
+    sum_.stream(memory, row, share, [&](Target sum) {
       residual.sum = sum;
       squares = kernels_.sum_squares(residual, width_, values);
     });

@@ -1,7 +1,5 @@
 #include "ops/quantize/static.h"
 
-#include <cmath>
-
 #include "ops/common/code_rows.h"
 #include "ops/common/no_work.h"
 #include "tensor/rules.h"
@@ -37,6 +35,8 @@ class StaticPlan final : public Plan {
                                   [](int64_t step) { return step != 0; });
     };
     tables_vary_ = varies(job.scale) || varies(job.offset);
+    takes_one_pass_ = !scales_twice_ && mode_ == RoundMode::kRint &&
+                      (form_ == StaticForm::kInverse ? job.x : job.y).dtype == ACL_INT8;
     threads_ =
         job.y.has_disjoint_rows() ? threads_for(static_cast<double>(job.scale.count()) / 2) : 1;
   }
@@ -54,6 +54,12 @@ class StaticPlan final : public Plan {
           offset = offset_.read(kernels_, memory, row, share);
         }
         const uint8_t* x = x_.read(memory, row, share);
+        if (takes_one_pass_) {
+          y_.stream(memory, row, share, [&](Target y) {
+            kernels_.narrowing_affine(formula(x, scale, offset), width_, y_.rows().dtype(), y);
+          });
+          continue;
+        }
         y_.write(memory, row, share, [&](uint8_t* y) {
           for (int64_t at = 0; at < width_; at += kPiece) {
             const Piece piece{x + bytes_before(x_, at), scale + at,
@@ -81,28 +87,28 @@ class StaticPlan final : public Plan {
     return bytes_of(rows.rows().dtype(), rows.rows().length() == width_ ? value : value / 8);
   }
 
+  Affine formula(const uint8_t* x, const float* scale, const float* offset) const {
+    Affine how{.type = x_.rows().dtype(), .x = x, .offsets = offset, .next_row = 4096};
+    (form_ == StaticForm::kInverse ? how.last_scales : how.scales) = scale;
+    how.divides = form_ == StaticForm::kDivide;
+    return how;
+  }
+
   void quantize(const Piece& piece, float* values) const {
     const auto [x, scale, offset, count, y] = piece;
-    const bool divides = form_ == StaticForm::kDivide;
-    Affine how{
-        .type = x_.rows().dtype(), .x = x, .scales = scale, .offsets = offset, .divides = divides};
+    Affine how = formula(x, scale, offset);
     if (scales_twice_) {
       kernels_.affine({.type = how.type, .x = x, .scales = scale}, count, values);
       how.type = ACL_FLOAT, how.x = values;
     }
     kernels_.affine(how, count, values);
     const aclDataType type = y_.rows().dtype();
-    if (divides && (type == ACL_UINT8 || type == ACL_INT32)) {
-      kernels_.round_to_whole(values, count);
+    if (how.divides && (type == ACL_UINT8 || type == ACL_INT32)) {
+      kernels_.round_to_whole(mode_, values, count);
       return kernels_.convert(ACL_FLOAT, values, type, y, count);
     }
-    if (mode_ != RoundMode::kRint)
-      std::transform(values, values + count, values, directed_rounding());
+    if (mode_ != RoundMode::kRint) kernels_.round_to_whole(mode_, values, count);
     kernels_.quantize({type == ACL_INT32 ? ACL_INT4 : type}, values, count, y);
-  }
-
-  float (*directed_rounding() const)(float) {
-    return mode_ == RoundMode::kFloor ? floorf : mode_ == RoundMode::kCeil ? ceilf : truncf;
   }
 
   void restore(const Piece& piece, float* values) const {
@@ -114,12 +120,12 @@ class StaticPlan final : public Plan {
       kernels_.affine(how, count, values);
       how.offsets = nullptr;
     }
-    kernels_.narrowing_affine(how, count, y_.rows().dtype(), y);
+    kernels_.narrowing_affine(how, count, y_.rows().dtype(), {y});
   }
 
   StaticForm form_;
   RoundMode mode_;
-  bool scales_twice_, tables_vary_;
+  bool scales_twice_, tables_vary_, takes_one_pass_;
   int64_t width_;
   DenseRows x_, y_;
   FloatRows scale_, offset_;

@@ -79,7 +79,7 @@ class CombinePlan final : public Plan {
       }
     }
     if (so_far == nullptr) std::fill_n(sums, width_, 0.0F);
-    out_.write(memory, token, share, [&](uint8_t* out) {
+    out_.stream(memory, token, share, [&](Target out) {
       kernels_.narrowing_affine({ACL_FLOAT, sums}, width_, type, out);
     });
   }

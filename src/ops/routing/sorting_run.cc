@@ -1,6 +1,7 @@
 #include "ops/routing/sorting_run.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "ops/common/code_rows.h"
 #include "ops/common/elements.h"
@@ -13,6 +14,22 @@ struct Choice {
   int64_t expert, slot;
   int64_t position = -1;  // Stays so if the capacity drops it.
 };
+
+// Stable. Counting is several times faster, where there are not many more experts than choices.
+void sort_by_expert(std::vector<Choice>& choices) {
+  if (choices.empty()) return;
+  const auto [least, most] = std::ranges::minmax(choices, {}, &Choice::expert);
+  if (static_cast<uint64_t>(most.expert) - least.expert > 8 * choices.size()) {
+    std::ranges::stable_sort(choices, {}, &Choice::expert);
+    return;
+  }
+  std::vector<int64_t> starts(most.expert - least.expert + 2);
+  for (const Choice& choice : choices) ++starts[choice.expert - least.expert + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Choice> sorted(choices.size());
+  for (const Choice& choice : choices) sorted[starts[choice.expert - least.expert]++] = choice;
+  choices = std::move(sorted);
+}
 
 class SortPlan final : public Plan {
  public:
@@ -93,7 +110,7 @@ class SortPlan final : public Plan {
                               : experts_.integer(memory, slot);
       if (expert >= job_.lowest && expert <= job_.highest) choices.push_back({expert, slot});
     }
-    std::ranges::stable_sort(choices, {}, &Choice::expert);
+    sort_by_expert(choices);
     for (int64_t i = 0, place = 0; i < std::ssize(choices); ++i, ++place) {
       if (i > 0 && choices[i].expert != choices[i - 1].expert) place = 0;
       if (job_.capacity == 0) choices[i].position = i;
@@ -131,14 +148,6 @@ class SortPlan final : public Plan {
     for (; written < counts_.count(); ++written) counts_.set(memory, written, int64_t{0});
   }
 
-  static void copy_row(const DenseRows& from, int64_t source, const DenseRows& to, int64_t target,
-                       const Addresses& memory, uint8_t* share) {
-    const uint8_t* bytes = from.read(memory, source, share);
-    to.write(memory, target, share, [&](uint8_t* out) {
-      std::memmove(out, bytes, bytes_of(to.rows().dtype(), to.rows().length()));
-    });
-  }
-
   void write_padding(const Addresses& memory, uint8_t* share, int64_t row) const {
     for (const DenseRows* out : {&rows_, &row_scales_}) {
       if (!out->rows()) continue;
@@ -160,14 +169,15 @@ class SortPlan final : public Plan {
   // In the order of the tokens, so that each is read and quantized once.
   void write_rows(const Addresses& memory, uint8_t* share,
                   std::span<const Choice* const> choices) const {
-    const DenseRows& out = blocks_ ? blocks_->codes() : codes_ ? codes_.codes() : rows_;
+    const DenseRows& out = blocks_ ? blocks_->codes() : codes_.codes();
     int64_t last_token = -1, last_row = 0;
     for (const Choice* choice : choices) {
       if (choice == nullptr) continue;
       const int64_t token = token_of(memory, *choice), row = choice->position;
-      if (token == last_token && !smooths_by_expert()) {
-        out.repeat(memory, last_row, row, share);
-        if (row_scales_.rows()) copy_row(row_scales_, last_row, row_scales_, row, memory, share);
+      if (job_.form != RowForm::kCopy && token == last_token && !smooths_by_expert()) {
+        for (const DenseRows* rows : {&out, &row_scales_}) {
+          if (rows->rows()) rows->copy(rows->written(memory, last_row, share), memory, row, share);
+        }
       } else {
         write_row(memory, share, *choice, token);
       }
@@ -179,8 +189,9 @@ class SortPlan final : public Plan {
                  int64_t token) const {
     const int64_t row = choice.position;
     if (job_.form == RowForm::kCopy) {
-      copy_row(x_, token, rows_, row, memory, share);
-      if (given_scales_.rows()) copy_row(given_scales_, token, row_scales_, row, memory, share);
+      rows_.copy(x_.read(memory, token, share), memory, row, share);
+      if (given_scales_.rows())
+        row_scales_.copy(given_scales_.read(memory, token, share), memory, row, share);
       return;
     }
     const aclDataType type = x_.rows().dtype();
@@ -192,10 +203,11 @@ class SortPlan final : public Plan {
       return blocks_->write(kernels_, memory, row, share, type, x);
     }
     const int64_t table = smooths_by_expert() ? choice.expert - job_.lowest : 0;
-    const float peak =
-        kernels_
-            .load_row({type, x, smoothing_.read(kernels_, memory, table, share)}, width_, values)
-            .peak;
+    const RowLoad load{.type = type,
+                       .x = x,
+                       .factors = smoothing_.read(kernels_, memory, table, share),
+                       .next_row = x_.bytes_between(memory, token, (token + 1) % tokens_)};
+    const float peak = kernels_.load_row(load, width_, values).peak;
     if (job_.form == RowForm::kStatic) {
       const auto term = [&](int which) { return static_terms_[which].real(kernels_, memory, 0); };
       return codes_.write(kernels_, memory, row, share, values, width_,
