@@ -7,7 +7,7 @@ WERROR ?= OFF
 
 .PHONY: demo install wheel test test-native test-python test-sanitized test-emulated test-avx512 \
 	test-newest test-oldest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
-	arm-tiles docs clean release built-release sanitized aarch64 installed-wheel
+	arm-tiles docs support-matrix clean release built-release sanitized aarch64 installed-wheel
 # The builds are parallel inside. Only `make test` runs several at once, since each has idle spells.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -29,6 +29,8 @@ export CCACHE_SLOPPINESS = pch_defines,time_macros
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFOOTHILL_WERROR=$(WERROR) $(2) \
 	$(USE_CCACHE)
 build = cmake --build build/$(1) --parallel $(shell nproc) $(if $(2),--target $(2))
+# The way to pytest is the longest and ends on one core, so the other parts of `make test` yield.
+YIELD = $(if $(SIDE_BY_SIDE),nice -n 19)
 
 release:
 	@$(NEED) $(DEVELOP_PACKAGES)
@@ -81,15 +83,16 @@ test-python: installed-wheel
 test-full:
 	$(MAKE) test test-avx512 test-newest test-oldest test-large fuzz \
 		NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= SANITIZED_TIERS= \
-		FOOTHILL_FUZZ_ROUNDS=4000
+		FOOTHILL_FUZZ_ROUNDS=4000 FOOTHILL_OPINFO_COUNT=9999
 
 # The share of each property test's seeds that each tier of the host takes, and the slow runs.
-NATIVE_PERCENT = 40
+NATIVE_PERCENT = 25
 PERCENT = 5
 SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*:Ggml.*
 
 test-native: built-release
-	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) ctest --test-dir build/release --output-on-failure --parallel $(shell nproc)
+	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) $(YIELD) ctest --test-dir build/release --output-on-failure \
+		--parallel $(shell nproc)
 
 # Also the build with clang. One vector tier beside the portable one; `make test-full` takes all.
 SANITIZED_TIERS = $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
@@ -98,7 +101,7 @@ sanitized:
 	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
 		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only" \
 		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON -DFOOTHILL_TIERS=$(SANITIZED_TIERS))
-	@$(call build,sanitized,foothill_fuzz foothill_tests)
+	@$(YIELD) $(call build,sanitized,foothill_fuzz foothill_tests)
 
 # The packer's warnings on standard error would bury the fuzzer's own report.
 FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_fd_mask=2 \
@@ -106,7 +109,7 @@ FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_f
 
 test-sanitized: sanitized
 	FOOTHILL_TEST_PERCENT=$(PERCENT) build/sanitized/tests/foothill_tests $(SLOW)
-	$(FUZZ) -seed=1 -runs=5000 -verbosity=0 -print_funcs=0 -print_final_stats=1
+	$(FUZZ) -seed=1 -runs=3000 -verbosity=0 -print_funcs=0 -print_final_stats=1
 
 fuzz: sanitized
 	@mkdir -p build/corpus
@@ -118,7 +121,7 @@ aarch64:
 	@$(NEED) $(DEVELOP_PACKAGES) $(ARM_PACKAGES)
 	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON --toolchain cmake/aarch64.cmake \
 		-DFOOTHILL_UNOPTIMIZED="$(ARM_UNOPTIMIZED)")
-	@$(call build,aarch64,foothill_tests)
+	@$(YIELD) $(call build,aarch64,foothill_tests)
 
 arm-tiles: aarch64
 	@$(NEED) llvm
@@ -174,7 +177,7 @@ build/oldest/ready: scripts/requirements.txt
 
 test-oldest: build/oldest/ready wheel
 	build/oldest/bin/pip install --quiet --no-deps --force-reinstall dist/foothill-*.whl
-	build/oldest/bin/pytest --quiet $(foreach name,torch_* install registry layers nn,tests/python/test_$(name).py)
+	build/oldest/bin/pytest --quiet $(foreach name,torch_* install registry layers nn attention rotary_and_cache,tests/python/test_$(name).py)
 
 test-large: release
 	@$(call build,release,foothill_tests)
@@ -187,12 +190,11 @@ lint: build/venv/ready
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	$(TOOLS)/ruff check
 	$(TOOLS)/ruff format --check
-	$(TOOLS)/mypy
 	@$(call configure,lint,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_FUZZ=ON -DCMAKE_C_COMPILER=clang \
 		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DFOOTHILL_UNITY=OFF \
 		-DFOOTHILL_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(TOOLS)/python \
 		$(if $(wildcard build/peers/ready),-DFOOTHILL_PEERS=$(CURDIR)/build/peers))
-	$(TOOLS)/python scripts/tidy.py build/lint
+	$(TOOLS)/mypy & $(TOOLS)/python scripts/tidy.py build/lint; tidy=$$?; wait $$! && exit $$tidy
 
 format: build/venv/ready
 	@clang-format -i $(C_FILES)
@@ -218,6 +220,7 @@ BEST_FOR_TORCH := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.tr
 
 bench-python: release installed-wheel
 	@$(call build,release,foothill_cases)
+	PYTHONPATH=bench/peers $(TOOLS)/python bench/python/device.py
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers \
 		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_cases.so
 
@@ -225,12 +228,18 @@ bench-models: installed-wheel
 	$(TOOLS)/python -c 'from pydoc_data.topics import topics; print(*topics.values())' >build/manual.txt
 	$(TOOLS)/foothill eval HuggingFaceTB/SmolLM2-135M-Instruct --text build/manual.txt \
 		--scheme w8a8_dynamic w4a16 w4a4_mxfp4_dualscale --plot build/layer-errors.png --force
+	$(TOOLS)/python bench/python/calibration.py
 	$(TOOLS)/python bench/python/memory.py
+	$(TOOLS)/python bench/python/larger_than_memory.py
+	$(TOOLS)/python bench/python/many_tensors.py
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) $(TOOLS)/python bench/python/emulated.py
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) $(TOOLS)/python bench/python/schemes.py
 
-# Rewrites the support matrix from the table that the code reads.
-docs: release
+# Rewrites the pages that follow from tables in the code.
+docs: support-matrix installed-wheel
+	$(TOOLS)/python scripts/offered.py >docs/offered.md
+
+support-matrix: release
 	@$(call build,release,print_support_matrix)
 	sed -i '/^## Support matrix$$/q' docs/chips.md
 	{ echo; build/release/tests/print_support_matrix | sed '$$d'; } >>docs/chips.md

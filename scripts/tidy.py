@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 Job = tuple[str, list[str]]
 
 IN_EVERY_TIER = "/w8a8_direct.cc"
+DEVICE = str(Path(__file__).parents[1] / "python/foothill/torch_npu/_device/build.py")
 
 
 def flags_of(command: str) -> list[str]:
@@ -42,7 +44,8 @@ def findings_of(job: Job) -> str:
 
 
 def main() -> int:
-    jobs = jobs_in(Path(sys.argv[1]))
+    device = runpy.run_path(DEVICE)  # CMake does not know it.
+    jobs = [(str(device["SOURCES"] / "device.cc"), device["FLAGS"]), *jobs_in(Path(sys.argv[1]))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         findings = [text for text in pool.map(findings_of, jobs) if text]
     print(*findings, f"clang-tidy: {len(findings)} of {len(jobs)} files have findings", sep="\n")

@@ -1,6 +1,6 @@
 """Peak memory of `foothill quantize` on a synthetic checkpoint, by default ten times SmolLM2-135M.
 
-Fails if, above the interpreter's own, it exceeds one output shard plus four of the largest tensor.
+Fails if, above the interpreter's own, it exceeds four of the largest tensor and a little more.
 """
 
 import argparse
@@ -16,10 +16,12 @@ import ml_dtypes
 import numpy as np
 
 from foothill.checkpoint import Checkpoint
-from foothill.checkpoint.writer import ShardWriter
+from foothill.checkpoint.writer import ShardWriter, name_shards
 from foothill.cli import main as foothill
-from foothill.schemes import SCHEMES
+from foothill.schemes import written_schemes
 
+SCHEMES = [name for name, each in written_schemes().items() if not each.needs_calibration]
+TEMPORARIES = 8_000_000
 WIDTH, INNER, KEYS = 576, 1536, 192
 LAYER = {
     "input_layernorm": (WIDTH,),
@@ -39,12 +41,13 @@ def write_source(folder: Path, layers: int, vocabulary: int) -> None:
     for layer in range(layers):
         shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in LAYER.items()}
     folder.mkdir()
-    shards, random = ShardWriter(folder, "model", 500_000_000, {}), np.random.default_rng(0)
-    for name, shape in shapes.items():
-        shards.add(
-            f"{name}.weight", (random.random(shape, np.float32) - 0.5).astype(ml_dtypes.bfloat16)
-        )
-    shards.finish()
+    random = np.random.default_rng(0)
+    with ShardWriter(folder, "draft", 500_000_000, {}) as file:
+        for name, shape in shapes.items():
+            values = random.random(shape, np.float32) - 0.5
+            file.add(f"{name}.weight", values.astype(ml_dtypes.bfloat16))
+        file.flush()
+    name_shards(file.shards, "model")
     config = {
         "model_type": "llama",
         "vocab_size": vocabulary,
@@ -89,8 +92,7 @@ def main() -> int:
         for scheme in arguments.scheme:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 peak = fresh.submit(peak_of, folder, scheme, arguments.shard_size).result()
-            shard = max(path.stat().st_size for path in (folder / "out").glob("*.safetensors"))
-            bound = shard + 4 * largest
+            bound = 4 * largest + TEMPORARIES
             print(f"{scheme}: peak {peak / 1e6:.0f} MB; the bound is {bound / 1e6:.0f} MB")
             within.append(peak < bound)
     return 0 if all(within) else 1

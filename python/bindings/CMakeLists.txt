@@ -15,3 +15,8 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/prefix/lib64)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION ${SKBUILD_PLATLIB_DIR}/foothill)
 endif()
+
+# Python reads a .pth file only from the top of site-packages.
+if(SKBUILD)
+  install(FILES ../foothill_autoload.py ../foothill_autoload.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
+endif()

@@ -1,4 +1,4 @@
-"""The `pytest --foothill[=SOC]` option.
+"""The options `pytest --foothill[=SOC]` and `--foothill-device`.
 
 pytest imports this in every run, so it stands apart from the package and loads nothing until asked.
 """
@@ -14,6 +14,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="SOC",
         help="stand in for torch_npu on the CPU; --foothill=a2|a3|950 enforces that chip's rules",
     )
+    parser.addoption(
+        "--foothill-device",
+        choices=["npu", "cpu"],
+        help='npu makes "npu" a device of its own, so that a forgotten transfer fails; '
+        "cpu makes it mean the CPU. Either implies --foothill",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,7 +28,7 @@ def pytest_load_initial_conftests(
 ) -> None:
     """Runs before any conftest.py, which may import torch_npu."""
     options = early_config.known_args_namespace
-    if options.foothill is None:
+    if options.foothill is None and options.foothill_device is None:
         return
     # Without the equals sign, `--foothill tests` would take the folder for a chip.
     args[:] = ["--foothill=" if word == "--foothill" else word for word in args]
@@ -31,13 +37,13 @@ def pytest_load_initial_conftests(
     try:
         from foothill import torch_npu
 
-        torch_npu.install(options.foothill or None)
-    except (ImportError, RuntimeError) as error:
+        torch_npu.install(options.foothill or None, options.foothill_device)
+    except (ImportError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"--foothill: {error}") from None
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:
-    if config.getoption("foothill") is None:
+    if config.getoption("foothill") is None and config.getoption("foothill_device") is None:
         return None
     import foothill
 

@@ -53,4 +53,4 @@ def _bias_type(x: View) -> Type:
     return Type.float16 if x.type == Type.float16 else Type.float32
 
 
-SCHEME = Example()
+FORMS = (Example(),)

@@ -32,6 +32,23 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def mixture(tmp_path_factory):
+    from tiny_models import save_mixture
+
+    return save_mixture(tmp_path_factory.mktemp("mixture"))
+
+
+@pytest.fixture(scope="session")
+def calibration(tmp_path_factory):
+    """The options of the shortest calibration."""
+    from pydoc_data.topics import topics
+
+    path = tmp_path_factory.mktemp("calibration") / "text.txt"
+    path.write_text(topics["types"].encode("ascii", "ignore").decode()[:2100])
+    return ["--calibration", path, "--calibration-tokens", 2048]
+
+
+@pytest.fixture(scope="session")
 def quantized(llama, tmp_path_factory):
     """That model's folder in each scheme. Tests must not change them."""
     from foothill.cli import main

@@ -114,8 +114,8 @@ def test_a_bad_index(tmp_path, cli):
         (W8A8, lambda folder: (folder / "quant_model_description.json").unlink(), "no description"),
         (
             W8A8,
-            edited("quant_model_description.json", **{f"{UP}.weight": "W8A8"}),
-            "scheme W8A8, which",
+            edited("quant_model_description.json", **{f"{UP}.weight": "W8A8S"}),
+            "scheme W8A8S, which",
         ),
         (W8A8, lambda folder: rewrite(folder, len, {"foothill_format_version": "2"}), "version 2"),
         (DUAL_LEVEL, changed(f"{UP}.weight_scale", lambda scale: scale[:, 1:]), "must be [576, 4]"),

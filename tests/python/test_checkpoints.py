@@ -226,7 +226,7 @@ def test_format_version_1_opens(scheme):
     assert all(torch.equal(each, source[name]) for name, each in model.named_parameters())
 
 
-def test_memory_stays_under_a_shard_and_four_tensors():
+def test_memory_stays_under_four_tensors():
     script = Path(__file__).parents[2] / "bench/python/memory.py"
     command = [
         sys.executable,

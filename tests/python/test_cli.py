@@ -99,7 +99,7 @@ def test_check_by_chip(quantized, scheme, soc, report):
             [],
             "up_proj",
             "65535",
-            "size of 4, 8 or 16 (of which the attention heads allow 4)",
+            "size of 4 (this layer alone takes a size of 4, 8 or 16)",
         ),
     ],
 )

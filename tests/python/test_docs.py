@@ -4,6 +4,7 @@ test_torch_compile.py runs those of the operators' pages.
 """
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -39,3 +40,8 @@ def test_examples(page, llama, quantized, tmp_path):
             [sys.executable, *command], cwd=tmp_path, capture_output=True, text=True
         )
         assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_list_of_what_is_offered_is_current():
+    page = runpy.run_path(ROOT / "scripts/offered.py")["page"]()
+    assert page == (ROOT / "docs/offered.md").read_text(), "run `make docs`"

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
-from foothill.cli.corpus import Corpus
+from foothill.checkpoint.corpus import Corpus
 from tiny_models import (
     TEXT,
     W8A8,
@@ -112,6 +112,9 @@ class Hub(BaseHTTPRequestHandler):
         files = {path.name: path.read_bytes() for path in commits[commit].iterdir()}
         digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
         if not is_api:
+            if self.server.gives_parts and (span := self.headers.get("Range")):
+                first, last = map(int, span.removeprefix("bytes=").split("-"))
+                return self.send(206, files[file[0]][first : last + 1], {})
             self.server.fetched.add(file[0])
             return self.send(
                 200, files[file[0]], {"X-Repo-Commit": commit, "ETag": digests[file[0]]}
@@ -149,7 +152,7 @@ def test_the_hub(tmp_path, text):
             print(json.dumps(json.loads(out.getvalue())), flush=True)
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        hub.commits, hub.fetched = {old: first}, set()
+        hub.commits, hub.fetched, hub.gives_parts = {old: first}, set(), True
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         # The client reads these once, as it is imported.
         address = f"http://127.0.0.1:{hub.server_port}"
@@ -175,6 +178,10 @@ def test_the_hub(tmp_path, text):
             assert facts["notes"] == [] and facts["results"][1]["top1_agreement"] > 0.8
             assert run("quantize", "o/m", "newer", *SCHEME)["layers"] == 7
             assert run("quantize", f"o/m@{old}", "older", *SCHEME)["layers"] == 14
+            for hub.gives_parts, name, commit in (True, "newer", "c"), (False, "older", "d"):
+                hub.commits[commit * 40], hub.fetched = tmp_path / name, set()
+                assert run("check", "o/m", "--soc", "a2")["ok"] and run("inspect", "o/m")["bytes"]
+                assert ("quant_model_weights.safetensors" in hub.fetched) != hub.gives_parts
             assert "has no revision v9" in run("inspect", "o/m@v9")["error"]
             assert "hf auth login" in run("inspect", "o/gated")["error"]
             assert "neither a folder nor a model" in run("inspect", "o/typo")["error"]

@@ -26,7 +26,7 @@ PACKAGE = Path(foothill.__file__).parent
 
 
 def test_a_scheme_is_one_file_and_one_row(llama, tmp_path, cli, monkeypatch):
-    scheme, out = runpy.run_path(EXAMPLES / "w8a16.py")["SCHEME"], tmp_path / "out"
+    scheme, out = runpy.run_path(EXAMPLES / "w8a16.py")["FORMS"][0], tmp_path / "out"
     with pytest.raises(ValueError, match="must be one of"):
         quantize_(float_model(llama), scheme.name)
     monkeypatch.setitem(SCHEMES, scheme.name, scheme)
@@ -124,7 +124,7 @@ def test_an_operator_is_eight_files(tmp_path):
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    run("make docs && cmake --build build/release --target foothill_tests")
+    run("make support-matrix && cmake --build build/release --target foothill_tests")
     assert "### aclnnScaleAndSum" in (tree / "docs/chips.md").read_text()
     assert "ScaleAndSum." in run(
         "build/release/tests/foothill_tests --gtest_filter='Chips.*:Scale*'"

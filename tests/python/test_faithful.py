@@ -124,12 +124,12 @@ def with_a_second_group_size(settings):
         (lambda s: s.update(sparsity_config={"format": "sparse-24"}), "sparsity_config is set"),
         (lambda s: s.update(config_groups=[]), "config_groups is []; it must be an object"),
         (in_the_group(output_activations={"num_bits": 8}), "group_0.output_activations is set"),
-        (in_the_group(input_activations={"num_bits": 8}), "other than w4a16"),
-        (in_the_group(format="nvfp4-pack-quantized"), "other than w4a16"),
-        (in_the_weights(strategy="block"), "other than w4a16"),
+        (in_the_group(input_activations={"num_bits": 8}), "and 8-bit int inputs"),
+        (in_the_group(format="nvfp4-pack-quantized"), "nvfp4"),
+        (in_the_weights(strategy="block"), "weights by block"),
         (in_the_weights(num_bits="4"), "group_0.weights.num_bits is '4'"),
         (in_the_weights(group_size=32.5), "weights.group_size is 32.5"),
-        (with_a_second_group_size, "groups of both 32 and 33"),
+        (with_a_second_group_size, "groups of 32 and w4a16 in groups of 33"),
         (in_the_weights(num_bits=4.0, group_size=32.0), None),
         (lambda s: s.update(kv_cache_scheme=None, sparsity_config={}, transform_config={}), None),
     ],
@@ -211,7 +211,7 @@ def test_stacked_experts_are_held_against_the_config(tmp_path, cli):
     assert error_of(logits_of(load(tmp_path / "whole")), logits_of(float_model(source))) < 0.1
     rewrite(source, lambda state: state.pop(f"{FIRST}.block_sparse_moe.experts.1.w2.weight"))
     result = cli("quantize", source, tmp_path / "out", "--scheme", W8A8)
-    assert_one_line(result, "experts.down_proj; config.json needs [3, 64, 64]")
+    assert_one_line(result, "experts.1.w2.weight is missing")
 
 
 def test_a_cap_on_attention_is_applied(tmp_path):

@@ -18,6 +18,15 @@ def test_static_scales_follow_a_long_row(dtype, highest):
     assert torch.equal(restored.float(), (expected - offset) / scale)
 
 
+@pytest.fixture(scope="module", params=[2050, 2048], ids=["inside cache lines", "aligned"])
+def x(request):
+    return rough(8200, request.param, dtype=BF16)
+
+
+def table(x):
+    return torch.linspace(0.5, 9, x.shape[1]).to(BF16)
+
+
 def sort(x, quant_mode):
     """The rows in the order of the slots."""
     experts = (x[:, :2] > 0).int() + torch.tensor([0, 2], dtype=torch.int32)
@@ -32,11 +41,14 @@ def sort(x, quant_mode):
     [
         lambda x: torch_npu.npu_dynamic_quant(x)[0],
         lambda x: torch.cat(torch_npu.npu_add_rms_norm(x, x, x.new_ones(x.shape[1]))[::2], 1),
+        lambda x: torch_npu.npu_swiglu(x),
+        lambda x: torch_npu.npu_quantize(x, table(x), table(x), torch.qint8, -1, False),
+        lambda x: torch_npu.npu_anti_quant(x.to(torch.int8), table(x), dst_dtype=BF16),
+        lambda x: torch_npu.npu_add_rms_norm_quant(x, x, table(x), table(x), table(x))[0],
         lambda x: sort(x, -1),
         lambda x: sort(x, 1),
         lambda x: sort(x, 3),
     ],
 )
-def test_a_large_output_equals_its_parts(call):
-    x = rough(8200, 2050, dtype=BF16)  # Most rows start inside a cache line.
+def test_a_large_output_equals_its_parts(call, x):
     assert torch.equal(call(x), torch.cat([call(part) for part in x.split(1000)]))

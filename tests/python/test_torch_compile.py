@@ -57,7 +57,7 @@ for page in sorted((Path(__file__).parents[2] / "docs/operators").glob("*.md")):
 
 def test_every_operator_has_a_sample():
     operators = {name for name in torch_npu.__all__ if name.startswith("npu_")}
-    assert {name for name, _, _ in SAMPLES} == operators
+    assert {name for name, _, _ in SAMPLES} == operators - {"npu_format_cast_"}  # It is no kernel.
 
 
 @pytest.mark.parametrize(("name", "args", "kwargs"), SAMPLES, ids=[each[0] for each in SAMPLES])

@@ -326,7 +326,7 @@ X = rough(4, 64, dtype=torch.float16)
         (lambda: torch_npu.npu_dynamic_mx_quant(X, axis=2), "axis is 2"),
         (lambda: torch_npu.npu_dynamic_mx_quant(X, block_size=0), "blockSize is 0"),
         (lambda: torch_npu.npu_swiglu(X[:, :3]), "even size"),
-        (lambda: torch_npu.npu_format_cast(X, 3), "acl_format is 3"),
+        (lambda: torch_npu.npu_format_cast(X, 5), "acl_format is 5"),
         (lambda: torch_npu.npu_convert_weight_to_int4pack(X.int()[:, :12]), "multiple of 8"),
         (
             lambda: torch_npu.npu_quant_matmul(

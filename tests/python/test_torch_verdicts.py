@@ -63,7 +63,7 @@ def test_only_the_950_has_8_bit_floats(call, soc):
     "call",
     [
         lambda: torch_npu.npu_dynamic_quant(X, quant_mode="pertensor"),
-        lambda: torch_npu.npu_format_cast(X, Format.FRACTAL_Z),
+        lambda: torch_npu.npu_format_cast(X, Format.HWCN),
         lambda: torch_npu.npu_grouped_matmul([X], [X.T], group_type=-1, act_type=5),
     ],
 )

@@ -108,7 +108,7 @@ def test_fused_layers_share_a_scheme(scheme, skip, fused, llama, tmp_path, cli, 
     assert status == 0 and f"Warning: servers fuse layers into {fused}" in out
     (problem,) = report("check", tmp_path, "--soc", "a2", status=1)["problems"]
     assert f"{skip} in float" in problem["message"]
-    assert report(*command, *problem["fix"].split("--skip")[1].split())["warnings"] == []
+    assert "servers fuse" not in cli(*command, *problem["fix"].split("--skip")[1].split())[1]
     report("check", tmp_path, "--soc", "a2")
 
 

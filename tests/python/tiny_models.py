@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 SCHEMES = DUAL_LEVEL, W4A16, W8A8 = "w4a4_mxfp4_dualscale", "w4a16", "w8a8_dynamic"
+WRITTEN = *SCHEMES, "w8a8_dynamic_ct", "w8a16", "w4a8_dynamic", "w4a16_awq"
+WRITTEN += "w8a8_mxfp8", "w4a4_mxfp4", "w4a8_mxfp"
 DESCRIPTION = "quant_model_description.json"
 TEXT = topics["assignment"]
 TOKENS = torch.arange(24)[None] * 7 % 96
@@ -47,6 +49,16 @@ def save_model(folder, kind, **settings):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **settings)
     return save(transformers.AutoModelForCausalLM.from_config(config), folder, torch.bfloat16)
+
+
+def save_mixture(folder, **changes):
+    """A dense layer, and then one of experts."""
+    sizes = {"vocab_size": 96, "hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128}
+    sizes |= {"moe_intermediate_size": 128, "num_experts": 4, "num_experts_per_tok": 2}
+    return save_model(
+        folder, "qwen3_moe", **sizes | {"mlp_only_layers": [0], "attention_bias": True} | changes
+    )
 
 
 def save_gpt2(folder):

@@ -75,3 +75,20 @@ def quant_matmul(
     tables = x_scale, weight_scale, y_scale, None, *offsets, bias
     backend.call(operator, x, weight, *tables, False, False, group_size, out)
     return out
+
+
+def grouped_matmul(
+    backend: Backend, x: View, experts: View, counts: View, type: Type, **tables: View | None
+) -> View:
+    """Runs of `counts` rows by [E, K, N]. `tables` have torch_npu's names."""
+    order = "bias", "scale", "offset", "antiquant_scale", "antiquant_offset", "per_token_scale"
+    lists = [None if (table := tables.pop(name, None)) is None else [table] for name in order]
+    assert not tables, tables
+    out = backend.empty(
+        (x.size(0), experts.size(-1) * (8 if experts.type == Type.int32 else 1)), type
+    )
+    one_output, by_rows, as_counts = 2, 0, 1
+    options = one_output, by_rows, as_counts, 0, None, *[0] * bool(experts.tiles)
+    operator = "aclnnGroupedMatmulWeightNz" if experts.tiles else "aclnnGroupedMatmulV5"
+    backend.call(operator, [x], [experts], *lists, counts, *[None] * 3, *options, [out], None, None)
+    return out

@@ -29,6 +29,15 @@ def dynamic_quant(
     return y, scale, offset
 
 
+def static_quant(
+    backend: Backend, x: View, scale: View, offset: View | None, type: Type, axis: int = -1
+) -> View:
+    """x times the scale, plus the offset."""
+    y = empty_codes(backend, x.shape, type)
+    backend.call("aclnnAscendQuantV3", x, scale, offset, False, "round", y.type, axis, y)
+    return y
+
+
 def empty_codes(backend: Backend, shape: Shape, type: Type) -> View:
     is_words = type == Type.int32 and len(shape) > 0
     return backend.empty(replaced(shape, -1, shape[-1] // 8) if is_words else shape, type)

@@ -95,11 +95,14 @@ class View(NamedTuple):
         """1 for an axis that does not exist, so that the library gets to refuse the rank."""
         return self.shape[axis] if -len(self.shape) <= axis < len(self.shape) else 1
 
-    def transposed(self) -> "View":
-        if len(self.shape) < 2:
+    def transposed(self, first: int = -2) -> "View":
+        """With the axis `first`, counted from the end, and the next one swapped."""
+        if len(self.shape) < -first:
             return self  # For the library to refuse.
-        address, type, (*batch, rows, columns), (*outer, down, across), tiles, owner = self
-        return View(address, type, (*batch, columns, rows), (*outer, across, down), tiles, owner)
+        shape, strides = list(self.shape), list(self.strides)
+        for each in shape, strides:
+            each[first], each[first + 1] = each[first + 1], each[first]
+        return View(self.address, self.type, tuple(shape), tuple(strides), self.tiles, self.owner)
 
     def relabelled(self, type: Type, axis: int = -1) -> "View":
         """The same bytes as another type. 4-bit values pair up along `axis`, of stride 1."""

@@ -1,51 +1,39 @@
 """A folder whose config.json has a quantization_config. Other methods' tensors are foreign."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from foothill.checkpoint import limits
-from foothill.checkpoint.contents import Contents, Written
+from foothill.checkpoint import block_fp8, limits
+from foothill.checkpoint.contents import Contents, Problem, Written
 from foothill.checkpoint.files import CheckpointError, require_at_most
 from foothill.checkpoint.layer import StoredLayer, find_layer
+from foothill.checkpoint.roles import EXPERT, float_linear_layers
+from foothill.checkpoint.settings import KEY, Section, settings_in
 from foothill.checkpoint.shards import Entry
+from foothill.checkpoint.targets import Targets
 from foothill.schemes import SCHEMES
 from foothill.schemes.scheme import FLOATS, Scheme
 
 NAME = "compressed-tensors"
 STEM = "model"
 BIAS_DTYPE: str | None = None
-KEY = "quantization_config"
+SPLITS_FLOAT_EXPERTS = False
 
 _WEIGHTS = ("weight", "weight_packed", "qweight")
 _MXFP4_PARTS = ("_blocks", "_scales")
-_KINDS = {dict: "an object", str: "a string", int: "a whole number", bool: "true or false"}
-_FIELDS = {"num_bits": int, "type": str, "symmetric": bool, "strategy": str, "group_size": int}
+_MIXED = "mixed-precision"
+_FIELDS = {"num_bits": int, "type": str, "symmetric": bool, "strategy": str}
+_DEFAULTS = {"type": "int", "symmetric": True, "dynamic": False}
+_SERVED_GROUP_SIZE = 32
 
 
-@dataclass(frozen=True)
-class _Section:
-    """An object of the config, which knows its own name for messages."""
-
-    path: Path
-    name: str
-    content: dict[str, Any]
-
-    def get(self, key: str, kind: type, required: bool = False) -> Any:
-        value = self.content.get(key)
-        if kind is int and type(value) is float and value.is_integer():
-            value = int(value)
-        if type(value) is not kind and (required or value is not None):
-            shown = repr(value)[: limits.NAME_LENGTH]
-            raise self.error(key, f"is {shown}; it must be {_KINDS[kind]}")
-        return value
-
-    def section(self, key: str, required: bool = False) -> "_Section":
-        return _Section(self.path, f"{self.name}{key}.", self.get(key, dict, required) or {})
-
-    def error(self, key: str, cause: str) -> CheckpointError:
-        return CheckpointError(self.path, f"{self.name}{key} {cause}")
+class _Group(NamedTuple):
+    scheme: Scheme | str
+    """A label, if Foothill lacks it."""
+    size: int
+    targets: Targets
 
 
 def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
@@ -53,121 +41,187 @@ def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
 
 
 def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Contents:
-    settings = _Section(folder / "config.json", "", config).section(KEY)
-    found = _scheme_of(settings)
-    scheme, label = (None, found) if isinstance(found, str) else (found, found.name)
-    group_sizes = _group_sizes(settings) if scheme else ()
-
-    contents = Contents(lacking=list(_lacking_in(settings)))
-    for name, entry in entries.items():
-        prefix, _, part = name.rpartition(".")
-        reordered = f"{prefix}.weight_g_idx" in entries
-        is_float_weight = part == "weight" and entry.dtype in FLOATS
-        if scheme and part == scheme.parts[0] and not (reordered or is_float_weight):
-            contents.add(_find_layer(entries, entry, scheme, group_sizes))
-        elif (part in _WEIGHTS or part.endswith(_MXFP4_PARTS)) and entry.dtype not in FLOATS:
-            contents.foreign[name] = f"{label} with reordered groups" if reordered else label
-        elif scheme and part == "weight_shape" and f"{prefix}.{scheme.parts[0]}" not in entries:
-            raise CheckpointError(entry.path, f"the tensor {prefix}.{scheme.parts[0]} is missing")
-        elif entry.dtype not in (*FLOATS, "F64", "I64", "BOOL") and not scheme:
-            contents.foreign[name] = label
-    if not (contents.layers or contents.foreign):
+    settings, contents = settings_in(folder, config), Contents()
+    contents.lacking += settings.lacking("transform_config", "kv_cache_scheme")
+    if settings.section("sparsity_config").get("format", str) not in (None, "dense"):
+        contents.lacking += settings.lacking("sparsity_config")
+    method = settings.get("quant_method", str) or "unnamed"
+    if method == NAME:
+        _read_layers(settings, entries, contents)
+    else:
+        if method == "fp8":
+            block_fp8.decode(settings, entries, contents)
+        for name, entry in entries.items():
+            if entry.dtype not in (*FLOATS, "F64", "I64", "BOOL") and name not in contents.decoded:
+                contents.foreign[name] = "MXFP4" if method == "mxfp4" else method
+    if not (contents.layers or contents.foreign or contents.decoded):
         contents.notes.append(f"config.json has a {KEY}, but no tensor is quantized; it is unused")
     return contents
 
 
 def describe(config: dict[str, Any], written: Written) -> dict[str, dict[str, Any]]:
-    settings, size = written.scheme.container_settings, written.group_size
-    strategy = {"strategy": "group", "group_size": size} if size else {"strategy": "channel"}
-    group = {
-        "targets": sorted(written.layer_classes),
-        "weights": settings["weights"] | strategy,
-        "input_activations": settings["input_activations"],
-    }
-    quantization = {
-        "quant_method": NAME,
-        "format": settings["format"],
-        "quantization_status": "compressed",
-        "config_groups": {"group_0": group},
-        "ignore": written.float_layers,
-    }
+    groups, is_mixed = {}, len(written.group_sizes) > 1
+    quantization: dict[str, Any] = {"quant_method": NAME}
+    for number, (scheme, size) in enumerate(written.group_sizes.items()):
+        settings, layers = scheme.container_settings, written.layers_in(scheme)
+        experts = [each["block"] for each in map(EXPERT.fullmatch, layers) if each]
+        # Beside a class, servers would not look up the names of the layers that they fuse.
+        names = [name for name in layers if not EXPERT.fullmatch(name)] + _within(experts)
+        strategy = {"strategy": "group", "group_size": size} if size else {"strategy": "channel"}
+        groups[f"group_{number}"] = {
+            "targets": names if is_mixed else sorted(written.layer_classes),
+            "weights": settings["weights"] | strategy,
+            "input_activations": settings["input_activations"],
+        } | ({"format": settings["format"]} if is_mixed else {})
+        quantization["format"] = _MIXED if is_mixed else settings["format"]
+        if experts and size:
+            quantization["group_size"] = size  # Where vllm-ascend looks for it.
+    quantization |= {"quantization_status": "compressed", "config_groups": groups}
+    quantization["ignore"] = written.float_layers + _within(written.float_experts)
     return {"config.json": config | {KEY: quantization}}
 
 
-def _groups_of(settings: _Section) -> list[_Section]:
-    groups = settings.section("config_groups", required=True)
-    return [groups.section(name, required=True) for name in groups.content]
+def _within(blocks: list[str]) -> list[str]:
+    return [rf"re:{re.escape(block)}(\.|$)" for block in dict.fromkeys(blocks)]
 
 
-def _lacking_in(settings: _Section) -> Iterator[CheckpointError]:
-    cause = "is set, which changes the result and is not implemented"
-    for key in ("transform_config", "kv_cache_scheme"):
-        if settings.content.get(key):
-            yield settings.error(key, cause)
-    if settings.section("sparsity_config").get("format", str) not in (None, "dense"):
-        yield settings.error("sparsity_config", cause)
-    if settings.content.get("quant_method") == NAME and settings.content.get("config_groups"):
-        for group in _groups_of(settings):
-            if group.content.get("output_activations"):
-                yield group.error("output_activations", cause)
+def _read_layers(settings: Section, entries: dict[str, Entry], contents: Contents) -> None:
+    listed = settings.section("config_groups", required=True)
+    require_at_most(settings.path, len(listed.content), "groups of layers", limits.GROUP_SIZES)
+    groups = []
+    for name in listed.content:
+        group = listed.section(name, required=True)
+        contents.lacking += group.lacking("output_activations")
+        format = group.get("format", str) or settings.get("format", str)
+        size = group.section("weights").group_size()
+        groups.append(_Group(_scheme_of(group, format), size, Targets(group, "targets")))
+
+    for name, entry in entries.items():
+        prefix, _, part = name.rpartition(".")
+        if (part in _WEIGHTS or part.endswith(_MXFP4_PARTS)) and entry.dtype not in FLOATS:
+            is_reordered = f"{prefix}.weight_g_idx" in entries
+            found = (
+                f"{NAME} with reordered groups"
+                if is_reordered
+                else _find_layer(entries, entry, groups)
+            )
+            if isinstance(found, str):
+                contents.foreign[name] = found
+            else:
+                contents.add(found)
+        elif part == "weight_shape" and not any(f"{prefix}.{each}" in entries for each in _WEIGHTS):
+            raise CheckpointError(entry.path, f"the tensor {prefix}.weight_packed is missing")
+    if contents.layers:
+        with suppress(ImportError):  # Without it, `check` asks for the extra anyway.
+            _note_lapses(settings, groups, entries, contents)
 
 
-def _scheme_of(settings: _Section) -> Scheme | str:
-    """The one that describes every group, or else a label."""
-    method = settings.get("quant_method", str) or "unnamed"
-    if method != NAME:
-        return "MXFP4" if method == "mxfp4" else method
-    format = settings.get("format", str)
-    schemes = [
-        each
-        for each in SCHEMES.values()
-        if each.container == NAME and each.container_settings["format"] == format
-    ]
-    if not schemes:
-        return f"{method} {format or ''}".strip()
-    groups = _groups_of(settings)
-    for scheme in schemes:
-        if groups and all(_describes(scheme.container_settings, group) for group in groups):
+def _scheme_of(group: Section, format: str | None) -> Scheme | str:
+    weights, inputs = _stated(group.section("weights")), _stated(group.section("input_activations"))
+    for scheme in SCHEMES.values():
+        wanted = scheme.container_settings
+        if (
+            scheme.container == NAME
+            and format in (wanted["format"], _MIXED)
+            and weights.get("strategy", "channel") in wanted["strategies"]
+            and (wanted["weights"] | {"dynamic": False}).items() <= weights.items()
+            and bool(inputs) == bool(wanted["input_activations"])
+            and (wanted["input_activations"] or {}).items() <= inputs.items()
+        ):
             return scheme
-    if any(group.section("weights").get("symmetric", bool) is False for group in groups):
-        return f"{method} with zero points"
-    return f"{method} other than {' or '.join(each.name for each in schemes)}"
+    sides = [
+        _in_words(each, side) for each, side in ((weights, "weights"), (inputs, "inputs")) if each
+    ]
+    return f"{NAME} {format} with {' and '.join(sides) or 'no settings'}"
 
 
-def _describes(wanted: dict[str, Any], group: _Section) -> bool:
-    weights, activations = group.section("weights", True), group.section("input_activations")
+def _stated(side: Section) -> dict[str, Any]:
+    if not side.content:
+        return {}
+    typed = {key: side.get(key, kind, key == "num_bits") for key, kind in _FIELDS.items()}
+    typed["dynamic"] = side.content.get("dynamic")
+    return _DEFAULTS | {key: value for key, value in typed.items() if value is not None}
+
+
+def _in_words(side: dict[str, Any], noun: str) -> str:
+    kinds = "dynamic " * bool(side["dynamic"]) + "asymmetric " * (not side["symmetric"])
     return (
-        group.get("format", str) in (None, wanted["format"])
-        and weights.get("strategy", str) in (None, "group", "channel")
-        and not weights.content.get("dynamic")
-        and _has(weights, wanted["weights"])
-        and bool(activations.content) == bool(wanted["input_activations"])
-        and (not activations.content or _has(activations, wanted["input_activations"]))
+        f"{kinds}{side['num_bits']}-bit {side['type']} {noun} by {side.get('strategy', 'tensor')}"
     )
 
 
-def _has(given: _Section, wanted: dict[str, Any]) -> bool:
-    typed = {key: given.get(key, kind, key == "num_bits") for key, kind in _FIELDS.items()}
-    stated = {key: value for key, value in (given.content | typed).items() if value is not None}
-    stated = {"type": "int", "symmetric": True} | stated
-    return all(stated.get(key) == value for key, value in wanted.items())
-
-
-def _group_sizes(settings: _Section) -> tuple[int, ...]:
-    stated = (group.section("weights").get("group_size", int) for group in _groups_of(settings))
-    sizes = tuple(dict.fromkeys(max(size or 0, 0) for size in stated))
-    require_at_most(settings.path, len(sizes), "group sizes", limits.GROUP_SIZES)
-    require_at_most(settings.path, max(sizes), "values in a group", limits.GROUP_SIZE)
-    return sizes
-
-
 def _find_layer(
-    entries: dict[str, Entry], weight: Entry, scheme: Scheme, group_sizes: tuple[int, ...]
-) -> StoredLayer:
-    """Its scales' shape tells its group, since `targets` may hold patterns that never finish."""
-    layer, other = (find_layer(entries, weight, scheme, group_sizes[::step]) for step in (1, -1))
-    sizes = {min(each.group_size or each.k, each.k) for each in (layer, other)}
-    if len(sizes) > 1:
-        cause = f"fits groups of both {min(sizes)} and {max(sizes)}; telling them apart by targets"
-        raise weight.error(f"{cause} is not implemented")
-    return layer
+    entries: dict[str, Entry], weight: Entry, groups: list[_Group]
+) -> StoredLayer | str:
+    """Its group is the one that names it most closely, of those that its shapes fit."""
+    prefix, _, part = weight.name.rpartition(".")
+    fitting: list[tuple[_Group, StoredLayer | str]] = []
+    errors = []
+    for group in groups:
+        if isinstance(group.scheme, str):
+            fitting.append((group, group.scheme))
+        elif group.scheme.parts[0] == part:
+            try:
+                fitting.append((group, find_layer(entries, weight, group.scheme, (group.size,))))
+            except CheckpointError as error:
+                errors.append(error)
+    if not fitting:
+        raise (
+            errors[0]
+            if errors
+            else weight.error(f"is {weight.dtype}, and fits none of config_groups")
+        )
+    if len(_meanings(fitting)) > 1:
+        closeness = [group.targets.closeness(prefix) for group, _ in fitting]
+        fitting = [
+            each for each, own in zip(fitting, closeness, strict=True) if own == max(closeness)
+        ]
+    if len(meanings := _meanings(fitting)) > 1:
+        raise weight.error(
+            f"fits both {meanings[0]} and {meanings[1]}, and targets do not say which"
+        )
+    return fitting[0][1]
+
+
+def _meanings(fitting: list[tuple[_Group, StoredLayer | str]]) -> list[str]:
+    return sorted(
+        {
+            each
+            if isinstance(each, str)
+            else f"{each.scheme} in groups of {min(each.group_size or each.k, each.k)}"
+            for _, each in fitting
+        }
+    )
+
+
+def _note_lapses(
+    settings: Section, groups: list[_Group], entries: dict[str, Entry], contents: Contents
+) -> None:
+    """Servers go by the config, where Foothill goes by the tensors."""
+    ignored = Targets(settings, "ignore")
+
+    def is_targeted(name: str) -> bool:
+        return any(each.targets.closeness(name) for each in groups) and not ignored.closeness(name)
+
+    for name in filter(is_targeted, float_linear_layers(entries, contents.layers)):
+        message = f"{name} is in float, but the config's targets take it as quantized"
+        contents.lapses["float layers are listed"] = Problem(
+            message, "add every float layer and expert to ignore"
+        )
+        break
+    size = settings.get("group_size", int) or _SERVED_GROUP_SIZE
+    for name, layer in contents.layers.items():
+        expert = EXPERT.fullmatch(name)
+        if expert and int(expert["number"]) > 0:
+            continue
+        if not is_targeted(name):
+            message = f"{name} is quantized, but the config's targets and ignore take it as float"
+            contents.lapses["quantized layers are targeted"] = Problem(
+                message, "correct those lists"
+            )
+        if expert and layer.group_size not in (0, size):
+            message = (
+                f"the experts have groups of {layer.group_size}, which the server takes for {size}"
+            )
+            fix = f'put "group_size": {layer.group_size} at the top of {KEY}'
+            contents.lapses["group_size at the top"] = Problem(message, fix)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Protocol
 
-from foothill.checkpoint import compressed_tensors, modelslim
+from foothill.checkpoint import awq, compressed_tensors, modelslim
 from foothill.checkpoint.contents import Contents, Written
 from foothill.checkpoint.shards import Entry
 
@@ -14,6 +14,7 @@ class Container(Protocol):
     """Of the shards that are written."""
     BIAS_DTYPE: str | None
     """None for the model's."""
+    SPLITS_FLOAT_EXPERTS: bool
 
     def stems_in(self, folder: Path, config: dict[str, Any]) -> list[str] | None:
         """Patterns for the shards' names, the preferred first. None for another kind of folder."""
@@ -24,7 +25,7 @@ class Container(Protocol):
         """The JSON files by their names, config.json among them."""
 
 
-_ALL: tuple[Container, ...] = (modelslim, compressed_tensors)
+_ALL: tuple[Container, ...] = (modelslim, awq, compressed_tensors)
 
 CONTAINERS = {container.NAME: container for container in _ALL}
 """A folder belongs to the first that knows it."""

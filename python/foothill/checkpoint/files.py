@@ -90,6 +90,12 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
 
 
+def read_range(path: Path, start: int, count: int) -> bytes:
+    with reading(path), path.open("rb") as file:
+        file.seek(start)
+        return file.read(count)
+
+
 def read_text(path: Path) -> str:
     require_at_most(path, size_of(path), "bytes", limits.TEXT_BYTES)
     with open_text(path) as file:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from foothill.arrays._backend import Array
 from foothill.checkpoint.files import CheckpointError
 from foothill.checkpoint.shards import Entry
 from foothill.schemes import scheme_named
@@ -28,16 +29,32 @@ class StoredLayer:
     def weight(self) -> Entry:
         return self.parts[scheme_named(self.scheme).parts[0]]
 
+    def require_fit(self, n: int, k: int, has_bias: bool) -> None:
+        if self.n != n or self.k not in (k, k + -k % 4, k + -k % 8):  # Words have padding.
+            cause = f"has {self.k} inputs and {self.n} outputs; config.json needs {k} and {n}"
+            raise self.weight.error(cause)
+        if has_bias and "bias" not in self.parts and not scheme_named(self.scheme).holds_bias:
+            raise CheckpointError(self.weight.path, f"the tensor {self.name}.bias is missing")
+
+    def has_zero_points(self) -> bool:
+        def read(part: str) -> Array:
+            return self.parts[part].read() if part in self.parts else np.zeros(1)
+
+        return scheme_named(self.scheme).has_zero_points(read)
+
     def read(self) -> Tensors:
         """The tensors in the form that Foothill writes."""
         tensors = {part: entry.read() for part, entry in self.parts.items()}
         for part, entry in self.parts.items():
             if entry.dtype in FLOATS and np.isinf(tensors[part]).any():
                 raise entry.error("holds Inf")
+        scheme = scheme_named(self.scheme)
+        if scheme.holds_bias:
+            tensors.pop("bias", None)
         try:
-            return scheme_named(self.scheme).checked(tensors, self.sizes)
+            return scheme.checked(tensors, self.sizes)
         except PartError as error:
-            raise self.parts[error.part].error(error.cause) from error
+            raise self.parts.get(error.part, self.weight).error(error.cause) from error
 
 
 def headers_of(parts: dict[str, Entry]) -> dict[str, Header]:

@@ -1,22 +1,64 @@
 """Where a model's files are: in a folder, or on the Hugging Face hub."""
 
+import glob
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from foothill.checkpoint.files import CheckpointError, PathLike, first_line
+from foothill.checkpoint.files import CheckpointError, PathLike, first_line, read_range
 
+_PARTIAL_CONTENT = 206
 _HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?")
 # Never pickles. The weights are fetched once it is known which are read.
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.model.v?", "*.jinja", "*.tiktoken", "*.py"]
+_SMALL_FILES += ["*.md", "*.yaml", "LICEN[CS]E*", "NOTICE*"]
 # Of the folders inside, only that of the chat templates is read.
 _NESTED = [f"*/{each}" for each in (*_SMALL_FILES, "*.safetensors") if each != "*.jinja"]
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """One on the hub, of which only the bytes that are read are fetched."""
+
+    hub_name: str
+    path: Path
+    """Where the hub's cache would put it."""
+    size: int
+
+    def read(self, start: int, count: int) -> bytes:
+        count = min(count, self.size - start)
+        if count > 0 and not self.path.exists():
+            if (content := self._part(start, count)) is not None:
+                return content
+            _download(self.hub_name, self.path.parent.name, [glob.escape(self.path.name)])
+        return read_range(self.path, start, count) if count > 0 else b""
+
+    def _part(self, start: int, count: int) -> bytes | None:
+        """None if the hub gives no parts. The download then says why, if it fails too."""
+        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub.utils import build_hf_headers
+
+        url = hf_hub_url(self.hub_name, self.path.name, revision=self.path.parent.name)
+        headers = build_hf_headers() | {"Range": f"bytes={start}-{start + count - 1}"}
+        headers["Accept-Encoding"] = "identity"
+        try:
+            with get_session().stream(
+                "GET", url, headers=headers, follow_redirects=True, timeout=60
+            ) as answer:
+                content = answer.read() if answer.status_code == _PARTIAL_CONTENT else b""
+        except Exception:  # Of whichever HTTP library the client uses.
+            return None
+        return content if len(content) == count else None
 
 
 @dataclass(frozen=True)
 class Location:
     folder: Path
     hub_name: str | None = None
+    remote: dict[str, RemoteFile] = field(default_factory=dict)
+    """The weights that are left on the hub."""
 
     @property
     def commit(self) -> str | None:
@@ -24,12 +66,19 @@ class Location:
         return self.folder.name if self.hub_name else None
 
     def fetch(self, patterns: list[str]) -> None:
-        if self.hub_name:
+        if self.hub_name and not self.remote:
             # The client complains if nothing matches.
             _download(self.hub_name, self.commit, [*patterns, "config.json"])
 
+    def files(self, pattern: str) -> list[Path]:
+        elsewhere = (each.path for name, each in self.remote.items() if fnmatchcase(name, pattern))
+        return sorted({*self.folder.glob(pattern), *elsewhere})
 
-def locate(model: PathLike) -> Location:
+    def has(self, name: str) -> bool:
+        return name in self.remote or (self.folder / name).exists()
+
+
+def locate(model: PathLike, headers_only: bool = False) -> Location:
     path = Path(model).expanduser()
     if path.is_dir():
         return Location(path)
@@ -38,7 +87,24 @@ def locate(model: PathLike) -> Location:
     match = _HUB_NAME.fullmatch(model) if isinstance(model, str) else None
     if match is None:
         raise CheckpointError(path, "no such folder")
-    return Location(_download(match["name"], match["revision"], _SMALL_FILES), match["name"])
+    folder = _download(match["name"], match["revision"], _SMALL_FILES)
+    return Location(
+        folder, match["name"], _weights_on_hub(match["name"], folder) if headers_only else {}
+    )
+
+
+def _weights_on_hub(name: str, folder: Path) -> dict[str, RemoteFile]:
+    from huggingface_hub import HfApi
+
+    try:
+        listing: list[Any] = list(HfApi().list_repo_tree(name, revision=folder.name))
+    except Exception:  # Offline, the cache may still have them.
+        return {}
+    return {
+        each.path: RemoteFile(name, folder / each.path, each.size)
+        for each in listing
+        if re.fullmatch(r"[^/]+\.safetensors", each.path) and hasattr(each, "size")
+    }
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:

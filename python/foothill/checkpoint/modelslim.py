@@ -4,18 +4,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from foothill.checkpoint import limits
 from foothill.checkpoint.contents import Contents, Problem, Written
 from foothill.checkpoint.files import CheckpointError, is_plain_utf8, printable, read_json
 from foothill.checkpoint.layer import find_layer
 from foothill.checkpoint.shards import Entry
 from foothill.schemes import SCHEMES
+from foothill.schemes.scheme import Scheme
 
 NAME = "modelslim"
 STEM = "quant_model_weights"
 BIAS_DTYPE: str | None = "float32"
+SPLITS_FLOAT_EXPERTS = True
 
 _DESCRIPTION = "quant_model_description"
 _UNQUANTIZED = "FLOAT"
+_VERSION = "1.0.0"
+_DEFAULT_GROUP_SIZE = 32
+"""Of the MX schemes' loaders."""
 _OUTPUT = "lm_head.weight"
 # The labels and the tensors' shapes say the same.
 _SUMMARIES = ("version", "model_quant_type", "group_size", "metadata")
@@ -33,8 +39,16 @@ def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
 
 def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Contents:
     path, contents = _descriptions_in(folder)[0], Contents()
-    schemes = {name.upper(): each for name, each in SCHEMES.items() if each.container == NAME}
     description = read_json(path)
+    has_version = description.get("version") == _VERSION
+    schemes = {
+        _label_of(each): each
+        for each in SCHEMES.values()
+        if each.container == NAME
+        and each.container_settings.get("has_version", has_version) == has_version
+    }
+    size = description.get("group_size")
+    group_sizes = (size,) if type(size) is int and 0 < size <= limits.GROUP_SIZE else ()
     for name, value in description.items():
         entry = entries.get(name)
         label = value.strip().upper() if isinstance(value, str) else None
@@ -51,20 +65,45 @@ def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Con
             if label != _UNQUANTIZED:
                 contents.foreign[name] = label
         elif name.endswith(f".{schemes[label].parts[0]}"):
-            contents.add(find_layer(entries, entry, schemes[label]))
+            contents.add(find_layer(entries, entry, schemes[label], group_sizes))
     used = (SCHEMES[layer.scheme].container_settings for layer in contents.layers.values())
     if path.stem != _DESCRIPTION and not all(each.get("any_file_name") for each in used):
         fix = f"rename it to {_DESCRIPTION}.json"
         contents.problems.append(Problem(f"servers do not look for {path.name}", fix))
+    for name in {layer.scheme for layer in contents.layers.values()}:
+        needed = SCHEMES[name].container_settings.get("description", {}).get("group_size")
+        has_groups = any(
+            each.scheme == name and each.group_size for each in contents.layers.values()
+        )
+        if (
+            needed is not None
+            and not has_groups
+            and description.get("group_size", _DEFAULT_GROUP_SIZE if needed else None) != needed
+        ):
+            message = f"{path.name} has the group_size {size}, by which servers misread {name}"
+            contents.lapses["group_size of the description"] = Problem(
+                message, f"set it to {needed}"
+            )
     contents.problems += _problems_of(path, description, config, entries)
     return contents
 
 
 def describe(config: dict[str, Any], written: Written) -> dict[str, dict[str, Any]]:
-    label = written.scheme.name.upper()
-    labels = {name: label if each else _UNQUANTIZED for name, each in written.is_quantized.items()}
+    schemes = sorted(
+        written.group_sizes, key=lambda each: "is_no_model_type" in each.container_settings
+    )
+    settings = {"model_quant_type": _label_of(schemes[0])}
+    for scheme in schemes:
+        settings |= scheme.container_settings.get("description", {})
+    labels = {
+        name: _label_of(each) if each else _UNQUANTIZED for name, each in written.tensors.items()
+    }
     labels |= dict.fromkeys(filter(_is_tied_output, written.tied_outputs), _UNQUANTIZED)
-    return {f"{_DESCRIPTION}.json": {"model_quant_type": label, **labels}, "config.json": config}
+    return {f"{_DESCRIPTION}.json": settings | labels, "config.json": config}
+
+
+def _label_of(scheme: Scheme) -> str:
+    return str(scheme.container_settings.get("label", scheme.name.upper()))
 
 
 def _is_tied_output(name: str) -> bool:

@@ -5,10 +5,9 @@ from typing import Any
 
 from foothill.checkpoint.files import CheckpointError, read_json
 from foothill.checkpoint.reader import Checkpoint
+from foothill.checkpoint.roles import PREDICTION_MODULE, is_language
 
 _BLOCK = re.compile(r"(?P<list>(?:^|\.)(?:layers|h|blocks))\.(?P<number>\d{1,9})\.")
-_OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder")
-_PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embed_in)\.weight$")
 
 
@@ -23,15 +22,12 @@ class Outline:
         self._config: dict[str, Any] = inner if isinstance(inner, dict) else checkpoint.config
         self._blocks: dict[int, list[str]] = {}
         for name in checkpoint.entries:
-            if (match := _BLOCK.search(name)) and self.is_language(name):
+            if (match := _BLOCK.search(name)) and is_language(name):
                 self._blocks.setdefault(int(match["number"]), []).append(name)
         self._depth = self._count("num_hidden_layers", "n_layer")
+        self.width = self._count("hidden_size", "n_embd")
         self.heads = self._count("num_attention_heads", "n_head")
         self.key_value_heads = self._count("num_key_value_heads") or self.heads
-
-    @staticmethod
-    def is_language(name: str) -> bool:
-        return not (_OTHER_TOWER.search(name) or _PREDICTION_MODULE.search(name))
 
     def _count(self, *keys: str) -> int | None:
         values = (self._config.get(key) for key in keys)
@@ -39,7 +35,7 @@ class Outline:
 
     def tensors_that_predict_further(self) -> set[str]:
         """Those for multi-token prediction, which some models keep after the last block."""
-        names = set(filter(_PREDICTION_MODULE.search, self._checkpoint.entries))
+        names = set(filter(PREDICTION_MODULE.search, self._checkpoint.entries))
         stated = self._count("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
         for number, block in self._blocks.items():
             if self._depth is not None and number >= self._depth:
@@ -61,7 +57,7 @@ class Outline:
                 raise CheckpointError(checkpoint.folder, cause)
         width = self._count("word_embed_proj_dim", "embedding_size", "hidden_size", "n_embd")
         for name, entry in checkpoint.entries.items():
-            is_embedding = _EMBEDDING.search(name) and self.is_language(name)
+            is_embedding = _EMBEDDING.search(name) and is_language(name)
             if width and is_embedding and entry.shape[1:] != (width,):
                 cause = f"has shape {list(entry.shape)}; config.json has a hidden_size of {width}"
                 raise entry.error(cause)

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def files_of(folder: Path) -> list[Path]:
     return [folder, *folder.iterdir(), *folder.glob(f"{TEMPLATES}/*")]
 
 
-def check_target(target: Path, force: bool, source: Path) -> None:
+def check_target(target: Path, force: bool, source: Path, texts: Sequence[Path] = ()) -> None:
     place = Path(os.path.realpath(target))
     if not place.exists():
         return
@@ -36,6 +36,7 @@ def check_target(target: Path, force: bool, source: Path) -> None:
     # A folder that is only linked from the model's is not read.
     read = [path for path in files_of(source) if path == source or not path.is_dir()]
     needed = {"the source model": _folders_on_the_way(read)}
+    needed["the calibration text"] = _folders_on_the_way([*texts])
     needed["the working folder"] = _folders_on_the_way([Path.cwd()])
     # Bind mounts can bring either in at any depth.
     doomed = (Path(folder) for folder, _, _ in os.walk(place)) if force else [place]

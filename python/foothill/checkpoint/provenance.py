@@ -5,12 +5,8 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
-
-from foothill.arrays._backend import Array
 from foothill.checkpoint.files import CheckpointError
 from foothill.checkpoint.reader import SOURCE_KEY, Checkpoint
-from foothill.checkpoint.shards import Entry
 
 _COMMIT_KEY, _DIGEST_KEY = "foothill_source_commit", "foothill_source_digest"
 
@@ -19,15 +15,19 @@ class Digest:
     """Of a model's config and tensors, however they are sharded."""
 
     def __init__(self, source: Checkpoint) -> None:
-        self._parts = [hashlib.sha256(json.dumps(source.config, sort_keys=True).encode()).digest()]
+        self.parts: list[bytes] = []
+        self._source = source
 
-    def add(self, entry: Entry, values: Array) -> None:
+    def add(self, name: str) -> None:
+        entry = self._source.stored[name]
         part = hashlib.sha256(repr((entry.name, entry.dtype, entry.shape)).encode())
-        part.update(values.reshape(-1).view(np.uint8).data)
-        self._parts.append(part.digest())
+        for piece in entry.pieces():
+            part.update(piece.data)
+        self.parts.append(part.digest())
 
     def as_metadata(self) -> dict[str, str]:
-        return {_DIGEST_KEY: hashlib.sha256(b"".join(sorted(self._parts))).hexdigest()}
+        config = hashlib.sha256(json.dumps(self._source.config, sort_keys=True).encode()).digest()
+        return {_DIGEST_KEY: hashlib.sha256(b"".join(sorted([config, *self.parts]))).hexdigest()}
 
 
 def origin_of(source: Checkpoint, target: Path) -> dict[str, str]:
@@ -53,6 +53,6 @@ def was_made_from(checkpoint: Checkpoint, source: Checkpoint) -> bool | None:
     if _DIGEST_KEY not in checkpoint.metadata:
         return None
     digest = Digest(source)
-    for entry in source.entries.values():
-        digest.add(entry, entry.read())
+    for name in source.stored:
+        digest.add(name)
     return digest.as_metadata()[_DIGEST_KEY] == checkpoint.metadata[_DIGEST_KEY]

@@ -13,6 +13,7 @@ from foothill.schemes.scheme import FLOATS
 
 FORMAT_VERSION = 1
 VERSION_KEY, SOURCE_KEY = "foothill_format_version", "foothill_source"
+CALIBRATED_KEY = "foothill_calibrated"
 
 _DTYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ADAPTER = "adapter_config.json"
@@ -21,8 +22,9 @@ _ADAPTER = "adapter_config.json"
 class Checkpoint:
     """A float or quantized model, by its folder or its name on the Hugging Face hub."""
 
-    def __init__(self, model: PathLike) -> None:
-        self.location = locate(model)
+    def __init__(self, model: PathLike, *, headers_only: bool = False) -> None:
+        """With `headers_only`, a hub's weights are fetched only as far as they are read."""
+        self.location = locate(model, headers_only)
         self.folder = self.location.folder
         self.config_path = self.folder / "config.json"
         self.config = read_json(self.config_path) if self.config_path.exists() else {}
@@ -33,7 +35,12 @@ class Checkpoint:
         self.format_version = self._checked_version()
 
         found = container.read(self.folder, self.config, self.entries) if container else Contents()
+        self.stored = self.entries
+        """As the files have them. In `entries`, block-scaled FP8 appears as floats."""
+        decoded = self.stored | found.decoded
+        self.entries = {name: each for name, each in decoded.items() if each is not None}
         self.layers = found.layers
+        self.lapses = found.lapses
         self.foreign = found.foreign
         """The label of each tensor in a scheme that Foothill lacks."""
         self.lacking = found.lacking
@@ -62,6 +69,10 @@ class Checkpoint:
         for entry in self.unquantized.values():
             sizes[entry.dtype] += entry.nbytes if entry.dtype in FLOATS else 0
         return _DTYPE_NAMES[sizes.most_common(1)[0][0]]
+
+    @property
+    def served_dtype(self) -> str:
+        return "float16" if self.dtype == "float16" else "bfloat16"
 
     def missing(self, name: str) -> CheckpointError:
         paths = {entry.path for entry in self.entries.values()}
@@ -101,7 +112,7 @@ class Checkpoint:
 
     def _unread_files(self) -> list[str]:
         read = {entry.path for entry in self.entries.values()}
-        unread = [path.name for path in weight_files(self.folder) if path not in read]
+        unread = [path.name for path in weight_files(self.location) if path not in read]
         return (
             [f"{and_others(unread)}: not read, as not among the model's shards"] if unread else []
         )

@@ -4,10 +4,11 @@ The safetensors package maps whole files, and gives NumPy no FP8, so reading is 
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
@@ -17,10 +18,12 @@ from foothill.checkpoint import limits
 from foothill.checkpoint.files import (
     CheckpointError,
     parse_json,
+    read_range,
     reading,
     require_at_most,
     size_of,
 )
+from foothill.checkpoint.location import RemoteFile
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
@@ -48,6 +51,7 @@ class Entry:
     shape: tuple[int, ...]
     path: Path
     start: int
+    remote: RemoteFile | None = field(default=None, compare=False)
 
     @property
     def nbytes(self) -> int:
@@ -60,14 +64,30 @@ class Entry:
         if self.dtype not in DTYPES:
             raise self.error(f"has dtype {self.dtype}, which Foothill lists but does not read")
 
+    def member(self, index: int) -> Self:
+        """One of a stack, such as an expert."""
+        start = self.start + index * self.nbytes // self.shape[0]
+        return replace(self, name=f"{self.name}[{index}]", shape=self.shape[1:], start=start)
+
+    def pieces(self) -> Iterator[Array]:
+        """Its bytes as they are stored, a few at a time."""
+        for first in range(0, self.nbytes, _CHUNK):
+            yield self._bytes(first, min(_CHUNK, self.nbytes - first))
+
+    def _bytes(self, first: int, count: int) -> Array:
+        if self.remote:
+            raw = np.frombuffer(bytearray(self.remote.read(self.start + first, count)), np.uint8)
+        else:
+            with reading(self.path):
+                raw = np.fromfile(self.path, np.uint8, count, offset=self.start + first)
+        if raw.size != count:
+            raise self.error("is cut short: the file is truncated")
+        return raw
+
     def read(self) -> Array:
         """Refuses NaN."""
         self.require_readable()
-        with reading(self.path):
-            raw = np.fromfile(self.path, np.uint8, self.nbytes, offset=self.start)
-        if raw.size != self.nbytes:
-            raise self.error("is cut short: the file is truncated")
-        flat = raw.view(DTYPES[self.dtype])
+        flat = self._bytes(0, self.nbytes).view(DTYPES[self.dtype])
         for first in range(0, flat.size if self.dtype.startswith(("F", "BF")) else 0, _CHUNK):
             with np.errstate(invalid="ignore", over="ignore"):
                 nan = np.isnan(flat[first : first + _CHUNK].astype(np.float32, copy=False))
@@ -77,14 +97,16 @@ class Entry:
         return flat.reshape(self.shape)
 
 
-def read_header(path: Path) -> tuple[list[Entry], dict[str, str]]:
+def read_header(path: Path, remote: RemoteFile | None = None) -> tuple[list[Entry], dict[str, str]]:
     """A file's tensors and its metadata."""
-    size = size_of(path)
-    raw = _header_bytes(path, size)
+    size = remote.size if remote else size_of(path)
+    raw = _header_bytes(path, size, remote)
     try:
         header = parse_json(path, raw.decode(), object_pairs_hook=_with_unique_keys)
         metadata = _checked_metadata(header.pop(_METADATA, None))
-        entries = [_entry(path, 8 + len(raw), name, fields) for name, fields in header.items()]
+        entries = [
+            _entry(path, 8 + len(raw), name, fields, remote) for name, fields in header.items()
+        ]
     except CheckpointError:
         raise
     except (ValueError, TypeError, AttributeError) as error:
@@ -93,18 +115,20 @@ def read_header(path: Path) -> tuple[list[Entry], dict[str, str]]:
     return entries, metadata
 
 
-def _header_bytes(path: Path, size: int) -> bytes:
-    with reading(path), path.open("rb") as file:
-        lead = file.read(8)
-        length = int.from_bytes(lead, "little")
-        if lead == b"version ":
-            raise CheckpointError(path, "is a Git LFS pointer; run `git lfs pull`")
-        if length > max(size, limits.TEXT_BYTES):
-            raise CheckpointError(path, "is not a safetensors file")
-        require_at_most(path, length, "bytes of header", limits.TEXT_BYTES)
-        if size < 8 + length:
-            raise CheckpointError(path, f"is truncated: it has {size} bytes, less than its header")
-        return file.read(length)
+def _header_bytes(path: Path, size: int, remote: RemoteFile | None) -> bytes:
+    def read(start: int, count: int) -> bytes:
+        return remote.read(start, count) if remote else read_range(path, start, count)
+
+    lead = read(0, 8)
+    length = int.from_bytes(lead, "little")
+    if lead == b"version ":
+        raise CheckpointError(path, "is a Git LFS pointer; run `git lfs pull`")
+    if length > max(size, limits.TEXT_BYTES):
+        raise CheckpointError(path, "is not a safetensors file")
+    require_at_most(path, length, "bytes of header", limits.TEXT_BYTES)
+    if size < 8 + length:
+        raise CheckpointError(path, f"is truncated: it has {size} bytes, less than its header")
+    return read(8, length)
 
 
 def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -126,13 +150,13 @@ def _checked_metadata(metadata: Any) -> dict[str, str]:
     return metadata
 
 
-def _entry(path: Path, data_start: int, name: str, fields: Any) -> Entry:
+def _entry(path: Path, data_start: int, name: str, fields: Any, remote: RemoteFile | None) -> Entry:
     require_at_most(path, len(name), "letters in a tensor's name", limits.NAME_LENGTH)
     match fields:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if all(
             type(number) is int and 0 <= number < 1 << 64 for number in (begin, end, *shape)
         ):
-            entry = Entry(name, dtype, tuple(shape), path, data_start + begin)
+            entry = Entry(name, dtype, tuple(shape), path, data_start + begin, remote)
         case _:
             raise ValueError(f"{name} needs a dtype, a shape and two data_offsets")
     if dtype not in _BITS:

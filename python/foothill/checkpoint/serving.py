@@ -1,197 +1,253 @@
-"""Would a chip load this checkpoint?
-
-Each layer's calls, as a serving framework makes them, go through the library's first phase. The
-chips' rules stay there and the calls in the schemes; this file knows how frameworks split a layer.
-"""
+"""What would be refused in a checkpoint, each with fixes that were tried and break nothing else."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 
-from foothill._calls.backend import Backend
-from foothill._calls.view import Type, View
-from foothill._error import FoothillError
+from foothill._calls.view import Type
 from foothill.checkpoint.contents import Problem
-from foothill.checkpoint.fusion import fused_with, leaves_of, mixed_fusions
-from foothill.checkpoint.layer import StoredLayer, headers_of
+from foothill.checkpoint.deployment import Deployment, Flaw, Kind, on_chip
+from foothill.checkpoint.layer import headers_of
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.reader import Checkpoint
-from foothill.schemes import SCHEMES
-from foothill.schemes.scheme import Header, Scheme, Served, Sizes
+from foothill.checkpoint.roles import EXPERT, float_matrices, fused_with, leaves_of, mixed_fusions
+from foothill.checkpoint.servers import SERVERS, Server
+from foothill.schemes import SCHEMES, written_schemes
+from foothill.schemes.scheme import Scheme, Sizes
+from foothill.settings import get_soc
 
-_SPLIT_ALONG_N = re.compile(
-    r"(^|\.)((q|k|v|qkv|q_b|kv_b|gate|up|gate_up)_proj|to_[qkv]|c_attn|c_fc|fc1|w[13])$"
-)
-_SPLIT_ALONG_K = re.compile(r"(^|\.)((o|out|down|c)_proj|to_out(\.0)?|fc2|w2)$")
-_KEY_OR_VALUE = re.compile(r"(^|\.)[kv]_proj$")
-_EXPERT = re.compile(r"(experts\.\d+|shared_experts?)\.(?P<gate>gate_proj$|w1$)?")
-_TOKENS = 16
-_TP_SIZES = range(1, 17)
-_EASY_SIZE = 1024
+_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+_RANKS = range(1, 17)
 _USUAL_GROUP_SIZES = (32, 64, 128)
+_MOST_KINDS = 256
+"""Trying fixes takes the square of it."""
+_CHIPS = ("a2", "a3", "950")
+
+Problems = dict[Problem, list[str]]
+"""Each with its layers. One of the whole model has none."""
+_Breach = tuple[Kind | None, str]
+_Change = Callable[[Kind], Kind]
 
 
-class Server:
-    """Under the chip profile in force, for activations of `dtype`."""
+class Serving:
+    def __init__(
+        self, checkpoint: Checkpoint, outline: Outline, dtype: str, tp: int = 1, ep: int = 1
+    ) -> None:
+        self._checkpoint, layers = checkpoint, checkpoint.layers
+        heads = outline.heads, outline.key_value_heads
+        self.deployment = Deployment(
+            Type[dtype], tp, ep, None, *heads, str(checkpoint.config.get("model_type"))
+        )
+        floats = float_matrices(checkpoint.unquantized, layers)
+        self._schemes: dict[str, str | None] = dict.fromkeys(floats)
+        self._schemes |= {name: each.scheme for name, each in layers.items()}
+        self._experts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for each in filter(None, map(EXPERT.fullmatch, self._schemes)):
+            self._experts[each["block"]][each["leaf"]].append(each[0])
+        self.has_experts = bool(self._experts) or any(
+            "experts." in name for name in checkpoint.entries
+        )
 
-    def __init__(self, checkpoint: Checkpoint, outline: Outline, dtype: Type) -> None:
-        self._checkpoint, self._outline, self._dtype = checkpoint, outline, dtype
-        self._float_shapes = {
-            name.removesuffix(".weight"): entry.shape
-            for name, entry in checkpoint.unquantized.items()
-            if name.endswith(".weight") and len(entry.shape) == 2
-        }
+        self._kinds: dict[Kind, list[str]] = defaultdict(list)
+        for name in self._schemes:
+            expert = EXPERT.fullmatch(name)
+            count = len(self._experts[expert["block"]][expert["leaf"]]) if expert else 0
+            if name in layers:
+                kind = self._kind_of(name, count)
+            else:
+                kind = Kind(_NUMBER.sub("0", name), None, Sizes(*floats[name].shape), experts=count)
+            self._kinds[kind].append(name)
+        for name, entry in checkpoint.entries.items():
+            if name.endswith("experts.down_proj") and len(entry.shape) == 3:
+                # Either of its last axes may be the inner one.
+                inner = entry.shape[1] * entry.shape[2] // (outline.width or entry.shape[1] or 1)
+                member = _NUMBER.sub("0", name).replace("experts.down", "experts.0.down")
+                kind = Kind(member, None, Sizes(1, inner), experts=entry.shape[0])
+                self._kinds[kind].append(name)
+        self._flaws_of = cache(lambda deployment, kind, soc: list(deployment.flaws_of(kind)))
 
-    def problems(self, tp: int) -> dict[Problem, list[str]]:
-        """Each with its layers. One of the whole model has none."""
+    def _kind_of(self, name: str, experts: int) -> Kind:
         layers = self._checkpoint.layers
-        found: dict[Problem, list[str]] = {each: [] for each in self._checkpoint.problems}
-        if flaw := self._flaw_in_heads(tp):
-            sizes = [size for size in _TP_SIZES if not self._flaw_in_heads(size)]
-            found[Problem(flaw, f"use a tensor-parallel size of {_listed(sizes)}")] = []
-        schemes = dict.fromkeys(self._float_shapes) | {n: each.scheme for n, each in layers.items()}
-        for problem, name in mixed_fusions(schemes):
-            found.setdefault(problem, []).append(name)
-        for name, layer in layers.items():
-            for problem in self._problems_of(layer, tp):
-                found.setdefault(problem, []).append(name)
-        for name, (n, k) in self._float_shapes.items():
-            if self._outline.is_language(name) and (flaw := self._uneven(name, n, k, tp)):
-                sizes = [size for size in _TP_SIZES if not self._uneven(name, n, k, size)]
-                found.setdefault(Problem(flaw, self._tp_advice(sizes)), []).append(name)
-        return found
+        layer, parts = layers[name], tuple(headers_of(layers[name].parts).items())
+        fused = tuple((_NUMBER.sub("0", each), layers[each].n) for each in fused_with(name, layers))
+        # On a hub each of these is a request, so there the first expert stands for all.
+        is_read = not (experts and layer.weight.remote) or ".experts.0." in name
+        has_zero_points = is_read and layer.has_zero_points()
+        return Kind(fused[0][0], layer.scheme, layer.sizes, parts, fused, experts, has_zero_points)
 
-    def _flaw_in_heads(self, tp: int) -> str | None:
-        heads, shared = self._outline.heads, self._outline.key_value_heads
-        if heads and heads % tp != 0:
-            return f"there are {heads} attention heads, which {tp} ranks cannot share equally"
-        if shared and shared % tp != 0 and tp % shared != 0:
-            return (
-                f"there are {shared} key-value heads, which {tp} ranks can neither share nor copy"
-            )
-        return None
+    def problems(self, server: Server | None = None, with_fixes: bool = True) -> Problems:
+        now = replace(self.deployment, server=server)
+        found: Problems = defaultdict(list)
+        lapses = (
+            each
+            for rule, each in self._checkpoint.lapses.items()
+            if server and rule in server.lapses
+        )
+        found.update({each: [] for each in (*self._checkpoint.problems, *lapses)})
+        for flaw in now.flaws_of_the_model():
+            found[Problem(flaw.message, self._fix(now, None, flaw) if with_fixes else "")] = []
+        for problem, name in (*mixed_fusions(self._schemes), *self._mixed_experts(server)):
+            found[problem].append(name)
+        for kind, names in self._kinds.items():
+            for flaw in self._flaws_of(now, kind, get_soc()):
+                fix = self._fix(now, kind, flaw) if with_fixes else ""
+                found[Problem(flaw.message, fix, flaw.status)] += names
+        return dict(found)
 
-    def _shares(self, name: str, tp: int) -> tuple[int, int]:
-        """Into how many N and K are cut. Ranks beyond the key-value heads hold copies."""
-        if _SPLIT_ALONG_K.search(name):
-            return 1, tp
-        shared = self._outline.key_value_heads
-        if shared and tp % shared == 0 and _KEY_OR_VALUE.search(name):
-            return shared, 1
-        return tp if _SPLIT_ALONG_N.search(name) else 1, 1
+    def verdicts(self) -> dict[str, dict[str, str | None]]:
+        """By server and chip, a reason why it would refuse. A set chip is the only one."""
+        chosen = get_soc()
+        verdicts: dict[str, dict[str, str | None]] = {name: {} for name in SERVERS}
+        for soc in [chosen] if chosen else _CHIPS:
+            with on_chip(soc):
+                for name, server in SERVERS.items():
+                    problems = self.problems(server, with_fixes=False)
+                    own = [each for each in problems if each.message.startswith(name)]
+                    verdicts[name][soc] = next((each.message for each in (*own, *problems)), None)
+        return verdicts
 
-    def _uneven(self, name: str, n: int, k: int, tp: int) -> str | None:
-        for axis, size, shares in zip("NK", (n, k), self._shares(name, tp), strict=True):
-            if size % shares != 0:
-                return f"{axis} is {size}, which {tp} ranks cannot share equally"
-        return None
+    def _mixed_experts(self, server: Server | None) -> Iterator[tuple[Problem, str]]:
+        for leaves in self._experts.values():
+            groups = list(leaves.values())
+            if server and server.experts_alike:
+                groups = [[name for names in groups for name in names]]
+            for names in groups:
+                schemes = sorted({self._schemes[name] or "float" for name in names})
+                if len(schemes) > 1:
+                    message = (
+                        f"{server or 'a server'} stacks a block's experts, and "
+                        f"refuses a mix of {_listed(schemes, 'and')}"
+                    )
+                    yield from (
+                        (Problem(message, "quantize them alike, or --skip experts"), name)
+                        for name in names
+                    )
 
-    def _cut_group(self, layer: StoredLayer, tp: int) -> str | None:
-        k, shares = layer.k, self._shares(layer.name, tp)[1]
-        group = SCHEMES[layer.scheme].split_unit(layer.sizes)
-        if shares > 1 and k // shares % group != 0:
-            return f"K is {k}, so each of {tp} ranks gets {k // tp}, which cuts a group of {group}"
-        return None
+    def _breaches(
+        self, deployment: Deployment, change: _Change = lambda kind: kind
+    ) -> set[_Breach]:
+        breaches: set[_Breach] = {(None, flaw.rule) for flaw in deployment.flaws_of_the_model()}
+        for kind in self._kinds:
+            breaches |= {
+                (kind, flaw.rule) for flaw in self._flaws_of(deployment, change(kind), get_soc())
+            }
+        return breaches
 
-    def _flaw_in_split(self, layer: StoredLayer, tp: int) -> str | None:
-        return self._uneven(layer.name, layer.n, layer.k, tp) or self._cut_group(layer, tp)
-
-    def _problems_of(self, layer: StoredLayer, tp: int) -> Iterator[Problem]:
-        if flaw := self._flaw_in_split(layer, tp):
-            fix = self._tp_advice([n for n in _TP_SIZES if not self._flaw_in_split(layer, n)])
-            # A float layer must divide too.
-            if not self._uneven(layer.name, layer.n, layer.k, tp):
-                fix += f", or {self._skip_advice(layer)}"
-            yield Problem(flaw, fix)
-            tp = 1
-        refusal = _refusal_of(SCHEMES[layer.scheme], self._calls_of(layer, tp), self._dtype)
-        if refusal is not None:
-            yield Problem(refusal.message, self._advice(layer, tp), refusal.status)
-
-    def _calls_of(self, layer: StoredLayer, tp: int) -> list[Served]:
-        """A rank's share of the layer, as it is loaded and then as it runs with its neighbours."""
-        layers, expert = self._checkpoint.layers, _EXPERT.search(layer.name)
-        along_n, along_k = self._shares(layer.name, tp)
-        n, k = layer.n // along_n, layer.k // along_k
-        own = Served(layer.sizes, headers_of(layer.parts), n, k, bool(expert and expert["gate"]))
-        group = [layers[name] for name in fused_with(layer.name, layers)]
-        if expert or len(group) == 1:
-            return [own]
-        return [
-            own,
-            replace(own, n=sum(each.n // self._shares(each.name, tp)[0] for each in group)),
-        ]
-
-    def _advice(self, layer: StoredLayer, tp: int) -> str:
+    def _fix(self, now: Deployment, kind: Kind | None, flaw: Flaw) -> str:
         """Tries other settings on the library, rather than reason about its rules or messages."""
-        scheme, calls = SCHEMES[layer.scheme], self._calls_of(layer, tp)
-        if not _chip_has(scheme):
-            others = " or ".join(name for name, each in SCHEMES.items() if _chip_has(each))
-            return f"quantize with --scheme {others}, or serve on a chip that has it"
-        if self._dtype != Type.bfloat16 and _refusal_of(scheme, calls, Type.bfloat16) is None:
-            return "serve the model in bfloat16"
+        if len(self._kinds) > _MOST_KINDS:
+            return f"none was tried, as the model has over {_MOST_KINDS} kinds of layer"
+        tolerated = self._breaches(now) - {(kind, flaw.rule)}
 
-        def passes(changed: list[Served]) -> bool:
-            return _refusal_of(scheme, changed, self._dtype) is None
+        def cures(deployment: Deployment, change: _Change = lambda kind: kind) -> bool:
+            return self._breaches(deployment, change) <= tolerated
 
-        def regrouped(size: int) -> list[Served]:
-            whole = layer.sizes._replace(group_size=size)
-            parts = {**calls[0].parts, **_usual_parts(scheme, whole)}
-            return [replace(each, whole=whole, parts=parts) for each in calls]
-
+        other = Type.float16 if now.dtype == Type.bfloat16 else Type.bfloat16
+        if cures(replace(now, dtype=other)):
+            return f"serve the model in {other.name}"
         ways = []
-        if sizes := [
-            size
-            for size in _TP_SIZES
-            if not self._flaw_in_split(layer, size) and passes(self._calls_of(layer, size))
-        ]:
-            ways.append(self._tp_advice(sizes))
-        for remedies in zip(*map(scheme.remedies, calls), strict=True):
-            if passes([changed for _, changed in remedies]):
-                ways.append(remedies[0][0])
-        k = calls[0].k
-        if sizes := [
-            size
-            for size in (_USUAL_GROUP_SIZES if scheme.group_size else ())
-            if (k == layer.k or k % size == 0) and passes(regrouped(size))
-        ]:
-            ways.append(f"quantize with a --group-size of {_listed(sizes)}")
-        return ", or ".join([*ways, self._skip_advice(layer)])
+        if sizes := [size for size in _RANKS if cures(replace(now, tp=size))]:
+            ways.append(f"use a tensor-parallel size of {_listed(sizes)}")
+            alone = [
+                size
+                for size in _RANKS
+                if kind and not self._flaws_of(replace(now, tp=size), kind, get_soc())
+            ]
+            if len(alone) > len(sizes):
+                ways[-1] += f" (this layer alone takes a size of {_listed(alone)})"
+        if self.has_experts and (
+            sizes := [size for size in _RANKS if cures(replace(now, ep=size))]
+        ):
+            ways.append(f"use an expert-parallel size of {_listed(sizes)}")
+        if kind and kind.scheme:
+            ways += self._other_forms(now, kind, flaw, cures)
+        return ", or ".join(ways) or "no one change of the ranks, the type or the scheme cures it"
 
-    def _tp_advice(self, sizes: list[int]) -> str:
-        advice = f"use a tensor-parallel size of {_listed(sizes)}"
-        allowed = [size for size in sizes if not self._flaw_in_heads(size)]
-        if allowed == sizes:
-            return advice
-        return f"{advice} (of which the attention heads allow {_listed(allowed or ['none'])})"
+    def _other_forms(
+        self, now: Deployment, kind: Kind, flaw: Flaw, cures: Callable[[Deployment, _Change], bool]
+    ) -> Iterator[str]:
+        scheme, shares = SCHEMES[kind.scheme or ""], now.shares_of(kind)
+        for remedies in zip(*map(scheme.remedies, shares), strict=True):
+            if flaw.rule == "calls" and not any(
+                now.flaws_in_calls(kind, [changed for _, changed in remedies])
+            ):
+                yield remedies[0][0]
 
-    def _skip_advice(self, layer: StoredLayer) -> str:
-        leaves = leaves_of(fused_with(layer.name, self._checkpoint.layers))
-        return f"keep it in float with --skip {' '.join(leaves)}"
+        def regrouped(size: int) -> _Change:
+            return lambda each: each.in_scheme(scheme, size) if each.scheme == scheme.name else each
+
+        if (
+            scheme.is_written
+            and scheme.group_size
+            and (sizes := [size for size in _USUAL_GROUP_SIZES if cures(now, regrouped(size))])
+        ):
+            yield f"quantize with a --group-size of {_listed(sizes)}"
+        elif flaw.rule not in ("float", "experts") and (
+            names := [
+                name
+                for name, each in written_schemes().items()
+                if self._can_take(each, kind) and cures(now, self._requantized(each, kind))
+            ]
+        ):
+            yield f"quantize with --{'expert-' * bool(kind.experts)}scheme {_listed(names)}"
+
+        neighbours = {name for name, _ in kind.fused}
+
+        def skipped(each: Kind) -> Kind:
+            is_skipped = each.experts if kind.experts else each.name in neighbours
+            return each.in_scheme(None, 0) if is_skipped else each
+
+        alike = (each for each in self._kinds if each.scheme == kind.scheme and not each.experts)
+        if kind.experts or not all(flaw in self._flaws_of(now, each, get_soc()) for each in alike):
+            if cures(now, skipped) and any(skipped(each).scheme for each in self._kinds):
+                yield f"keep it in float with --skip {' '.join(self._patterns_for(kind))}"
+        elif cures(now, lambda each: each if each.experts else each.in_scheme(None, 0)):
+            of_experts = {each.scheme for each in self._kinds if each.experts}
+            for name in sorted(written_schemes().keys() & of_experts):
+                yield f"quantize only the experts with --scheme float --expert-scheme {name}"
+
+    def _can_take(self, scheme: Scheme, kind: Kind) -> bool:
+        """For experts, beside the schemes of the other layers."""
+        if scheme.obstacle(*kind.sizes[:2]) or (kind.experts and scheme.for_experts):
+            return False
+        others = {each.scheme for each in self._kinds if each.scheme and not each.experts}
+        return not kind.experts or all(scheme.goes_with(SCHEMES[name]) for name in others)
+
+    def _requantized(self, scheme: Scheme, kind: Kind) -> _Change:
+        """--scheme also changes the experts."""
+
+        def change(each: Kind) -> Kind:
+            if each.scheme is None or (kind.experts and not each.experts):
+                return each
+            new = SCHEMES[scheme.for_experts] if each.experts and scheme.for_experts else scheme
+            return each.in_scheme(None if new.obstacle(*each.sizes[:2]) else new, new.group_size)
+
+        return change
+
+    def _patterns_for(self, kind: Kind) -> list[str]:
+        if kind.experts:
+            return ["experts"]
+        names = [name for name, _ in kind.fused]
+        # A bare down_proj would take the experts' too.
+        return (
+            [".".join(name.split(".")[-2:]) for name in names]
+            if self._experts
+            else leaves_of(names)
+        )
 
 
-def _refusal_of(scheme: Scheme, calls: list[Served], dtype: Type) -> FoothillError | None:
-    for fused, share in enumerate(calls):
-        try:
-            scheme.serve(Backend(), View.described((_TOKENS, share.k), dtype), share)
-        except FoothillError as error:
-            cause = f"servers fuse it with its neighbours, to {share.n} outputs; " if fused else ""
-            return FoothillError(error.status, cause + error.message)
-    return None
+def in_a_line(verdicts: dict[str, dict[str, str | None]]) -> str:
+    parts = []
+    for name, reasons in verdicts.items():
+        chips, server = [soc for soc, reason in reasons.items() if reason is None], SERVERS[name]
+        reason = str(list(reasons.values())[-1])
+        refusal = reason if reason.startswith(name) else f"{server} does not: {reason}"
+        parts.append(f"{server} loads it on {_listed(chips, 'and')}" if chips else refusal)
+    return f"Servers: {'; '.join(parts)}."
 
 
-def _usual_parts(scheme: Scheme, sizes: Sizes) -> dict[str, Header]:
-    return {
-        part: Header(form.dtypes[0], form.shapes[0]) for part, form in scheme.forms(sizes).items()
-    }
-
-
-def _chip_has(scheme: Scheme) -> bool:
-    sizes = Sizes(_EASY_SIZE, _EASY_SIZE, scheme.group_size)
-    easy = Served(sizes, _usual_parts(scheme, sizes), sizes.n, sizes.k)
-    return _refusal_of(scheme, [easy], Type.bfloat16) is None
-
-
-def _listed(items: list[int] | list[str]) -> str:
+def _listed(items: Iterable[object], last_word: str = "or") -> str:
     *others, last = map(str, items)
-    return f"{', '.join(others)} or {last}" if others else last
+    return f"{', '.join(others)} {last_word} {last}" if others else last

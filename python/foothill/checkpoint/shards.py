@@ -15,9 +15,9 @@ _INDEX = ".index.json"
 _NUMBERED = re.compile(r"(?P<stem>.*)-(?P<number>\d{1,9})-of-(?P<count>\d{1,9})\.safetensors")
 
 
-def weight_files(folder: Path, stem: str = "*", suffix: str = "") -> list[Path]:
+def weight_files(location: Location, stem: str = "*", suffix: str = "") -> list[Path]:
     # macOS leaves a hidden `._name` beside each file that it copies.
-    found = folder.glob(f"{stem}.safetensors{suffix}")
+    found = location.files(f"{stem}.safetensors{suffix}")
     return sorted(path for path in found if not path.name.startswith("."))
 
 
@@ -25,15 +25,15 @@ def read_shards(location: Location, stems: list[str]) -> tuple[dict[str, Entry],
     """The tensors of the first of these file patterns that the folder has, and their metadata."""
     folder = location.folder
     for stem in stems:
-        index = next(iter(weight_files(folder, stem, _INDEX)), None)
+        index = next(iter(weight_files(location, stem, _INDEX)), None)
         whole = index and index.with_name(index.name.removesuffix(_INDEX))
         location.fetch([glob.escape(whole.name) if whole else f"{stem}.safetensors"])
         # An unsharded file wins over an index that an earlier save left behind.
-        if index and whole and not whole.exists():
+        if index and whole and not location.has(whole.name):
             return _read_listed(location, index)
-        if paths := [whole] if whole else weight_files(folder, stem):
+        if paths := [whole] if whole else weight_files(location, stem):
             _require_every_number(paths)
-            return _read_headers(paths)
+            return _read_headers(location, paths)
     if any(path.suffix in (".bin", ".pt", ".pth", ".ckpt") for path in folder.iterdir()):
         raise CheckpointError(folder, "has only pickles, which are never loaded; use safetensors")
     raise CheckpointError(location.hub_name or folder, "has no .safetensors file")
@@ -50,11 +50,11 @@ def _read_listed(location: Location, index: Path) -> tuple[dict[str, Entry], dic
     files = sorted(set(listed.values()))
     require_at_most(index, len(files), "shards", limits.FILES)
     location.fetch([glob.escape(file) for file in files])
-    present = {path.name for path in index.parent.iterdir() if path.exists()}
+    present = {path.name for path in index.parent.iterdir() if path.exists()} | {*location.remote}
     for file in files:
         if file not in present:
             raise CheckpointError(index.parent / file, f"is missing, though {index.name} lists it")
-    entries, metadata = _read_headers([index.parent / file for file in files])
+    entries, metadata = _read_headers(location, [index.parent / file for file in files])
     for name, file in listed.items():
         if name not in entries:
             cause = f"lacks the tensor {name}, which {index.name} puts there"
@@ -75,12 +75,12 @@ def _require_every_number(paths: list[Path]) -> None:
                 raise CheckpointError(paths[0].with_name(name), "is missing")
 
 
-def _read_headers(paths: list[Path]) -> tuple[dict[str, Entry], dict[str, str]]:
+def _read_headers(location: Location, paths: list[Path]) -> tuple[dict[str, Entry], dict[str, str]]:
     require_at_most(paths[0].parent, len(paths), "shards", limits.FILES)
     entries: dict[str, Entry] = {}
     metadata: dict[str, str] = {}
     for path in paths:
-        found, notes = read_header(path)
+        found, notes = read_header(path, location.remote.get(path.name))
         metadata |= notes
         for entry in found:
             if entries.setdefault(entry.name, entry) is not entry:

@@ -19,7 +19,7 @@ _COMMANDS = {
     "inspect": inspect,
     "info": info,
 }
-_EXTRAS = ("torch", "transformers", "huggingface_hub", "safetensors", "tqdm", "matplotlib")
+_EXTRAS = ("torch", "transformers", "huggingface_hub", "safetensors", "tqdm", "matplotlib", "regex")
 BAD_INPUT, INTERRUPTED = 2, 130
 
 
@@ -70,7 +70,8 @@ def main(argv: list[str] | None = None) -> int:
         report = Report({"error": cause}, [], BAD_INPUT)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    lines = [json.dumps(report.data, indent=2)] if arguments.json else map(printable, report.lines)
+    is_json = arguments.json and report.data is not None
+    lines = [json.dumps(report.data, indent=2)] if is_json else map(printable, report.lines)
     try:
         for line in lines:
             print(line)

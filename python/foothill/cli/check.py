@@ -3,22 +3,23 @@
 import argparse
 from dataclasses import asdict
 
-from foothill._calls.view import Type
 from foothill.checkpoint import Checkpoint, CheckpointError
+from foothill.checkpoint.deployment import on_chip
 from foothill.checkpoint.files import and_others
 from foothill.checkpoint.outline import Outline
-from foothill.checkpoint.serving import Server
-from foothill.cli.options import MODEL_HELP, positive
-from foothill.cli.report import Report, as_notes, counted
-from foothill.settings import get_soc, set_soc
-
-REFUSED = 1
+from foothill.checkpoint.roles import EXPERT
+from foothill.checkpoint.servers import SERVERS
+from foothill.checkpoint.serving import Serving, in_a_line
+from foothill.cli.options import MODEL_HELP, add_serving_options, positive
+from foothill.cli.report import REFUSED, Report, as_notes, counted
+from foothill.settings import get_soc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help=MODEL_HELP)
-    parser.add_argument("--soc", help="a2, a3, 950 or a full chip name (default: FOOTHILL_SOC)")
+    add_serving_options(parser)
     parser.add_argument("--tp", type=positive, default=1, metavar="N", help="tensor-parallel size")
+    parser.add_argument("--ep", type=positive, default=1, metavar="N", help="expert-parallel size")
     parser.add_argument(
         "--dtype",
         choices=("bfloat16", "float16"),
@@ -27,23 +28,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    if arguments.soc is not None:
-        set_soc(arguments.soc)
-    soc, tp = get_soc(), arguments.tp
+    with on_chip(arguments.soc):
+        return _check(arguments)
+
+
+def _check(arguments: argparse.Namespace) -> Report:
+    soc, tp, ep, server = get_soc(), arguments.tp, arguments.ep, SERVERS.get(arguments.server)
     if soc is None:
         raise ValueError("no chip is named; give --soc a2, a3 or 950")
-    checkpoint = Checkpoint(arguments.checkpoint)
+    checkpoint = Checkpoint(arguments.checkpoint, headers_only=True)
     outline = Outline(checkpoint)
     outline.require_whole()
     checkpoint.require_known_schemes()
     if not checkpoint.layers:
         raise CheckpointError(checkpoint.folder, "has no quantized layer; run `foothill quantize`")
-    dtype = arguments.dtype or ("float16" if checkpoint.dtype == "float16" else "bfloat16")
+    dtype = arguments.dtype or checkpoint.served_dtype
     notes = list(checkpoint.notes)
-    if obstacle := _hold_against_model(checkpoint, outline):
+    if obstacle := _hold_against_model(checkpoint):
         notes.append(f"only the layers' number and width were held against the config: {obstacle}")
 
-    problems = Server(checkpoint, outline, Type[dtype]).problems(tp)
+    serving = Serving(checkpoint, outline, dtype, tp, ep)
+    if ep > 1 and not serving.has_experts:
+        raise ValueError(f"--ep is {ep}; it must be 1, as the model has no experts")
+    problems, verdicts = serving.problems(server), serving.verdicts()
     lines = []
     for problem, names in problems.items():
         title = and_others(names) if names else "The whole model"
@@ -51,35 +58,40 @@ def run(arguments: argparse.Namespace) -> Report:
     refused = {name for names in problems.values() for name in names} & checkpoint.layers.keys()
     layers = counted(len(checkpoint.layers), "quantized layer")
     verdict = "The model" if problems and not refused else f"{len(refused) or 'None'} of {layers}"
+    who, ranks = f"by {server} " * bool(server), f" and an expert-parallel size of {ep}" * (ep > 1)
     lines += as_notes(notes)
     lines.append(
-        f"{verdict} would be refused on {soc}, in {dtype} with a tensor-parallel size of {tp}."
+        f"{verdict} would be refused {who}on {soc}, in {dtype} "
+        f"with a tensor-parallel size of {tp}{ranks}."
     )
+    if server is None:
+        lines.append(in_a_line(verdicts))
     data = {
         "ok": not problems,
         "soc": soc,
+        "server": arguments.server,
         "tp": tp,
+        "ep": ep,
         "dtype": dtype,
         "layers": len(checkpoint.layers),
         "problems": [asdict(problem) | {"layers": names} for problem, names in problems.items()],
+        "servers": verdicts,
         "notes": notes,
     }
     return Report(data, lines, REFUSED if problems else 0)
 
 
-def _hold_against_model(checkpoint: Checkpoint, outline: Outline) -> str | None:
+def _hold_against_model(checkpoint: Checkpoint) -> str | None:
     """Every tensor, against transformers' model. Returns why that could not be done."""
-    further = outline.tensors_that_predict_further()
-    if any(
-        ".experts." in n and each.weight.name not in further
-        for n, each in checkpoint.layers.items()
-    ):
-        return "transformers has no place for quantized experts"
     try:
         from foothill.nn.architecture import UnknownModelError, skeleton_of
         from foothill.nn.matching import match_tensors
 
-        match_tensors(checkpoint, skeleton_of(checkpoint)).require_all_placed()
+        skeleton = skeleton_of(checkpoint)
+        has_experts = any(name.endswith("experts") for name, _ in skeleton.named_modules())
+        if any(map(EXPERT.fullmatch, checkpoint.layers)) and not has_experts:
+            return "transformers' model has no place for experts"
+        match_tensors(checkpoint, skeleton).require_all_placed()
     except ImportError:
         return "for the rest, pip install 'foothill[models]'"
     except UnknownModelError:

@@ -2,19 +2,25 @@
 
 import argparse
 import math
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from foothill.checkpoint import Checkpoint, CheckpointError
+from foothill.checkpoint.corpus import Corpus
 from foothill.checkpoint.output import files_of
 from foothill.checkpoint.provenance import find_source, was_made_from
-from foothill.cli.corpus import Corpus
-from foothill.cli.options import MODEL_HELP, add_layer_options, positive
-from foothill.cli.report import Report, as_notes, progress, size_in_words, table
-from foothill.schemes import SCHEMES, group_sizes
+from foothill.cli.options import (
+    MODEL_HELP,
+    add_layer_options,
+    calibration_corpus,
+    positive,
+    scheme_choices,
+)
+from foothill.cli.report import Report, as_notes, size_in_words, table
+from foothill.schemes import FLOAT, group_sizes, written_schemes
+from foothill.schemes.recipe import Recipe
 from foothill.settings import get_isa, get_num_threads
-
-_DEFAULT_CONTEXT = 512
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="plain text or JSON lines, to predict",
     )
-    add("--scheme", nargs="+", action="extend", default=[], type=str.lower, choices=SCHEMES)
+    add(
+        "--scheme", nargs="+", action="extend", default=[], type=str.lower, choices=scheme_choices()
+    )
     add_layer_options(parser)
     add("--reference", metavar="MODEL", help="the float model of a quantized one, if it has moved")
     add("--max-tokens", type=positive, default=8192, metavar="N", help="(default: %(default)s)")
@@ -46,13 +54,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="draw each layer's error (default: %(const)s)",
     )
+    add(
+        "--no-speed",
+        action="store_true",
+        help="leave out the speeds, which need whole models in memory",
+    )
     add("--force", action="store_true", help="replace the plot if it exists")
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    corpus = Corpus(arguments.text)
+    corpus, calibration = Corpus(arguments.text), calibration_corpus(arguments)
     checkpoint = Checkpoint(arguments.model)
-    _check_options(arguments, checkpoint)
+    recipes = _recipes(arguments, checkpoint)
     notes: list[str] = []
     reference = _find_reference(arguments, checkpoint, notes) if checkpoint.layers else checkpoint
     if arguments.plot is not None:
@@ -61,24 +74,36 @@ def run(arguments: argparse.Namespace) -> Report:
         if reference is None:
             raise ValueError(f"--plot needs the float model, but {notes[0]}")
         inputs = [arguments.text, *files_of(checkpoint.folder), *files_of(reference.folder)]
+        inputs += [calibration.path] if calibration else []
         plot.check_target(arguments.plot, arguments.force, inputs)
 
-    import torch
-
-    from foothill.nn import evaluation
+    from foothill.cli import versions
 
     windows = _windows(arguments, checkpoint, corpus)
-    models = _load_models(arguments, checkpoint, reference, notes)
-    versions = list(models.values())
-    accuracies = evaluation.measure_accuracy(models, progress(windows, "predicting", "windows"))
-    speeds = evaluation.measure_speed(versions, windows[0])
+    stored = {} if reference is None else {FLOAT: reference}
+    if checkpoint.layers:
+        stored[versions.name_of(checkpoint)] = checkpoint
+    # So the figures are those of the very checkpoint that `quantize` writes.
+    with tempfile.TemporaryDirectory(prefix="foothill-") as folder:
+        tuning = versions.tuning_for(
+            checkpoint, calibration, arguments.calibration_tokens, windows, notes
+        )
+        stored |= versions.written(checkpoint, recipes, tuning, Path(folder), notes)
+        accuracies = versions.accuracies(stored, windows, arguments.dtype, notes)
+        speeds = (
+            []
+            if arguments.no_speed
+            else versions.speeds(stored, windows[0], arguments.dtype, notes)
+        )
 
     results: list[dict[str, Any]] = []
-    for (name, model), accuracy, speed in zip(models.items(), accuracies, speeds, strict=True):
-        compared = reference is not None
-        errors = {}
-        if compared and model is not versions[0]:
-            errors = evaluation.layer_errors(versions[0], model, windows[0])
+    for number, ((name, version), accuracy) in enumerate(
+        zip(stored.items(), accuracies, strict=True)
+    ):
+        compared, (prefill, decode) = (
+            reference is not None,
+            speeds[number] if speeds else (None, None),
+        )
         results.append(
             {
                 "scheme": name,
@@ -87,10 +112,12 @@ def run(arguments: argparse.Namespace) -> Report:
                 if compared
                 else None,
                 "top1_agreement": accuracy.agreements / accuracy.tokens if compared else None,
-                "weight_bytes": evaluation.weight_bytes(model, getattr(torch, checkpoint.dtype)),
-                "prefill_tokens_per_second": speed[0],
-                "decode_tokens_per_second": speed[1],
-                "layer_errors": {layer: _finite(error) for layer, error in errors.items()},
+                "weight_bytes": sum(entry.nbytes for entry in version.stored.values()),
+                "prefill_tokens_per_second": prefill,
+                "decode_tokens_per_second": decode,
+                "layer_errors": {
+                    layer: _finite(error) for layer, error in accuracy.layer_errors.items()
+                },
             }
         )
 
@@ -111,20 +138,33 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report(data, lines)
 
 
-def _check_options(arguments: argparse.Namespace, checkpoint: Checkpoint) -> None:
+def _recipes(arguments: argparse.Namespace, checkpoint: Checkpoint) -> list[Recipe]:
     checkpoint.require_known_schemes()
+    experts, skip, size = arguments.expert_scheme, arguments.skip, arguments.group_size
     if checkpoint.layers:
-        if arguments.scheme or arguments.skip or arguments.group_size:
-            cause = "is already quantized, so --scheme, --skip and --group-size do not apply"
+        if arguments.scheme or experts or skip or size or arguments.calibration:
+            cause = "is already quantized, so --scheme and the options that go with it do not apply"
             raise CheckpointError(arguments.model, cause)
-    elif arguments.reference:
+        return []
+    if arguments.reference:
         raise CheckpointError(arguments.model, "is a float model, so --reference does not apply")
-    elif not arguments.scheme:
+    if not arguments.scheme:
         raise CheckpointError(
-            arguments.model, f"is a float model; give --scheme {' or '.join(SCHEMES)}"
+            arguments.model, f"is a float model; give --scheme {' or '.join(written_schemes())}"
         )
-    else:
-        group_sizes(arguments.scheme, arguments.group_size)
+    sizes = group_sizes(
+        [name for name in (*arguments.scheme, experts or FLOAT) if name != FLOAT], size
+    )
+    return [
+        Recipe.of(
+            name,
+            experts,
+            skip,
+            size if sizes.get(name) or sizes.get(experts) else None,
+            bool(arguments.calibration),
+        )
+        for name in dict.fromkeys(arguments.scheme)
+    ]
 
 
 def _find_reference(
@@ -159,58 +199,20 @@ def _find_reference(
 
 
 def _windows(arguments: argparse.Namespace, checkpoint: Checkpoint, corpus: Corpus) -> list[Any]:
-    import torch
-
     from foothill.nn.architecture import load_tokenizer, model_class_and_config
+    from foothill.nn.windows import CONTEXT, first_tokens, longest_context
 
-    config = model_class_and_config(checkpoint)[1].get_text_config()
-    longest = getattr(config, "max_position_embeddings", None) or math.inf
-    context = arguments.context or min(_DEFAULT_CONTEXT, longest)
+    config = model_class_and_config(checkpoint)[1]
+    longest = longest_context(config)
+    context = arguments.context or min(CONTEXT, longest)
     if not 2 <= context <= longest:
         raise ValueError(f"--context is {context}; for this model it must be 2 to {longest}")
     if arguments.max_tokens < 2:
         raise ValueError("--max-tokens is 1; it must be at least 2")
-    tokenizer = load_tokenizer(checkpoint)
-    tokens = corpus.first_tokens(
-        lambda text: tokenizer(text, verbose=False)["input_ids"], arguments.max_tokens
-    )
+    tokens = first_tokens(corpus, load_tokenizer(checkpoint), config, arguments.max_tokens)
     if len(tokens) < 2:
         raise CheckpointError(arguments.text, "has fewer than the two tokens that it takes")
-    if max(tokens) >= config.vocab_size:
-        raise CheckpointError(checkpoint.folder, "has a tokenizer with more tokens than the model")
-    windows = torch.tensor(tokens).split(int(context))
-    return [window for window in windows if len(window) > 1]
-
-
-def _load_models(
-    arguments: argparse.Namespace,
-    checkpoint: Checkpoint,
-    reference: Checkpoint | None,
-    notes: list[str],
-) -> dict[str, Any]:
-    import torch
-    from transformers import GenerationConfig
-
-    from foothill.nn.evaluation import quantized_copy
-    from foothill.nn.loading import load_with_notes
-
-    stored = {} if reference is None else {"float": reference}
-    if checkpoint.layers:
-        schemes = {layer.scheme for layer in checkpoint.layers.values()}
-        stored["+".join(sorted(schemes))] = checkpoint
-    models = {}
-    for name, each in stored.items():
-        models[name], more = load_with_notes(each, getattr(torch, arguments.dtype))
-        # A model's own settings could stop the timed steps early, or add work to them.
-        models[name].generation_config = GenerationConfig()
-        notes += more
-    sizes = group_sizes(arguments.scheme, arguments.group_size)
-    for scheme, group_size in progress(list(sizes.items()), "quantizing", "schemes"):
-        models[scheme], more = quantized_copy(
-            models["float"], scheme, arguments.skip, group_size, getattr(torch, checkpoint.dtype)
-        )
-        notes += more
-    return models
+    return [window for window in tokens.split(context) if len(window) > 1]
 
 
 def _finite(number: float) -> float | None:

@@ -14,16 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    checkpoint = Checkpoint(arguments.checkpoint)
+    checkpoint = Checkpoint(arguments.checkpoint, headers_only=True)
     schemes = dict(checkpoint.foreign)
+    is_decoded = (
+        name for name, each in checkpoint.stored.items() if checkpoint.entries.get(name) is not each
+    )
+    schemes |= dict.fromkeys(is_decoded, "block-scaled FP8")
     for layer in checkpoint.layers.values():
         schemes |= {entry.name: layer.scheme for entry in layer.parts.values()}
 
     tensors, rows = [], [["tensor", "scheme", "dtype", "shape", "size"]]
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for name in sorted(checkpoint.entries, key=in_natural_order):
-        entry = checkpoint.entries[name]
+    for name in sorted(checkpoint.stored, key=in_natural_order):
+        entry = checkpoint.stored[name]
         scheme = schemes.get(name, "unquantized")
         sizes[scheme] += entry.nbytes
         counts[scheme] += 1
@@ -40,7 +44,7 @@ def run(arguments: argparse.Namespace) -> Report:
             }
         )
 
-    files = sorted({entry.path.name for entry in checkpoint.entries.values()})
+    files = sorted({entry.path.name for entry in checkpoint.stored.values()})
     totals = [[each, counted(counts[each], "tensor"), size_in_words(sizes[each])] for each in sizes]
     totals.append(
         [

@@ -1,9 +1,13 @@
 """Arguments that several commands take."""
 
 import argparse
+import math
 import re
+from pathlib import Path
 
-from foothill.schemes import SCHEMES
+from foothill.checkpoint.corpus import Corpus
+from foothill.checkpoint.servers import SERVERS
+from foothill.schemes import FLOAT, written_schemes
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30}
 MODEL_HELP = "a folder, or NAME or NAME@REVISION on the Hugging Face hub"
@@ -13,6 +17,16 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
+
+
+def above_zero(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+    return float(text)
+
+
+def scheme_choices() -> list[str]:
+    return [*written_schemes(), FLOAT]
 
 
 def byte_size(text: str) -> int:
@@ -25,6 +39,13 @@ def byte_size(text: str) -> int:
 
 def add_layer_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "--expert-scheme",
+        type=str.lower,
+        choices=scheme_choices(),
+        metavar="SCHEME",
+        help="for routed experts (default: as --scheme)",
+    )
+    parser.add_argument(
         "--skip",
         nargs="+",
         action="extend",
@@ -33,8 +54,35 @@ def add_layer_options(parser: argparse.ArgumentParser) -> None:
         help="layers to keep in float, such as down_proj or 'layers.2?.mlp'",
     )
     defaults = (
-        f"{name} (default: {each.group_size})" for name, each in SCHEMES.items() if each.group_size
+        f"{name} (default: {each.group_size})"
+        for name, each in written_schemes().items()
+        if each.group_size
     )
     parser.add_argument(
         "--group-size", type=positive, metavar="N", help=f"for {', '.join(defaults)}"
+    )
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="FILE",
+        help="plain text or JSON lines, to fit the weights to",
+    )
+    parser.add_argument(
+        "--calibration-tokens",
+        type=positive,
+        metavar="N",
+        help="the most that are read (default: 16384)",
+    )
+
+
+def calibration_corpus(arguments: argparse.Namespace) -> Corpus | None:
+    if arguments.calibration is None and arguments.calibration_tokens is not None:
+        raise ValueError("--calibration-tokens is given, so give --calibration FILE too")
+    return arguments.calibration and Corpus(arguments.calibration.expanduser())
+
+
+def add_serving_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--soc", help="a2, a3, 950 or a full chip name (default: FOOTHILL_SOC)")
+    parser.add_argument(
+        "--server", type=str.lower, choices=SERVERS, help="the one that must load it"
     )

@@ -1,48 +1,132 @@
 """Write a quantized checkpoint that Ascend's frameworks load."""
 
 import argparse
+import re
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from foothill.cli.options import MODEL_HELP, add_layer_options, byte_size
-from foothill.cli.report import Report, as_notes, counted, progress, size_in_words
-from foothill.schemes import SCHEMES
+from foothill.checkpoint import Checkpoint
+from foothill.checkpoint.deployment import on_chip
+from foothill.checkpoint.outline import Outline
+from foothill.checkpoint.output import check_target
+from foothill.checkpoint.servers import SERVERS
+from foothill.checkpoint.serving import Serving, in_a_line
+from foothill.checkpoint.team import Team, launched_team
+from foothill.cli import options
+from foothill.cli.report import REFUSED, Report, as_notes, counted, progress, size_in_words
+from foothill.schemes.recipe import Recipe
+from foothill.settings import get_soc
+
+if TYPE_CHECKING:
+    from foothill.nn.export import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("out", metavar="OUT", type=Path, help="the folder to write")
-    parser.add_argument("--scheme", required=True, type=str.lower, choices=SCHEMES)
-    add_layer_options(parser)
-    parser.add_argument(
-        "--shard-size", type=byte_size, default="1GB", metavar="SIZE", help="(default: %(default)s)"
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=options.MODEL_HELP)
+    add("out", metavar="OUT", type=Path, help="the folder to write")
+    add("--scheme", required=True, type=str.lower, choices=options.scheme_choices())
+    options.add_layer_options(parser)
+    add(
+        "--max-kl",
+        type=options.above_zero,
+        metavar="X",
+        help="widen layers until held-out calibration text is within this divergence",
     )
-    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    options.add_serving_options(parser)
+    add(
+        "--shard-size",
+        type=options.byte_size,
+        default="1GB",
+        metavar="SIZE",
+        help="(default: %(default)s)",
+    )
+    add("--force", action="store_true", help="replace OUT if it exists")
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from foothill.nn.export import quantize_checkpoint
+    with launched_team() as team:
+        out, summary = arguments.out.expanduser(), _write(arguments, team)
+    if team.rank > 0:
+        return Report(None, [])
+    written = Checkpoint(out)
+    with on_chip(arguments.soc):
+        verdicts = Serving(written, Outline(written), written.served_dtype).verdicts()
+    verdicts = {name: each for name, each in verdicts.items() if arguments.server in (None, name)}
+    is_loaded = any(None in each.values() for each in verdicts.values())
+    status = REFUSED if (arguments.server or arguments.soc) and not is_loaded else 0
+    data = {
+        "out": str(arguments.out),
+        "scheme": arguments.scheme,
+        **asdict(summary),
+        "servers": verdicts,
+    }
+    return Report(data, [*_in_words(arguments, summary), in_a_line(verdicts)], status)
 
-    summary = quantize_checkpoint(
-        arguments.model,
-        arguments.out.expanduser(),
+
+def _write(arguments: argparse.Namespace, team: Team) -> "Summary":
+    with on_chip(arguments.soc):
+        soc = get_soc()
+    if arguments.max_kl is not None and arguments.calibration is None:
+        raise ValueError("--max-kl is measured on text, so give --calibration FILE too")
+    corpus, out = options.calibration_corpus(arguments), arguments.out.expanduser()
+    recipe = Recipe.of(
         arguments.scheme,
-        skip=arguments.skip,
-        group_size=arguments.group_size,
-        shard_bytes=arguments.shard_size,
-        force=arguments.force,
-        progress=lambda entries: progress(entries, "quantizing", "tensors"),
+        arguments.expert_scheme,
+        arguments.skip,
+        arguments.group_size,
+        corpus is not None,
+    )
+
+    from foothill.nn.export import Export
+    from foothill.nn.progress import silently
+    from foothill.nn.tuning import Tuning
+
+    source, tuning = Checkpoint(arguments.model), None
+    team.first(
+        lambda: check_target(out, arguments.force, source.folder, [corpus.path] if corpus else [])
+    )
+    if corpus is not None:
+        windows = Tuning.windows_of(corpus, source, arguments.calibration_tokens)
+        tuning = Tuning(windows, arguments.max_kl, SERVERS.get(arguments.server), soc)
+    shown = progress if team.rank == 0 else silently
+    return Export(source, recipe, tuning).write(
+        out, arguments.shard_size, arguments.force, shown, team
+    )
+
+
+def _in_words(arguments: argparse.Namespace, summary: "Summary") -> list[str]:
+    layers = " and ".join(
+        f"{counted(count, 'layer')} in {name}" for name, count in summary.schemes.items()
     )
     lines = [
-        f"Wrote {arguments.out}: {counted(summary.layers, 'layer')} in {arguments.scheme}, "
+        f"Wrote {arguments.out}: {layers}, with "
+        f"{summary.quantized_share:.1%} of the parameters. It has "
         f"{size_in_words(summary.bytes)} from {size_in_words(summary.source_bytes)}; "
         f"{size_in_words(summary.float_bytes)} of it stays in float."
     ]
+    if summary.held_out_kl is not None:
+        chosen = "these layers widened:" if summary.widened else "no layer widened."
+        lines.append(f"The divergence on held-out text is {summary.held_out_kl:.4f}, with {chosen}")
+        for scheme, names in summary.widened.items():
+            lines += [f"  {scheme}: {each}" for each in _by_block(names)]
     if summary.ragged_layers:
         lines.append(
             f"Note: the group size does not divide the inputs of "
             f"{counted(len(summary.ragged_layers), 'layer')}, such as {summary.ragged_layers[0]}. "
-            "The chip's operator and Foothill take a short last group; compressed-tensors does not."
+            "The chip's operator and Foothill take a short last group; other loaders do not."
         )
-    lines += as_notes(summary.notes) + as_notes(summary.warnings, "Warning")
-    return Report({"out": str(arguments.out), "scheme": arguments.scheme, **asdict(summary)}, lines)
+    return lines + as_notes(summary.notes) + as_notes(summary.warnings, "Warning")
+
+
+def _by_block(names: list[str]) -> list[str]:
+    """Such as "mlp.down_proj of layers 2, 11"."""
+    blocks: dict[str, list[str]] = {}
+    for name in names:
+        match = re.fullmatch(r".*?\.(\d+)\.(.*)", name)
+        blocks.setdefault(match[2] if match else name, []).extend([match[1]] if match else [])
+    return [
+        f"{kind} of layers {', '.join(numbers)}" if numbers else kind
+        for kind, numbers in blocks.items()
+    ]

@@ -1,15 +1,20 @@
 """What a command returns, and the helpers that word it."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from foothill.checkpoint.files import printable
 
+REFUSED = 1
+_LOG_SECONDS = 60
+
 Item = TypeVar("Item")
 
 
 class Report(NamedTuple):
-    data: dict[str, Any]
+    data: dict[str, Any] | None
+    """None if another rank reports."""
     lines: list[str]
     status: int = 0
 
@@ -43,7 +48,10 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
 
 
 def progress(items: Sequence[Item], title: str, unit: str) -> Iterable[Item]:
-    """A bar on standard error, if that is a terminal."""
+    """A bar with the time left, on standard error. In a log, only long work shows, and seldom."""
     from tqdm import tqdm
 
-    return tqdm(items, title, unit=f" {unit}", leave=False, disable=None)
+    if sys.stderr.isatty():
+        return tqdm(items, title, unit=f" {unit}", leave=False)
+    seldom = {"delay": _LOG_SECONDS, "mininterval": _LOG_SECONDS, "maxinterval": 10 * _LOG_SECONDS}
+    return tqdm(items, title, unit=f" {unit}", **seldom)  # type: ignore[call-overload, no-any-return]

@@ -45,10 +45,13 @@ def model_class_and_config(checkpoint: Checkpoint) -> tuple[Any, Any]:
         raise UnknownModelError(path, cause)
     with blaming(path, "is not a valid config"):
         config = transformers.CONFIG_MAPPING[kind].from_dict(_trusted(checkpoint.config))
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+    mappings: list[Any] = [transformers.MODEL_FOR_CAUSAL_LM_MAPPING]
+    if "text_config" in config.sub_configs and not config.is_encoder_decoder:
+        mappings.append(transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+    model_class = next((each[type(config)] for each in mappings if type(config) in each), None)
+    if model_class is None:
         cause = f"has model_type {kind!r}, which is no causal language model"
         raise UnknownModelError(path, cause)
-    model_class: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
     if model_class.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()
     return model_class, config

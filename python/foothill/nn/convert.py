@@ -2,16 +2,33 @@
 
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
+from foothill.checkpoint.corpus import Corpus
+from foothill.checkpoint.files import PathLike
 from foothill.nn._arrays import to_array
-from foothill.nn.feed_forward import fuse_feed_forwards
+from foothill.nn.calibration import Calibration
+from foothill.nn.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
 from foothill.nn.linear import QuantizedLinear, make_linear
-from foothill.nn.selection import is_transposed, select_layers
-from foothill.schemes import group_sizes, scheme_named
-from foothill.torch_npu._compat import share_hooks
+from foothill.nn.replacing import apply_stash, arrays_of, half_dtype_for, replace_layers
+from foothill.nn.selection import select_layers
+from foothill.nn.stacked import (
+    ROLES,
+    FloatLayer,
+    Layout,
+    is_stack,
+    obstacle_to_experts,
+    stacked_experts,
+)
+from foothill.nn.stash import Key
+from foothill.nn.sweep import decoder_layers
+from foothill.nn.windows import calibration_windows, split_for_calibration
+from foothill.schemes.recipe import Recipe
+from foothill.schemes.scheme import Scheme, Tensors
 
 
 def quantize_(
@@ -20,58 +37,115 @@ def quantize_(
     skip: str | Iterable[str] = (),
     *,
     group_size: int | None = None,
+    expert_scheme: str | None = None,
+    calibration: PathLike | Tensor | None = None,
+    tokenizer: Any = None,
 ) -> torch.nn.Module:
-    """Replaces the model's linear layers in place, all of them or none, and returns the model.
+    """Replaces the model's linear layers and experts in place, all or none, and returns the model.
 
     `skip` holds names or shell patterns for layers that stay in float, such as "down_proj",
     "layers.0" or "layers.2?.mlp". The output layer always does. `group_size` is for the schemes
     that have groups. A layer that cannot be quantized faithfully stays in float, with a warning.
+
+    `calibration` is a file of text or JSON lines, or token ids. `tokenizer` is for the file; by
+    default it is the one where the model came from.
     """
-    for note in quantize_layers(model, scheme, skip, group_sizes([scheme], group_size)[scheme]):
+    recipe = Recipe.of(scheme, expert_scheme, skip, group_size, calibration is not None)
+    if tokenizer is not None and (calibration is None or isinstance(calibration, Tensor)):
+        raise ValueError("tokenizer is given; it is only for a calibration file")
+    if calibration is None:
+        selection = select_layers(model, recipe)
+        layers = {
+            model.get_submodule(name): _rounded(model, name, each, recipe)
+            for name, each in selection.schemes.items()
+        }
+        replace_layers(model, layers)
+        notes = selection.notes
+    else:
+        notes = _calibrate(model, recipe, calibration, tokenizer)
+    for note in notes:
         warnings.warn(note, stacklevel=2)
     return model
 
 
-def quantize_layers(
-    model: torch.nn.Module,
-    scheme: str,
-    skip: str | Iterable[str],
-    group_size: int,
-    dtype: torch.dtype | None = None,
-) -> list[str]:
-    """Returns notes. `dtype` is the model's own, if it was loaded in a wider one."""
-    selection = select_layers(model, skip, scheme_named(scheme))
-    layers = {
-        layer: _quantize_layer(name, layer, scheme, group_size, dtype)
-        for name, layer in selection.layers.items()
-    }
-    replace_layers(model, layers)
-    return selection.notes
+def _rounded(model: torch.nn.Module, name: str, scheme: Scheme, recipe: Recipe) -> torch.nn.Module:
+    module = model.get_submodule(name)
+    half = half_dtype_for(next(module.parameters()).dtype)
+
+    def layer(name: str, floats: FloatLayer) -> QuantizedLinear:
+        try:
+            tensors = recipe.rounded(scheme, name, *floats)
+        except ValueError as error:
+            raise ValueError(f"{name}.weight {error}") from error
+        return make_linear(scheme.name, tensors, half, recipe.group_size_of(scheme))
+
+    def members(number: int) -> list[QuantizedLinear]:
+        layers = zip(ROLES, _layers_of(module, number), strict=True)
+        return [layer(f"{name}.{number}.{role}", each) for role, each in layers]
+
+    return QuantizedExperts(module, members) if is_stack(module) else layer(name, arrays_of(module))
 
 
-def _quantize_layer(
-    name: str, layer: torch.nn.Module, scheme: str, group_size: int, dtype: torch.dtype | None
-) -> QuantizedLinear:
-    weight = layer.get_parameter("weight").detach().to(dtype)
-    values = to_array(weight)
-    try:
-        tensors = scheme_named(scheme).quantize(
-            values.T if is_transposed(layer) else values, group_size
+def _layers_of(experts: torch.nn.Module, number: int) -> list[FloatLayer]:
+    parts = {name: to_array(each[number]) for name, each in experts.named_parameters()}
+    return Layout.of(experts).layers_of(parts)
+
+
+def _calibrate(model: Any, recipe: Recipe, text: PathLike | Tensor, tokenizer: Any) -> list[str]:
+    if not (hasattr(model, "config") and decoder_layers(model)):
+        raise NotImplementedError("calibration is implemented for transformers' language models")
+    if isinstance(text, Tensor):
+        windows = split_for_calibration(text, model.config)
+    else:
+        windows = calibration_windows(
+            Corpus(Path(text)), tokenizer or _tokenizer_of(model), model.config
         )
-    except ValueError as error:
-        raise ValueError(f"{name}.weight {error}") from error
-    if isinstance(layer.bias, torch.Tensor):
-        tensors["bias"] = to_array(layer.bias.to(dtype)).astype(np.float32)
-    return make_linear(scheme, tensors, half_dtype_for(weight.dtype), group_size)
+    source = _InMemory(model)
+    selection = select_layers(model, recipe, Calibration.barred(model, recipe))
+    stash: dict[Key, Tensors] = {}
+    calibration = Calibration(source, recipe, selection.schemes, stash, model.dtype)
+    outcome = calibration.run(windows)
+    apply_stash(
+        model, "", selection.schemes | outcome.schemes, stash, recipe, half_dtype_for(model.dtype)
+    )
+    return selection.notes + outcome.notes
 
 
-def half_dtype_for(dtype: torch.dtype) -> torch.dtype:
-    return torch.float16 if dtype == torch.float16 else torch.bfloat16
+def _tokenizer_of(model: Any) -> Any:
+    from foothill.checkpoint import Checkpoint
+    from foothill.nn.architecture import load_tokenizer
+
+    if not model.name_or_path:
+        raise ValueError("the model came from no folder, so give its tokenizer, or token ids")
+    return load_tokenizer(Checkpoint(model.name_or_path, headers_only=True))
 
 
-def replace_layers(model: torch.nn.Module, layers: dict[torch.nn.Module, QuantizedLinear]) -> None:
-    for name, module in list(model.named_modules(remove_duplicate=False)):
-        if module in layers:
-            share_hooks(module, layers[module])
-            model.set_submodule(name, layers[module].train(module.training))
-    fuse_feed_forwards(model)
+class _InMemory:
+    """The model in float32, a layer at a time, with nothing of the original changed."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.blocks = sharing_copy(model).eval(), decoder_layers(model)
+        _widen(self.model, tuple(f"{name}." for name in self.blocks))
+
+    def block(self, name: str) -> torch.nn.Module:
+        block: torch.nn.Module = sharing_copy(self.model.get_submodule(name))
+        for path, experts in stacked_experts(block).items():
+            if not obstacle_to_experts(experts):
+                block.set_submodule(path, _streamed(experts))
+        _widen(block, ())
+        return block
+
+
+def _streamed(experts: torch.nn.Module) -> StreamedExperts:
+    return StreamedExperts(
+        experts,
+        lambda number: [float_linear(each, torch.float32) for each in _layers_of(experts, number)],
+    )
+
+
+def _widen(root: torch.nn.Module, but: tuple[str, ...]) -> None:
+    for name, parameter in list(root.named_parameters(remove_duplicate=False)):
+        if not name.startswith(but) and parameter.is_floating_point():
+            owner, _, part = name.rpartition(".")
+            wide = parameter.detach().to("cpu", torch.float32, copy=not but)
+            setattr(root.get_submodule(owner), part, torch.nn.Parameter(wide))

@@ -1,163 +1,284 @@
 """Quantizing a checkpoint into a new folder, one tensor at a time."""
 
-from collections.abc import Callable, Iterable
+import shutil
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
+import torch
 
-from foothill.arrays._backend import Array
-from foothill.checkpoint import FORMAT_VERSION, Checkpoint, CheckpointError, compressed_tensors
+from foothill.checkpoint import FORMAT_VERSION, Checkpoint, CheckpointError
 from foothill.checkpoint.companions import companion_files
-from foothill.checkpoint.containers import CONTAINERS
+from foothill.checkpoint.containers import CONTAINERS, Container
 from foothill.checkpoint.contents import Written
 from foothill.checkpoint.files import and_others
-from foothill.checkpoint.fusion import mixed_fusions
-from foothill.checkpoint.output import check_target, staged
+from foothill.checkpoint.output import staged
 from foothill.checkpoint.provenance import Digest, origin_of
-from foothill.checkpoint.reader import VERSION_KEY
-from foothill.checkpoint.shards import Entry
-from foothill.checkpoint.writer import ShardWriter, write_file
+from foothill.checkpoint.reader import CALIBRATED_KEY, VERSION_KEY
+from foothill.checkpoint.roles import float_matrices, mixed_fusions
+from foothill.checkpoint.settings import KEY
+from foothill.checkpoint.team import Team
+from foothill.checkpoint.writer import Shard, ShardWriter, name_shards, write_file
 from foothill.nn.architecture import skeleton_of
-from foothill.nn.matching import Match, match_tensors
+from foothill.nn.calibration import Calibration
+from foothill.nn.conversion import Conversion
+from foothill.nn.matching import match_tensors
+from foothill.nn.progress import Progress
 from foothill.nn.selection import is_transposed, linear_layers, outputs_and_inputs, select_layers
-from foothill.schemes import group_sizes, scheme_named
-from foothill.schemes.scheme import FLOATS, Scheme, Tensors
+from foothill.nn.stacked import stacked_experts
+from foothill.nn.stash import DiskStash
+from foothill.nn.sweep import decoder_layers
+from foothill.nn.tuning import Tuned, Tuning, tune
+from foothill.schemes import FLOAT, SCHEMES, written_schemes
+from foothill.schemes.recipe import Recipe
+from foothill.schemes.scheme import Scheme
 
 
 @dataclass(frozen=True)
 class Summary:
     layers: int
+    schemes: dict[str, int]
+    """How many layers have each."""
+    quantized_share: float
+    """Of the parameters."""
     source_bytes: int
     bytes: int
     float_bytes: int
     files: list[str]
     ragged_layers: list[str]
     """Those whose last group is short."""
+    held_out_kl: float | None
+    widened: dict[str, list[str]]
+    """The layers that --max-kl gave each wider scheme."""
     notes: list[str]
     warnings: list[str]
-    """Why servers would refuse what was written."""
 
 
-def quantize_checkpoint(
-    model: str,
-    target: Path,
-    scheme: str,
-    *,
-    skip: Iterable[str],
-    group_size: int | None,
-    shard_bytes: int,
-    force: bool,
-    progress: Callable[[list[Entry]], Iterable[Entry]],
-) -> Summary:
-    group_size, chosen = group_sizes([scheme], group_size)[scheme], scheme_named(scheme)
-    container = CONTAINERS[chosen.container]
-    source = Checkpoint(model)
-    check_target(target, force, source.folder)
-    if labels := {each.scheme for each in source.layers.values()} | {*source.foreign.values()}:
-        cause = f"is already quantized, in {min(labels)}; give the float model"
-        raise CheckpointError(source.folder, cause)
-    source.require_known_schemes()
-    companions = companion_files(source.folder)
-    skeleton = skeleton_of(source)
-    match = match_tensors(source, skeleton)
-    selection = select_layers(skeleton, skip, chosen, _unwritable_layers(skeleton, match))
-    selected = selection.layers
-    layer_of = _layer_of_each_tensor(selected, match)
+class _Share(NamedTuple):
+    """What one rank wrote."""
 
-    metadata = {"format": "pt", VERSION_KEY: str(FORMAT_VERSION), **origin_of(source, target)}
-    config = {key: value for key, value in source.config.items() if key != compressed_tensors.KEY}
-    is_quantized, float_bytes, digest = {}, 0, Digest(source)
-    with staged(target, force) as folder:
-        shards = ShardWriter(folder, container.STEM, shard_bytes, metadata)
-        for entry in progress(list(source.entries.values())):
-            values = entry.read()
-            digest.add(entry, values)
-            tensors = {entry.name: values}
-            if entry.name in layer_of:
-                tensors = _convert(source, entry, values, layer_of[entry.name], chosen, group_size)
-            del values
-            quantized = entry.name in layer_of and entry.name.endswith(".weight")
-            for name, tensor in tensors.items():
-                shards.add(name, tensor)
-                is_quantized[name] = quantized
-                float_bytes += 0 if quantized else tensor.nbytes
-        shards.finish(digest.as_metadata())
+    shards: list[Shard]
+    labels: dict[str, str | None]
+    float_bytes: int
 
-        classes = {"Conv1D" if is_transposed(layer) else "Linear" for layer in selected.values()}
-        unstored = [name for names in match.ties for name in names if name not in match.floats]
-        float_layers = _float_layers(skeleton, selected, match)
-        written = Written(chosen, group_size, is_quantized, classes, float_layers, unstored)
-        for name, content in (container.describe(config, written) | companions).items():
+
+class Export:
+    def __init__(self, source: Checkpoint, recipe: Recipe, tuning: Tuning | None = None) -> None:
+        if labels := {each.scheme for each in source.layers.values()} | {*source.foreign.values()}:
+            cause = f"is already quantized, in {min(labels)}; give the float model"
+            raise CheckpointError(source.folder, cause)
+        source.require_known_schemes()
+        self._source, self._recipe, self._tuning = source, recipe, tuning
+        self._companions, self._uncopied = companion_files(source.folder)
+        self._skeleton = skeleton_of(source)
+        self._match = match_tensors(source, self._skeleton)
+        self._selection = select_layers(self._skeleton, recipe, self._barred())
+        self._container = _container_of(list(dict.fromkeys(self._selection.schemes.values())))
+
+    def _barred(self) -> dict[str, str]:
+        match, skeleton = self._match, self._skeleton
+        shared = {name for names in match.ties for name in names}
+        reasons = Calibration.barred(skeleton, self._recipe)
+        blocks = tuple(f"{name}." for name in decoder_layers(skeleton))
+        for name in linear_layers(skeleton) | stacked_experts(skeleton):
+            if f"{name}.weight" in shared:
+                reasons[name] = "it shares its weight with another layer"
+            elif f"{name}.weight" not in match.floats and name not in match.experts:
+                reasons[name] = "the file holds its weight in another form"
+            elif self._tuning and self._tuning.max_kl is not None and not name.startswith(blocks):
+                reasons[name] = "it is in no decoder layer"
+        return reasons
+
+    def write(
+        self, target: Path, shard_bytes: int, force: bool, progress: Progress, team: Team
+    ) -> Summary:
+        source, tuned, stash = self._source, Tuned(self._selection.schemes, []), None
+        with ExitStack() as stage:
+            folder = team.first(lambda: stage.enter_context(staged(target, force)))
+            if self._tuning:
+                stash = DiskStash(folder / "stash")
+                tuned = tune(
+                    source,
+                    self._skeleton,
+                    self._recipe,
+                    tuned.schemes,
+                    self._tuning,
+                    stash,
+                    team,
+                    progress,
+                )
+            conversion = Conversion(
+                self._match, self._skeleton, self._recipe, tuned.schemes, self._container, stash
+            )
+            metadata = {
+                "format": "pt",
+                VERSION_KEY: str(FORMAT_VERSION),
+                **origin_of(source, target),
+            }
+            metadata |= self._digest(team, progress).as_metadata()
+            if self._tuning:
+                may_widen = self._tuning.max_kl is not None
+                is_smoothed = any(
+                    each.rounds_inputs or (may_widen and each.wider)
+                    for each in self._selection.schemes.values()
+                )
+                metadata[CALIBRATED_KEY] = "smoothed" if is_smoothed else "fitted"
+            shares = team.each(
+                lambda: _write_share(
+                    conversion, folder, self._container.STEM, shard_bytes, metadata, team, progress
+                )
+            )
+            files = team.first(lambda: self._finish(folder, conversion, tuned, shares))
+            team.first(stage.close)
+        return self._summary(tuned, shares, files)
+
+    def _digest(self, team: Team, progress: Progress) -> Digest:
+        digest = Digest(self._source)
+
+        def own_parts() -> list[bytes]:
+            for name in progress(
+                list(self._source.stored)[team.rank :: team.size], "reading", "tensors"
+            ):
+                digest.add(name)
+            return digest.parts
+
+        digest.parts = [part for parts in team.each(own_parts) for part in parts]
+        return digest
+
+    def _finish(
+        self, folder: Path, conversion: Conversion, tuned: Tuned, shares: list[_Share]
+    ) -> list[str]:
+        match, modules = self._match, dict(self._skeleton.named_modules())
+        shutil.rmtree(folder / "stash", ignore_errors=True)
+        name_shards([shard for each in shares for shard in each.shards], self._container.STEM)
+        labels = {name: label for each in shares for name, label in each.labels.items()}
+        used = [*dict.fromkeys([*self._recipe.schemes, *tuned.schemes.values()])]
+        float_experts = [
+            each.prefix for name, each in match.experts.items() if name not in tuned.schemes
+        ]
+        written = Written(
+            {name: SCHEMES.get(labels[name] or "") for name in sorted(labels)},
+            {
+                each: self._recipe.group_size_of(each)
+                for each in used
+                if each in tuned.schemes.values()
+            },
+            {"Conv1D" if is_transposed(modules[name]) else "Linear" for name in tuned.schemes},
+            [*dict.fromkeys(map(conversion.served_name, self._float_layers(tuned)))],
+            [*map(conversion.served_name, float_experts)],
+            [name for names in match.ties for name in names if name not in match.floats],
+        )
+        config = {key: value for key, value in self._source.config.items() if key != KEY}
+        for name, content in (self._companions | self._container.describe(config, written)).items():
             write_file(folder / name, content)
-        files = sorted(path.name for path in folder.iterdir())
+        return sorted(path.name for path in folder.iterdir())
 
-    ragged = [
-        name
-        for name, layer in selected.items()
-        if group_size and outputs_and_inputs(layer)[1] % group_size
-    ]
-    notes = source.notes + selection.notes
-    if copied := [entry.name for entry in match.left_out + match.unplaced]:
-        notes.append(f"{and_others(copied)}: copied in float, as predicting text does not use them")
-    schemes = {name: scheme if name in selected else None for name in linear_layers(skeleton)}
-    warnings = {each.message: each.fix for each, _ in mixed_fusions(schemes)}
-    return Summary(
-        len(selected),
-        sum(entry.nbytes for entry in source.entries.values()),
-        shards.total_bytes,
-        float_bytes,
-        files,
-        ragged,
-        notes,
-        [f"{message}; {fix}" for message, fix in warnings.items()],
-    )
+    def _float_layers(self, tuned: Tuned) -> list[str]:
+        """Under the model's names and the file's, since loaders differ in which they look up."""
+        match, modules = self._match, dict(self._skeleton.named_modules())
+        names = [name for name in linear_layers(self._skeleton) if name not in tuned.schemes]
+        owners = {name.removesuffix(".weight"): entry for name, entry in match.floats.items()}
+        kept = [
+            each
+            for name, each in owners.items()
+            if name not in tuned.schemes and not isinstance(modules.get(name), torch.nn.Embedding)
+        ]
+        entries = {
+            each.name: each for each in (*kept, *match.converted, *match.left_out, *match.unplaced)
+        }
+        return names + list(float_matrices(entries, ()))
+
+    def _summary(self, tuned: Tuned, shares: list[_Share], files: list[str]) -> Summary:
+        source, match, counts, ragged, parameters = self._source, self._match, Counter[str](), [], 0
+        for name, scheme in tuned.schemes.items():
+            if name in match.experts:
+                layout = match.experts[name].layout
+                shapes = layout.shapes * layout.count
+            else:
+                shapes = [outputs_and_inputs(self._skeleton.get_submodule(name))]
+            counts[scheme.name] += len(shapes)
+            parameters += sum(map(prod, shapes))
+            ragged += [name] * any(k % (self._recipe.group_size_of(scheme) or 1) for _, k in shapes)
+        share = parameters / sum(prod(entry.shape) for entry in source.entries.values())
+
+        notes = source.notes + self._selection.notes + tuned.notes
+        if copied := [entry.name for entry in match.left_out + match.unplaced]:
+            notes.append(
+                f"{and_others(copied)}: copied in float, as predicting text does not use them"
+            )
+        if self._uncopied:
+            notes.append(
+                f"{and_others(self._uncopied)}: not copied, as too large for a companion file"
+            )
+        names = {name: each.name for name, each in tuned.schemes.items()}
+        mixes = {
+            each.message: each.fix
+            for each, _ in mixed_fusions(dict.fromkeys(linear_layers(self._skeleton)) | names)
+        }
+        warnings = [f"{message}; {fix}" for message, fix in mixes.items()]
+        if share < 1 / 2:
+            warnings.append(
+                f"only {share:.0%} of the parameters are quantized, "
+                "so the model is little smaller or faster"
+            )
+        widened: dict[str, list[str]] = {}
+        for name, asked in self._selection.schemes.items() if tuned.divergence is not None else ():
+            if tuned.schemes.get(name) is not asked:
+                widened.setdefault(names.get(name, FLOAT), []).append(name)
+        sizes = [
+            sum(shard.bytes for each in shares for shard in each.shards),
+            sum(each.float_bytes for each in shares),
+        ]
+        source_bytes = sum(entry.nbytes for entry in source.stored.values())
+        return Summary(
+            counts.total(),
+            dict(counts),
+            share,
+            source_bytes,
+            sizes[0],
+            sizes[1],
+            files,
+            ragged,
+            tuned.divergence,
+            widened,
+            notes,
+            warnings,
+        )
 
 
-def _unwritable_layers(skeleton: Any, match: Match) -> dict[str, str]:
-    shared = {name for names in match.ties for name in names}
-    reasons = {}
-    for name in linear_layers(skeleton):
-        if f"{name}.weight" in shared:
-            reasons[name] = "it shares its weight with another layer"
-        elif f"{name}.weight" not in match.floats:
-            reasons[name] = "the file holds its weight in another form"
-    return reasons
+def _container_of(schemes: list[Scheme]) -> Container:
+    first, last = schemes[0], schemes[-1]
+    if not first.goes_with(last):
+        choices = ", ".join(
+            name for name, each in written_schemes().items() if each.goes_with(last)
+        )
+        raise ValueError(
+            f"{first.name} and {last.name} cannot share a checkpoint; "
+            f"{last.name} goes with {choices} or {FLOAT}"
+        )
+    return CONTAINERS[first.container]
 
 
-def _layer_of_each_tensor(selected: dict[str, Any], match: Match) -> dict[str, Any]:
-    layers = {}
-    for name, layer in selected.items():
-        bias = match.floats.get(f"{name}.bias") or match.added_biases.get(name)
-        for entry in filter(None, (match.floats[f"{name}.weight"], bias)):
-            if entry.dtype not in FLOATS:
-                raise entry.error(f"is {entry.dtype}; it must be {' or '.join(FLOATS)}")
-            layers[entry.name] = layer
-    return layers
-
-
-def _float_layers(skeleton: Any, selected: dict[str, Any], match: Match) -> list[str]:
-    """Under the model's names and the file's, since loaders differ in which they look up."""
-    names = [name for name in linear_layers(skeleton) if name not in selected]
-    entries = [match.floats.get(f"{name}.weight") for name in names]
-    for entry in filter(None, (*entries, *match.left_out, *match.unplaced)):
-        if entry.name.endswith(".weight") and len(entry.shape) == 2:
-            names.append(entry.name.removesuffix(".weight"))
-    return list(dict.fromkeys(names))
-
-
-def _convert(
-    source: Checkpoint, entry: Entry, values: Array, layer: Any, scheme: Scheme, group_size: int
-) -> Tensors:
-    # As when the model is loaded and then quantized.
-    with np.errstate(over="ignore"):
-        values = values.astype(source.dtype, copy=False)
-    prefix, _, part = entry.name.rpartition(".")
-    if part == "bias":
-        return {entry.name: values.astype(CONTAINERS[scheme.container].BIAS_DTYPE or values.dtype)}
-    try:
-        tensors = scheme.quantize(values.T if is_transposed(layer) else values, group_size)
-    except ValueError as error:
-        raise entry.error(str(error)) from error
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+def _write_share(
+    conversion: Conversion,
+    folder: Path,
+    stem: str,
+    shard_bytes: int,
+    metadata: dict[str, str],
+    team: Team,
+    progress: Progress,
+) -> _Share:
+    labels, float_bytes = {}, 0
+    with ShardWriter(
+        folder, stem + f".{team.rank}" * (team.size > 1), shard_bytes, metadata
+    ) as shards:
+        for job in progress(conversion.jobs()[team.rank :: team.size], "quantizing", "layers"):
+            for name, tensor, scheme in job():
+                shards.add(name, tensor)
+                labels[name] = scheme.name if scheme else None
+                float_bytes += 0 if scheme else tensor.nbytes
+        shards.flush()
+    return _Share(shards.shards, labels, float_bytes)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from foothill.arrays._backend import Array
 from foothill.nn._arrays import to_array, to_tensor
-from foothill.nn.operators import EXTRAS, LINEAR, Options
+from foothill.nn.operators import LINEAR, Options
 from foothill.nn.packed import Packed
 from foothill.schemes import SCHEMES, released, scheme_named
-from foothill.schemes.scheme import Sizes, Tensors
+from foothill.schemes.scheme import EXTRAS, Sizes, Tensors
 from foothill.torch_npu._compat import SelfStoring
 
 
@@ -46,6 +46,8 @@ class QuantizedLinear(Packed, SelfStoring):
         sizes, packed = scheme_named(self.scheme).pack(tensors, self.group_size)
         self.out_features, self.in_features, self.group_size = sizes
         for name in tensors.keys() & EXTRAS:
+            if name == "bias" and SCHEMES[self.scheme].holds_bias:
+                continue
             packed[name] = tensors[name].astype(np.float32).reshape(-1)
         self._hold(packed)
 
@@ -65,7 +67,15 @@ class QuantizedLinear(Packed, SelfStoring):
 
     def forward(self, x: Tensor) -> Tensor:
         options = Options(self.scheme, self.out_features, self.group_size, self.half_dtype)
-        return self._run(LINEAR, x, self.in_features, self.operands(), options)
+        *packed, bias, factor = operands = self.operands()
+        applied = SCHEMES[self.scheme].applies
+        if (bias is None or "bias" in applied) and (factor is None or "mul_scale" in applied):
+            return self._run(LINEAR, x, self.in_features, operands, options)
+        if factor is not None:
+            x = x * factor.to(x.device, self.half_dtype).to(x.dtype)
+        inner, outer = (bias, None) if "bias" in applied else (None, bias)
+        y = self._run(LINEAR, x, self.in_features, [*packed, inner, None], options)
+        return y if outer is None else y + outer.to(y)
 
     @property
     def arrays(self) -> MutableMapping[str, Array]:

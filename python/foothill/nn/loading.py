@@ -1,22 +1,29 @@
 """A checkpoint as a transformers model."""
 
+import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.files import PathLike, read_json
 from foothill.checkpoint.layer import StoredLayer
-from foothill.nn._arrays import to_tensor
+from foothill.checkpoint.shards import Entry
+from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.architecture import blaming, model_class_and_config, skeleton_of
-from foothill.nn.convert import half_dtype_for, replace_layers
+from foothill.nn.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
 from foothill.nn.linear import QuantizedLinear, make_linear
 from foothill.nn.matching import Match, match_tensors
-from foothill.nn.selection import obstacle_to, outputs_and_inputs
+from foothill.nn.replacing import half_dtype_for, replace_layers
+from foothill.nn.selection import is_in_language_part, obstacle_to, outputs_and_inputs
+from foothill.nn.stored_experts import StoredExperts
+from foothill.nn.sweep import decoder_layers
 from foothill.schemes import scheme_named
+from foothill.schemes.scheme import FLOATS
 
 
 def load(folder: PathLike | Checkpoint, dtype: torch.dtype | None = None) -> Any:
@@ -25,40 +32,152 @@ def load(folder: PathLike | Checkpoint, dtype: torch.dtype | None = None) -> Any
     `dtype` is for the parts in float; by default it is the checkpoint's. What the folder holds and
     the model does not use gets a warning.
     """
-    model, notes = load_with_notes(
-        folder if isinstance(folder, Checkpoint) else Checkpoint(folder), dtype
-    )
-    for note in notes:
+    loaded = Loaded(folder if isinstance(folder, Checkpoint) else Checkpoint(folder), dtype)
+    for note in loaded.notes:
         warnings.warn(note, stacklevel=2)
-    return model
+    return loaded.model
 
 
-def load_with_notes(checkpoint: Checkpoint, dtype: torch.dtype | None) -> tuple[Any, list[str]]:
-    checkpoint.require_known_schemes()
-    own_dtype = getattr(torch, checkpoint.dtype)
-    dtype = dtype or own_dtype
-    skeleton = skeleton_of(checkpoint)
-    match = match_tensors(checkpoint, skeleton)
-    match.require_all_placed()
+class Loaded:
+    """A whole model, or with `by_layers` one whose decoder layers are read only when asked for.
 
-    state, layers = {}, {}
-    for name, stored in match.layers.items():
-        if reason := obstacle_to(skeleton, name, scheme_named(stored.scheme)):
-            raise stored.weight.error(f"is quantized, which is not implemented where {reason}")
-        module = skeleton.get_submodule(name)
-        layers[name] = _read_layer(stored, module, half_dtype_for(own_dtype))
-        # Stand-ins for the loader, whose pages are never touched.
-        for part, parameter in module.named_parameters():
-            state[f"{stored.name}.{part}"] = torch.empty(parameter.shape, dtype=dtype)
-    for entry in (*match.floats.values(), *match.converted):
-        state[entry.name] = to_tensor(entry.read())
-    _require_equal_ties(match, state)
+    Models that are given the same `shared` hold equal float32 tensors once.
+    """
 
-    model = _assemble(checkpoint, state, dtype)
-    for name, entry in match.added_biases.items():
-        _add_bias(model.get_submodule(name), to_tensor(entry.read()).to(dtype))
-    replace_layers(model, {model.get_submodule(name): layer for name, layer in layers.items()})
-    return model, checkpoint.notes + match.notes
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        dtype: torch.dtype | None,
+        by_layers: bool = False,
+        shared: dict[object, Tensor] | None = None,
+        allows_unplaced: bool = False,
+    ) -> None:
+        checkpoint.require_known_schemes()
+        own_dtype = getattr(torch, checkpoint.dtype)
+        self._dtype, self._half = dtype or own_dtype, half_dtype_for(own_dtype)
+        skeleton = skeleton_of(checkpoint)
+        self._match = match = match_tensors(checkpoint, skeleton)
+        if not allows_unplaced:
+            match.require_all_placed()
+        self.notes = checkpoint.notes + match.notes
+        self.blocks = decoder_layers(skeleton) if by_layers else []
+        inside, is_used = tuple(f"{name}." for name in self.blocks), is_in_language_part(skeleton)
+
+        def is_resident(name: str) -> bool:
+            return not by_layers or (is_used(name) and not name.startswith(inside))
+
+        parameters, tied = (
+            dict(skeleton.named_parameters()),
+            {n for names in match.ties for n in names},
+        )
+        self._later = {
+            name: entry
+            for name, entry in match.floats.items()
+            if name in parameters
+            and len(entry.shape) > 1
+            and name not in tied
+            and not is_resident(name)
+        }
+        state = self._stand_ins(skeleton)
+        for entry in (*match.floats.values(), *match.converted):
+            if entry.name not in state:
+                state[entry.name] = _read(entry, shared if self._dtype == torch.float32 else None)
+        _require_equal_ties(match, state)
+        self.model = _assemble(checkpoint, state, self._dtype)
+        for name, entry in match.added_biases.items():
+            _add_bias(self.model.get_submodule(name), to_tensor(entry.read()).to(self._dtype))
+        self._fill(self.model, "", is_resident, is_streamed=False)
+
+    def block(self, name: str) -> torch.nn.Module:
+        block: torch.nn.Module = sharing_copy(self.model.get_submodule(name))
+        self._fill(block, name, lambda _: True, is_streamed=True)
+        return block
+
+    def _stand_ins(self, skeleton: Any) -> dict[str, Tensor]:
+        """For transformers' loader. They take no memory, and any use of one shows."""
+        shapes = {entry.name: entry.shape for entry in self._later.values()}
+        for name, stored in self._match.layers.items():
+            if reason := obstacle_to(skeleton, name, scheme_named(stored.scheme)):
+                raise stored.weight.error(f"is quantized, which is not implemented where {reason}")
+            shapes |= {
+                key: each.shape
+                for key, each in skeleton.get_submodule(name).named_parameters(stored.name)
+            }
+        for name, experts in self._match.experts.items():
+            shapes |= {
+                key: each.shape
+                for key, each in skeleton.get_submodule(name).named_parameters(experts.prefix)
+            }
+        return {
+            name: torch.full((), torch.nan, dtype=self._dtype).expand(shape)
+            for name, shape in shapes.items()
+        }
+
+    def _fill(
+        self,
+        root: torch.nn.Module,
+        prefix: str,
+        is_wanted: Callable[[str], bool],
+        is_streamed: bool,
+    ) -> None:
+        new: dict[torch.nn.Module, torch.nn.Module] = {}
+        for name, module in root.named_modules(prefix=prefix):
+            if not is_wanted(name):
+                continue
+            for part, old in list(module.named_parameters(recurse=False)):
+                if is_streamed and (entry := self._later.get(f"{name}.{part}")):
+                    setattr(module, part, torch.nn.Parameter(to_tensor(entry.read()).to(old.dtype)))
+            if stored := self._match.layers.get(name):
+                new[module] = _read_layer(stored, outputs_and_inputs(module), self._half)
+            elif experts := self._match.experts.get(name):
+                new[module] = self._experts(module, experts, is_streamed)
+        replace_layers(root, new)
+
+    def _experts(
+        self, module: torch.nn.Module, stored: StoredExperts, is_streamed: bool
+    ) -> torch.nn.Module:
+        def members(number: int) -> list[torch.nn.Module]:
+            return [
+                _read_layer(each, shape, self._half)
+                if isinstance(each, StoredLayer)
+                else float_linear(each, self._dtype)
+                for each, shape in zip(stored.read(number), stored.layout.shapes, strict=True)
+            ]
+
+        if is_streamed or stored.quantized:
+            return (StreamedExperts if is_streamed else QuantizedExperts)(module, members)
+        parts = {
+            name: torch.empty(old.shape, dtype=old.dtype) for name, old in module.named_parameters()
+        }
+        for number in range(stored.layout.count):
+            places = stored.layout.layers_of(
+                {name: to_array(each[number]) for name, each in parts.items()}
+            )
+            for place, layer in zip(places, stored.read(number), strict=True):
+                assert isinstance(layer, tuple)
+                for target, values in zip(place, layer, strict=True):
+                    if target is not None:
+                        target[...] = values
+        for name, stack in parts.items():
+            setattr(module, name, torch.nn.Parameter(stack))
+        return module
+
+
+def _read(entry: Entry, shared: dict[object, Tensor] | None) -> Tensor:
+    if (
+        shared is None
+        or len(entry.shape) < 2
+        or entry.dtype not in FLOATS
+        or type(entry) is not Entry
+    ):
+        return to_tensor(entry.read())
+    digest = hashlib.sha256()
+    for piece in entry.pieces():
+        digest.update(piece.data)
+    key = entry.name, entry.dtype, entry.shape, digest.digest()
+    if key not in shared:
+        shared[key] = to_tensor(entry.read()).float()
+    return shared[key]
 
 
 def _require_equal_ties(match: Match, state: dict[str, torch.Tensor]) -> None:
@@ -82,13 +201,13 @@ def _plus_bias(module: Any, inputs: object, output: torch.Tensor) -> torch.Tenso
     return torch.add(output, module.bias.to(output.dtype))
 
 
-def _read_layer(stored: StoredLayer, module: torch.nn.Module, half: torch.dtype) -> QuantizedLinear:
+def _read_layer(stored: StoredLayer, shape: tuple[int, int], half: torch.dtype) -> QuantizedLinear:
     tensors = stored.read()
     try:
         layer = make_linear(stored.scheme, tensors, half, stored.group_size)
     except ValueError as error:
         raise stored.weight.error(str(error)) from error
-    n, k = outputs_and_inputs(module)
+    n, k = shape
     if (layer.out_features, layer.in_features) != (n, k):
         raise stored.weight.error(
             f"has {layer.in_features} inputs and {layer.out_features} outputs; "
@@ -121,6 +240,7 @@ def _assemble(checkpoint: Checkpoint, state: dict[str, torch.Tensor], dtype: tor
     for name in sorted(report["unexpected_keys"]):
         raise CheckpointError(checkpoint.config_path, f"has no place for the tensor {name}")
 
+    model.name_or_path = str(checkpoint.folder)
     settings = checkpoint.folder / "generation_config.json"
     if settings.exists():
         with blaming(settings, "is not valid"):

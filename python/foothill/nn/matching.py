@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -12,17 +12,18 @@ import torch
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.files import and_others
 from foothill.checkpoint.layer import StoredLayer
-from foothill.checkpoint.outline import Outline, in_natural_order
+from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.reader import is_idle_zero_point
 from foothill.checkpoint.shards import Entry
+from foothill.nn.renaming import renamed
 from foothill.nn.selection import linear_layers, outputs_and_inputs
+from foothill.nn.stored_experts import StoredExperts, find_experts
 from foothill.schemes.scheme import FLOATS
 
 # Older files hold these tables, which the model now computes from its config.
 _COMPUTED = re.compile(r"(^|\.)(inv_freq|position_ids|masked_bias|causal_mask)$")
 _OTHER_SENSES = re.compile(r"^(model\.)?(vis(ual|ion)|audio|multi_modal|vqmodel)")
 _NUMBERS = re.compile(r"(?<=\.)\d+(?=\.)")
-_WORD_PADDING = 8
 
 _IsUnused = Callable[[str, Entry], bool]
 
@@ -36,6 +37,8 @@ class Match:
     """The names of each tensor that has several."""
     floats: dict[str, Entry] = field(default_factory=dict)
     layers: dict[str, StoredLayer] = field(default_factory=dict)
+    experts: dict[str, StoredExperts] = field(default_factory=dict)
+    """For the modules that hold them stacked."""
     converted: list[Entry] = field(default_factory=list)
     """transformers joins or splits these as it loads."""
     added_biases: dict[str, Entry] = field(default_factory=dict)
@@ -65,15 +68,24 @@ def match_tensors(checkpoint: Checkpoint, skeleton: Any) -> Match:
     for name, tensor in wanted.items():
         names_of.setdefault(id(tensor), []).append(name)
     match = Match(checkpoint, [names for names in names_of.values() if len(names) > 1])
-    quantized = {f"{name}.weight": layer for name, layer in checkpoint.layers.items()}
-    entries = checkpoint.unquantized
+    match.experts = find_experts(checkpoint, skeleton, wanted)
+    taken = {entry.name for each in match.experts.values() for entry in each.entries()}
+    layers = {
+        name: each for name, each in checkpoint.layers.items() if each.weight.name not in taken
+    }
+    quantized = {f"{name}.weight": layer for name, layer in layers.items()}
+    entries = {name: entry for name, entry in checkpoint.unquantized.items() if name not in taken}
     linears = linear_layers(skeleton)
     is_unused = _unused_tensors(checkpoint, skeleton, wanted)
 
-    provided: dict[str, str] = {}
+    provided = {
+        f"{name}.{part}": each.prefix
+        for name, each in match.experts.items()
+        for part in each.layout.parts
+    }
     stacked: Counter[str] = Counter()
     extras: dict[str, Entry] = {}
-    for stored, name, converter in _renamed(skeleton, wanted, [*quantized, *entries]):
+    for stored, name, converter in renamed(skeleton, wanted, [*quantized, *entries]):
         if name in provided and converter is None:
             cause = f"has both {provided[name]} and {stored}; keep one"
             raise CheckpointError(checkpoint.folder, cause)
@@ -84,7 +96,8 @@ def match_tensors(checkpoint: Checkpoint, skeleton: Any) -> Match:
             if converter is not None or module not in linears:
                 cause = f"has no linear layer in {type(skeleton).__name__} to go to"
                 raise quantized[stored].weight.error(cause)
-            _require_fit(quantized[stored], linears[module])
+            has_bias = linears[module].bias is not None
+            quantized[stored].require_fit(*outputs_and_inputs(linears[module]), has_bias)
             match.layers[module] = quantized[stored]
             provided |= dict.fromkeys([name, f"{module}.bias"], stored)
         elif name not in wanted:
@@ -108,50 +121,12 @@ def match_tensors(checkpoint: Checkpoint, skeleton: Any) -> Match:
     return match
 
 
-def _renamed(skeleton: Any, wanted: Any, names: list[str]) -> Iterator[tuple[str, str, Any]]:
-    """Each name, the model's for it, and the converter that it goes through, if any."""
-    from transformers.conversion_mapping import get_model_conversion_mapping
-    from transformers.core_model_loading import WeightConverter
-
-    steps = sorted(
-        get_model_conversion_mapping(skeleton), key=lambda step: isinstance(step, WeightConverter)
-    )
-    prefix = f"{skeleton.base_model_prefix}."
-    # Some steps keep state, and count on this order.
-    for stored in sorted(names, key=in_natural_order):
-        name, converter = stored, None
-        for step in steps:
-            name, pattern = step.rename_source_key(name)
-            if pattern is not None and isinstance(step, WeightConverter):
-                converter = step
-                break
-        # Some checkpoints leave out the base model's prefix, and some add it.
-        candidates = [
-            (form, way)
-            for each, way in ((name, converter), (stored, None))
-            for form in (each, prefix + each, each.removeprefix(prefix))
-        ]
-        known = [each for each in candidates if each[0] in wanted] or [
-            each for each in candidates if f"{each[0].removesuffix('.bias')}.weight" in wanted
-        ]
-        yield stored, *(known or candidates)[0]
-
-
 def _require_form(entry: Entry, tensor: torch.Tensor) -> None:
     if entry.shape != tensor.shape:
         raise entry.error(f"has shape {list(entry.shape)}; config.json needs {list(tensor.shape)}")
     is_float = isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point()
     if is_float and entry.dtype not in (*FLOATS, "F64"):
         raise entry.error(f"is {entry.dtype}; it must be {' or '.join(FLOATS)}")
-
-
-def _require_fit(layer: StoredLayer, module: torch.nn.Module) -> None:
-    n, k = outputs_and_inputs(module)
-    if layer.n != n or layer.k not in (k, k + -k % _WORD_PADDING):
-        cause = f"has {layer.k} inputs and {layer.n} outputs; config.json needs {k} and {n}"
-        raise layer.weight.error(cause)
-    if module.bias is not None and "bias" not in layer.parts:
-        raise CheckpointError(layer.weight.path, f"the tensor {layer.name}.bias is missing")
 
 
 def _require_complete(

@@ -11,13 +11,11 @@ from foothill._calls.backend import Backend
 from foothill._calls.view import Type, View
 from foothill._error import refusal
 from foothill.schemes import scheme_named
-from foothill.schemes.scheme import FusingScheme, Scheme, Sizes, Views
+from foothill.schemes.scheme import EXTRAS, FusingScheme, GroupingScheme, Scheme, Sizes, Views
 from foothill.torch_npu._backends import TORCH, TYPES, Torch, tensor_of
 
-EXTRAS = ("bias", "mul_scale")
-
 Operands = Sequence[Tensor | None]
-"""For each layer its scheme's packed tensors, then EXTRAS."""
+"""For each layer its scheme's packed tensors, then the operator's extras."""
 
 _LIBRARY = torch.library.Library("foothill", "FRAGMENT")
 _SCHEMA = (
@@ -38,8 +36,8 @@ Arithmetic = Callable[[Scheme, Backend, View, list[Views], Sizes], View]
 
 
 class Operator:
-    def __init__(self, name: str, arithmetic: Arithmetic) -> None:
-        self._arithmetic = arithmetic
+    def __init__(self, name: str, arithmetic: Arithmetic, extras: tuple[str, ...] = EXTRAS) -> None:
+        self._arithmetic, self._extras = arithmetic, extras
         _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
         _LIBRARY.impl(
             name, lambda x, operands, *rest: self.run(TORCH, x, operands, Options(*rest)), "CPU"
@@ -52,7 +50,7 @@ class Operator:
         if x.numel() == 0:
             return _empty_result(x, operands, *options)
         scheme, k = scheme_named(options.scheme), x.shape[-1]
-        names = (*scheme.packed, *EXTRAS)
+        names = (*scheme.packed, *self._extras)
         layers = [
             {
                 name: backend.view(name, tensor)
@@ -77,10 +75,10 @@ class Operator:
 
 def _require_parts(scheme: Scheme, layer: Views) -> None:
     for name in scheme.packed:
-        if name not in layer:
+        if name not in layer and name != "offset":
             raise refusal(f"{name} is None; a {scheme.name} layer needs it")
-    if "mul_scale" in layer and "mul_scale" not in scheme.optional_parts:
-        raise refusal(f"mul_scale is given; it must be None, as {scheme.name} has no smoothing")
+    for name in layer.keys() & set(EXTRAS).difference(scheme.applies):
+        raise refusal(f"{name} is given; it must be None, as {scheme.name} leaves it to the caller")
 
 
 def _empty_result(
@@ -102,5 +100,13 @@ def _feed_forward(
     return scheme.feed_forward(backend, x, *layers)
 
 
+def _grouped(scheme: Scheme, backend: Backend, x: View, layers: list[Views], sizes: Sizes) -> View:
+    (stack,) = layers
+    if not isinstance(scheme, GroupingScheme) or "counts" not in stack:
+        raise refusal(f"these {scheme.name} experts cannot be grouped")
+    return scheme.multiply_experts(backend, x, stack, stack["counts"], sizes)
+
+
+GROUPED = Operator("quantized_grouped_linear", _grouped, ("counts",))
 LINEAR = Operator("quantized_linear", _linear)
 FEED_FORWARD = Operator("quantized_feed_forward", _feed_forward)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from foothill import _core, settings
 from foothill.nn.operators import Operands, Operator, Options
+from foothill.torch_npu import _mode
 from foothill.torch_npu._backends import CPU, TORCH, Torch
 from foothill.torch_npu._compat import is_watched, without_modes
 from foothill.torch_npu._signature import is_plain
@@ -17,6 +18,7 @@ _MOST_REPLAYED_ROWS = 16
 
 class _Recorder(Torch):
     def __init__(self) -> None:
+        super().__init__()
         self.calls: list[tuple[str, tuple[object, ...]]] = []
 
     def call(self, operator: str, *arguments: object) -> None:
@@ -46,6 +48,9 @@ class Packed(torch.nn.Module):
     half_dtype = torch.bfloat16
     """What inputs of other float types are rounded to; the result has the input's type."""
 
+    _replays = True
+    """False where an operand is new in each call."""
+
     def __init__(self) -> None:
         super().__init__()
         self.forget()
@@ -57,6 +62,9 @@ class Packed(torch.nn.Module):
     def _run(
         self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
     ) -> Tensor:
+        if _mode.on_device and x.device.type == "npu":  # The weights stay on the host.
+            operands = [each if each is None else each.cpu() for each in operands]
+            return self._run(operator, x.cpu(), k, operands, options).to(x.device)
         if not is_watched():
             with without_modes():
                 if (y := self._run_directly(operator, x, k, operands, options)) is not None:
@@ -77,7 +85,7 @@ class Packed(torch.nn.Module):
             _check_input(x, k)
             if not all(each is None or is_plain(each) for each in operands):
                 return None
-            if not 0 < x.numel() <= _MOST_REPLAYED_ROWS * k or settings.get_check():
+            if not 0 < x.numel() <= _MOST_REPLAYED_ROWS * k * self._replays or settings.get_check():
                 return operator.run(TORCH, x, operands, options)
             plan = self._plan(operator, x, operands, options)
         x = x.contiguous()

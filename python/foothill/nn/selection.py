@@ -1,14 +1,19 @@
 """Which of a model's layers are quantized, and why the others are not."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import starmap
 from typing import Any
 
 import torch
 
 from foothill.checkpoint.files import and_others
+from foothill.checkpoint.roles import EXPERT, EXPERT_LEAVES, is_language, is_needed_in_float
+from foothill.nn.stacked import Layout, is_stack, obstacle_to_experts, stacked_experts
+from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Scheme
 
 # Parents, by the end of their class's name, that read these layers' weights rather than call them.
@@ -23,7 +28,8 @@ _READ_BY_PARENTS = {
 
 @dataclass(frozen=True)
 class Selection:
-    layers: dict[str, torch.nn.Module]
+    schemes: dict[str, Scheme]
+    """For linear layers, and for whole blocks of stacked experts."""
     notes: list[str]
     """On the layers that stay in float although the user did not ask."""
 
@@ -46,28 +52,45 @@ def linear_layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
     }
 
 
-def select_layers(
-    model: Any, skip: str | Iterable[str], scheme: Scheme, barred: Mapping[str, str] | None = None
-) -> Selection:
+def is_in_language_part(model: Any) -> Callable[[str], bool]:
+    """By a module's name. Only a model that also sees or hears has other parts."""
+    if "text_config" not in getattr(getattr(model, "config", None), "sub_configs", ()):
+        return lambda name: True
+    parts = model.get_decoder(), model.get_output_embeddings()
+    prefixes = tuple(f"{name}." for name, each in model.named_modules() if name and each in parts)
+    return lambda name: is_language(name) and (parts[0] is model or f"{name}.".startswith(prefixes))
+
+
+def select_layers(model: Any, recipe: Recipe, barred: Mapping[str, str] | None = None) -> Selection:
     """`barred` gives the caller's own reasons to keep layers in float."""
-    layers = linear_layers(model)
+    stacks = stacked_experts(model)
+    layers = linear_layers(model) | stacks
     output = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
     skipped = {name for name, layer in layers.items() if layer is output}
-    for pattern in [skip] if isinstance(skip, str) else skip:
-        matching = {name for name in layers if fnmatchcase(f".{name}.", f"*.{pattern}.*")}
+    for pattern in recipe.skip:
+        matching = {name for name in layers if _is_named_by(pattern, name, name in stacks)}
         if not matching:
             example = f", such as {next(iter(layers))}" if layers else ""
             raise ValueError(f"skip has {pattern!r}; it must match a linear layer{example}")
         skipped |= matching
+    if recipe.names_experts and not (stacks or any(map(EXPERT.fullmatch, layers))):
+        raise ValueError("a scheme for the experts is given, but the model has none")
 
-    selected, kept = {}, dict[str, list[str]]()
-    for name, layer in layers.items():
-        if name in skipped:
+    selected, kept, is_own = {}, dict[str, list[str]](), is_in_language_part(model)
+    for name in layers:
+        scheme = recipe.experts if name in stacks or EXPERT.fullmatch(name) else recipe.linear
+        if name in skipped or scheme is None:
             continue
-        if reason := (barred or {}).get(name) or obstacle_to(model, name, scheme):
+        if not is_own(name):
+            reason: str | None = "only the language part is quantized"
+        elif _is_needed_in_float(model, name):
+            reason = "servers need it so"
+        else:
+            reason = (barred or {}).get(name) or obstacle_to(model, name, scheme)
+        if reason:
             kept.setdefault(reason, []).append(name)
         else:
-            selected[name] = layer
+            selected[name] = scheme
     notes = [f"{and_others(names)}: left in float, as {why}" for why, names in kept.items()]
     if not selected:
         message = "the model has no float linear layer inside it left to quantize"
@@ -75,9 +98,31 @@ def select_layers(
     return Selection(selected, notes)
 
 
+def _is_named_by(pattern: str, name: str, is_stacked: bool) -> bool:
+    """Servers stack a block's experts, so one of their layers stands for all."""
+    names = (
+        [f"{name}.0.{leaf}" for leaves in EXPERT_LEAVES for leaf in leaves]
+        if is_stacked
+        else [name]
+    )
+    return any(fnmatchcase(f".{each}.", f"*.{pattern}.*") for each in names)
+
+
+def _is_needed_in_float(model: torch.nn.Module, name: str) -> bool:
+    """A layer named gate or router is a router only beside experts."""
+    if not is_needed_in_float(name):
+        return False
+    router = re.fullmatch(r"(?:(.*?)\.)??(gate|router(\.\w+)?)", name)
+    return router is None or hasattr(model.get_submodule(router[1] or ""), "experts")
+
+
 def obstacle_to(model: torch.nn.Module, name: str, scheme: Scheme) -> str | None:
     """Why a quantized layer could not stand in for this one."""
     layer = model.get_submodule(name)
+    if is_stack(layer):
+        return obstacle_to_experts(layer) or next(
+            filter(None, starmap(scheme.obstacle, Layout.of(layer).shapes)), None
+        )
     parent, _, child = name.rpartition(".")
     if _reads_weight_of(model.get_submodule(parent), child):
         return "its parent reads its weight"

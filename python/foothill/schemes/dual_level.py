@@ -17,23 +17,26 @@ from foothill.arrays._backend import Array, aligned
 from foothill.arrays.layout import cast, pack_fp4
 from foothill.arrays.nz import NZ, from_nz, to_nz
 from foothill.arrays.quantize import dual_level_quantize
+from foothill.schemes.grid import Grid, Gridded, best_of, in_groups, nearest_fp4
+from foothill.schemes.mx import exponents_of, fp4_scales, without_padding
 from foothill.schemes.scheme import (
     FLOATS,
     Form,
     Header,
     PartError,
-    Scheme,
     Served,
     Sizes,
     Tensors,
     Views,
     dense_bytes,
+    nonzero,
 )
 
 _TILE_WIDTH = 32
+_LEVEL0_STEPS = 4
 
 
-class DualLevel(Scheme):
+class DualLevel(Gridded):
     name = "w4a4_mxfp4_dualscale"
     container = "modelslim"
     # Its one loader, SGLang's for diffusion, also finds a description named after the scheme.
@@ -41,6 +44,8 @@ class DualLevel(Scheme):
     parts = "weight", "weight_scale", "weight_dual_scale"
     optional_parts = ("mul_scale",)
     packed = "tiles", "level0", "level1"
+    wider = "w8a8_dynamic"
+    has_coarse_inputs = True
 
     def obstacle(self, n: int, k: int) -> str | None:
         return f"{self.name} needs an even number of inputs" if k % 2 else super().obstacle(n, k)
@@ -50,8 +55,44 @@ class DualLevel(Scheme):
         codes, level0, level1 = dual_level_quantize(cast(rows, half))
         return {
             "weight": np.asarray(codes),
-            "weight_scale": _blocks(level1, n, k),
+            "weight_scale": without_padding(level1, n, k),
             "weight_dual_scale": level0[..., None],
+        }
+
+    def nearest(self, values: Array) -> Array:
+        return nearest_fp4(values)
+
+    def fit(
+        self, rows: Array, half: np.dtype[Any], group_size: int, importance: Array | None
+    ) -> Grid:
+        """Level 1 is a power of two, so level 0 tries the steps between two of them."""
+        blocks, per_group = in_groups(rows, BLOCK), LEVEL0_BLOCK // BLOCK
+        peaks = np.abs(blocks).max(2)
+        plain = nonzero(in_groups(peaks, per_group).max(2) / np.float32(6))
+        weights = None if importance is None else in_groups(importance[None], BLOCK)[0]
+
+        def spread(table: Array) -> Array:
+            return np.repeat(table, per_group, 1)[:, : peaks.shape[1]]
+
+        tried = []
+        for step in range(1 if importance is None else _LEVEL0_STEPS):
+            level0 = plain * np.float32(2 ** (-step / _LEVEL0_STEPS))
+            outer = spread(level0)
+            grids = (Grid(outer * inner, BLOCK) for inner in fp4_scales(peaks / outer))
+            grid, errors = best_of(self, blocks, grids, weights)
+            tried.append((level0, grid.scale, in_groups(errors, per_group).sum(2)))
+        level0s, scales, totals = map(np.stack, zip(*tried, strict=True))
+        best = totals.argmin(0)
+        scale = np.take_along_axis(scales, spread(best)[None], 0)[0]
+        return Grid(scale, BLOCK, outer=np.take_along_axis(level0s, best[None], 0)[0])
+
+    def encode(self, codes: Array, grid: Grid, half: np.dtype[Any]) -> Tensors:
+        assert grid.outer is not None
+        outer = np.repeat(grid.outer, LEVEL0_BLOCK // BLOCK, 1)[:, : grid.scale.shape[1]]
+        return {
+            "weight": cast(codes, "float4_e2m1fn"),
+            "weight_scale": exponents_of(grid.scale / outer),
+            "weight_dual_scale": grid.outer[..., None],
         }
 
     def sizes_of(self, parts: Mapping[str, Header], group_sizes: tuple[int, ...]) -> Sizes:
@@ -69,7 +110,10 @@ class DualLevel(Scheme):
         }
 
     def checked(self, stored: Tensors, sizes: Sizes) -> Tensors:
-        codes, exponents = stored["weight"], _blocks(stored["weight_scale"], sizes.n, sizes.k)
+        codes, exponents = (
+            stored["weight"],
+            without_padding(stored["weight_scale"], sizes.n, sizes.k),
+        )
         if codes.dtype == ml_dtypes.float8_e4m3fn:
             try:
                 codes = pack_fp4(cast(codes, np.float32))
@@ -92,7 +136,7 @@ class DualLevel(Scheme):
     def unpack(self, packed: Tensors, sizes: Sizes) -> Tensors:
         return {
             "weight": from_nz(NZ(packed["tiles"], (sizes.n, sizes.k // 2))),
-            "weight_scale": _blocks(packed["level1"], sizes.n, sizes.k),
+            "weight_scale": without_padding(packed["level1"], sizes.n, sizes.k),
             "weight_dual_scale": packed["level0"].T[..., None],
         }
 
@@ -133,9 +177,5 @@ class DualLevel(Scheme):
         yield advice, replace(layer, parts={**layer.parts, "weight_scale": padded})
 
 
-def _blocks(exponents: Array, n: int, k: int) -> Array:
-    """Without the one that pads the last pair."""
-    return exponents.view(np.uint8).reshape(n, -1)[:, : ceil_div(k, BLOCK)]
-
-
 SCHEME = DualLevel()
+FORMS = (SCHEME,)

@@ -6,7 +6,7 @@ from foothill.schemes import dual_level, w4a16, w8a8_dynamic
 from foothill.schemes.scheme import Tensors
 
 DUAL_LEVEL, W4A16, W8A8 = dual_level.SCHEME.name, w4a16.SCHEME.name, w8a8_dynamic.SCHEME.name
-SCHEMES = tuple(schemes.SCHEMES)
+SCHEMES = DUAL_LEVEL, W4A16, W8A8
 DEFAULT_GROUP_SIZE = w4a16.SCHEME.group_size
 INT4_BIAS = w4a16.INT4_BIAS
 

@@ -1,7 +1,7 @@
 """What a scheme states. The checkpoint, model and command code know nothing else about one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from foothill._calls import BLOCK
 from foothill._calls.backend import Backend
-from foothill._calls.view import Shape, Type, View, dense_strides
+from foothill._calls.view import Shape, Type, View, ceil_div, dense_strides
 from foothill._error import refusal
 from foothill.arrays._backend import Array
 from foothill.arrays.layout import cast
@@ -21,7 +21,10 @@ Views = dict[str, View]
 
 FLOATS = ("F32", "F16", "BF16")
 
-_CHUNK = 1 << 20
+EXTRAS = ("bias", "mul_scale")
+"""What any layer may have. `mul_scale` multiplies the input."""
+
+_CHUNK = 1 << 18
 
 
 class Header(NamedTuple):
@@ -35,7 +38,7 @@ class Form(NamedTuple):
     """What a stored tensor may be. The first of each is the usual one."""
 
     dtypes: tuple[str, ...]
-    shapes: list[tuple[int, ...]]
+    shapes: Sequence[tuple[int, ...]]
 
 
 class Sizes(NamedTuple):
@@ -54,9 +57,29 @@ class Served:
     n: int
     k: int
     gates_expert: bool = False
+    experts: int = 0
+    """How many the rank holds, if the layer is an expert's. `n` then has gate and up."""
 
     def vector(self, part: str, size: int, type: Type) -> View | None:
         return View.described((size,), type) if part in self.parts else None
+
+    def table(self, type: Type, *shape: int) -> View:
+        """With an axis for the experts, if there are any."""
+        return View.described((self.experts, *shape) if self.experts else shape, type)
+
+    @property
+    def counts(self) -> View:
+        return View.described((self.experts,), Type.int64)
+
+
+class Surroundings(NamedTuple):
+    """What some schemes store of a layer beside its weight."""
+
+    name: str
+    half: np.dtype[Any]
+    bias: Array | None = None
+    inputs: tuple[float, float] | None = None
+    """The least and the largest, if the layer was calibrated."""
 
 
 class PartError(ValueError):
@@ -76,11 +99,25 @@ class Scheme(ABC):
     parts: ClassVar[tuple[str, ...]]
     """The tensors that a checkpoint must have for a layer, the weight first."""
     optional_parts: ClassVar[tuple[str, ...]] = ()
-    """Beside `bias`, which any layer may have. `mul_scale` multiplies the input."""
+    """Beside `bias`, which any layer may have."""
     packed: ClassVar[tuple[str, ...]]
-    """The names of what pack() returns."""
+    """The names of what pack() returns. It may leave out `offset`."""
     group_size: ClassVar[int] = 0
     """The default, if the user may choose one."""
+    applies: ClassVar[tuple[str, ...]] = EXTRAS
+    """Those that multiply() takes. The layer applies the others itself."""
+    is_written: ClassVar[bool] = True
+    """False for a form that is only read. Its checked() gives the tensors of its base class."""
+    needs_calibration: ClassVar[bool] = False
+    rounds_inputs: ClassVar[bool] = True
+    holds_bias: ClassVar[bool] = False
+    """Whether another part has the bias in it, so that `bias` is not needed."""
+    for_experts: ClassVar[str | None] = None
+    """The default there, if it is not this scheme."""
+    wider: ClassVar[str | None] = None
+    """For sensitive layers, in the same container."""
+    output_axis: ClassVar[int] = 0
+    """Of the stored tensors."""
 
     def checked_group_size(self, given: int | None) -> int:
         if given is None or not self.group_size:
@@ -88,6 +125,11 @@ class Scheme(ABC):
         if given < BLOCK or given % BLOCK != 0:
             raise ValueError(f"the group size is {given}; it must be a positive multiple of 32")
         return given
+
+    def goes_with(self, other: "Scheme") -> bool:
+        """In one checkpoint, whose description has one value for each setting."""
+        own, theirs = (each.container_settings.get("description", {}) for each in (self, other))
+        return self.container == other.container and own | theirs == theirs | own
 
     def obstacle(self, n: int, k: int) -> str | None:
         """Why a layer of these sizes cannot be quantized."""
@@ -97,9 +139,19 @@ class Scheme(ABC):
         """[N, K] as stored. What needs 16 bits is float16 for a float16 weight, else bfloat16."""
         if obstacle := self.obstacle(*weight.shape):
             raise ValueError(f"has shape {list(weight.shape)} and cannot be quantized: {obstacle}")
-        half = np.dtype(np.float16 if weight.dtype == np.float16 else ml_dtypes.bfloat16)
-        chunks = [self.quantize_rows(rows, half, group_size) for rows in _finite_chunks(weight)]
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        half = half_for(weight.dtype)
+        chunks = [self.quantize_rows(rows, half, group_size) for rows in finite_chunks(weight)]
+        return self.joined(chunks, weight.shape[1])
+
+    def joined(self, chunks: list[Tensors], k: int) -> Tensors:
+        return {
+            name: np.concatenate([chunk[name] for chunk in chunks], self.output_axis)
+            for name in chunks[0]
+        }
+
+    def completed(self, stored: Tensors, around: Surroundings) -> Tensors:
+        """All of a layer's tensors, from those of its weight."""
+        return stored if around.bias is None else stored | {"bias": around.bias.astype(np.float32)}
 
     @abstractmethod
     def quantize_rows(self, rows: Array, half: np.dtype[Any], group_size: int) -> Tensors:
@@ -137,6 +189,14 @@ class Scheme(ABC):
     def serve(self, backend: Backend, x: View, layer: Served) -> None:
         """The calls that a serving framework makes to load the layer and to run it."""
 
+    def flaw_in_serving(self, layer: Served, type: Type) -> str | None:
+        """What a framework would get wrong before it calls the chip."""
+        return None
+
+    def has_zero_points(self, read: Callable[[str], Array]) -> bool:
+        """`read` gives a part's values."""
+        return False
+
     def split_unit(self, sizes: Sizes) -> int:
         """Each rank's share of K is a multiple of this."""
         return sizes.group_size or 1
@@ -144,6 +204,16 @@ class Scheme(ABC):
     def remedies(self, layer: Served) -> Iterator[tuple[str, Served]]:
         """Advice for a refused layer, each with the layer that it would give."""
         return iter(())
+
+
+class GroupingScheme(Scheme):
+    """One that the grouped matmul takes. Other schemes' experts run one by one."""
+
+    @abstractmethod
+    def multiply_experts(
+        self, backend: Backend, x: View, stack: Views, counts: View, sizes: Sizes
+    ) -> View:
+        """Runs of rows, each by its expert. The packed tensors are stacked along a first axis."""
 
 
 class FusingScheme(Scheme):
@@ -156,6 +226,27 @@ class FusingScheme(Scheme):
     @abstractmethod
     def feed_forward(self, backend: Backend, x: View, gate: Views, up: Views, down: Views) -> View:
         """down(silu(gate(x)) * up(x)), for layers without `mul_scale`."""
+
+
+def half_for(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float16 if dtype == np.float16 else ml_dtypes.bfloat16)
+
+
+def fitting_group_size(k: int, table: Header | None, stated: tuple[int, ...]) -> int:
+    """For a table [N, groups]: the container's if that fits, else what divides K."""
+    count = table.shape[1] if table is not None and len(table.shape) == 2 else 1
+    fitting = (size for size in stated if size and ceil_div(k, size) == count)
+    return next(fitting, k // count if count > 1 else 0)
+
+
+def require_zeros(stored: Tensors, part: str, scheme: str) -> None:
+    if part in stored and stored[part].any():
+        raise PartError(part, f"is not zero; {scheme} is symmetric")
+
+
+def require_whole_blocks(group_size: int) -> None:
+    if group_size % BLOCK != 0:
+        raise ValueError(f"has groups of {group_size}; the chips need a multiple of 32")
 
 
 def nonzero(scale: Array) -> Array:
@@ -176,9 +267,9 @@ def dense_bytes(layer: Views, name: str, shape: Shape) -> View:
     return view
 
 
-def _finite_chunks(weight: Array) -> Iterator[Array]:
-    """A few rows at a time as float32, so that temporaries stay small."""
-    step = max(_CHUNK // weight.shape[1], 1)
+def finite_chunks(weight: Array) -> Iterator[Array]:
+    """A few rows at a time as float32, so that temporaries stay small. Words pack up to eight."""
+    step = 8 * max(_CHUNK // 8 // weight.shape[1], 1)
     for first in range(0, len(weight), step):
         rows = cast(weight[first : first + step], np.float32)
         if not np.isfinite(rows).all():

@@ -8,6 +8,7 @@ from foothill._calls.backend import Backend, run
 from foothill._calls.view import NIBBLES, Shape, Type, View
 from foothill._error import refusal
 from foothill.settings import _follow_threads
+from foothill.torch_npu import _mode
 from foothill.torch_npu._compat import is_fake
 
 DTYPES: dict[Type, torch.dtype] = {
@@ -23,9 +24,12 @@ def tensor_of(view: View) -> torch.Tensor:
 
 
 class Torch(Backend):
-    """Runs on real CPU tensors."""
+    """Runs on real tensors, whose bytes are the host's on either device."""
 
-    device = CPU
+    has_data = True
+
+    def __init__(self, device: torch.device = CPU) -> None:
+        self.device = device
 
     def address(self, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
@@ -73,7 +77,7 @@ class Zeroing(Torch):
 class Meta(Torch):
     """Tensors without data still get the first phase's refusals."""
 
-    device = torch.device("meta")
+    has_data = False
 
     def address(self, tensor: torch.Tensor) -> int:
         return 0
@@ -85,22 +89,30 @@ class Meta(Torch):
 class Fake(Meta):
     """A tracer's sizes may be symbols and its layouts are unknown, so refusals wait for the run."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-
     def call(self, operator: str, *arguments: object) -> None:
         pass
 
 
-TORCH, ZEROING, META = Torch(), Zeroing(), Meta()
+TORCH, META = Torch(), Meta(torch.device("meta"))
 
 
 def backend_for(tensor: torch.Tensor) -> Torch:
-    if is_fake(tensor):
-        return Fake(tensor.device)
-    return META if tensor.is_meta else TORCH
+    """With an npu device, a host tensor gets one that will refuse it."""
+    if tensor.is_meta:
+        return Fake(tensor.device) if is_fake(tensor) else META
+    if not _mode.on_device:
+        return Fake(tensor.device) if is_fake(tensor) else TORCH
+    device = tensor.device
+    if device.type != "npu":
+        device = torch.device("npu", torch.accelerator.current_device_index())
+    return Fake(device) if is_fake(tensor) else Torch(device)
 
 
 def zeroing_backend_for(tensor: torch.Tensor) -> Torch:
     backend = backend_for(tensor)
-    return ZEROING if backend is TORCH else backend
+    return Zeroing(backend.device) if backend.has_data else backend
+
+
+def hidden_backend_for(backend: Torch) -> Torch:
+    """For NZ bytes, which are a second copy that a device's statistics should not count."""
+    return TORCH if backend.has_data else backend

@@ -1,13 +1,15 @@
-"""Every use of torch's private names, and the two patches of classes that are not ours.
+"""Every use of torch's private names, and the patches of classes that are not ours.
 
 When a new torch breaks Foothill, the fix belongs here.
 """
 
 import functools
 import threading
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any, Self
 
 import torch
@@ -36,9 +38,8 @@ def is_watched() -> bool:
 
 
 def _has_only_own_mode() -> bool:
-    return torch._C._len_torch_function_stack() == 1 and isinstance(
-        torch._C._get_function_stack_at(0), OwnMode
-    )
+    places = range(torch._C._len_torch_function_stack())
+    return all(isinstance(torch._C._get_function_stack_at(place), OwnMode) for place in places)
 
 
 without_modes: Callable[[], AbstractContextManager[None]] = torch._C.DisableTorchFunction
@@ -158,3 +159,71 @@ def enter_in_every_thread(mode: type[OwnMode]) -> None:
         start(self)
 
     threading.Thread.start = start_in_mode  # type: ignore[method-assign]
+
+
+def require_unclaimed_backend() -> None:
+    """Another name is a claim. "npu" is not: vllm-ascend's tests set it and register nothing."""
+    name = torch._C._get_privateuse1_backend_name()
+    if name not in ("privateuseone", "npu"):
+        raise RuntimeError(
+            f"torch has room for one outside device, and {name!r} has it; use install(device='cpu')"
+        )
+
+
+def name_backend(module: ModuleType) -> None:
+    torch.utils.rename_privateuse1_backend("npu")
+    vars(torch).pop("npu", None)
+    torch._register_device_module("npu", module)
+    if not hasattr(torch.Tensor, "npu"):
+        torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+
+
+def refuse_inductor() -> None:
+    """Inductor's own error for a device without a backend is a bare KeyError."""
+    from torch._inductor.codegen import common
+
+    class Refusing:
+        supports_caching = False
+
+        def __init__(self, *_: object) -> None:
+            raise NotImplementedError(
+                "Inductor for the npu device is not implemented; compile with backend='aot_eager'"
+            )
+
+        create = __init__
+
+    backend: Any = Refusing
+    common.register_backend_for_device("npu", backend, backend)
+    common.register_device_op_overrides("npu", common.DeviceOpOverrides())
+
+
+def load_cuda_users() -> None:
+    """These read torch.cuda's real classes as they are imported."""
+    import torch._dynamo  # noqa: F401
+
+
+_COLLECTIVES = torch.library.Library("c10d", "IMPL")
+
+
+def replace_collectives(kernel: Callable[..., Any]) -> None:
+    """On the npu device, each becomes kernel(collective, *arguments)."""
+    for full_name in torch._C._dispatch_get_all_op_names():
+        space, _, name = full_name.partition("::")
+        if space == "c10d" and "." not in name:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # That torch's own kernel is overridden.
+                bound = functools.partial(kernel, getattr(torch.ops.c10d, name).default)
+                _COLLECTIVES.impl(name, bound, "PrivateUse1")
+
+
+def as_host_group(value: Any) -> Any:
+    """If it is a process group, one that gives CPU tensors to its npu backend."""
+    own_type: Any = value._type() if isinstance(value, torch.ScriptObject) else None
+    if own_type is None or own_type.name() != "ProcessGroup":
+        return value
+    kind: Any = torch.distributed.ProcessGroup
+    group = kind.unbox(value)
+    host = kind(group.rank(), group.size())
+    backend = group._get_backend(torch.device("npu"))
+    host._register_backend(torch.device("cpu"), kind.BackendType.GLOO, backend)
+    return host.boxed()

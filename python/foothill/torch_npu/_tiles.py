@@ -18,7 +18,7 @@ from foothill.torch_npu import _compat
 from foothill.torch_npu._backends import TORCH, Fake, Torch
 
 _MOVED_AS = {1: Type.uint8, 2: Type.float16, 4: Type.int32}
-_ATTRIBUTE = "_foothill_tiles"
+_ATTRIBUTE, _TAG = "_foothill_tiles", "_foothill_format"
 # Two threads that mark one storage at once corrupt it.
 _marking = fork_safe_lock()
 
@@ -43,6 +43,15 @@ def attach(plain: Tensor, width: int, format: int, memory: Tensor) -> None:
     tiles = Tiles(plain.shape, plain.element_size(), width, format, memory)
     setattr(plain.untyped_storage(), _ATTRIBUTE, tiles)
     _watch(plain)
+
+
+def tag(tensor: Tensor, format: int) -> None:
+    """For a format whose layout no operator reads."""
+    setattr(tensor.untyped_storage(), _TAG, format)
+
+
+def tag_of(tensor: Tensor) -> int | None:
+    return getattr(tensor.untyped_storage(), _TAG, None)
 
 
 def find(tensor: Tensor) -> tuple[Tiles, bool] | None:
@@ -116,7 +125,8 @@ def _may_be_stale(tiles: Tiles, tensor: Tensor) -> bool:
 def _watch(tensor: Tensor) -> None:
     storage = tensor.untyped_storage()
     # NumPy and other processes write unseen, so what they share is tiled anew for each call.
-    if tensor.is_cpu and storage.resizable() and not storage.is_shared():
+    is_shared = tensor.is_cpu and storage.is_shared()  # torch says so of all on a device.
+    if not tensor.is_meta and storage.resizable() and not is_shared:
         _compat.mark_copy_on_write(tensor)
 
 

@@ -6,10 +6,48 @@ from foothill._calls.view import Type
 from foothill._error import refusal
 from foothill.torch_npu._backends import DTYPES
 
+__all__ = [
+    "bfloat16",
+    "complex64",
+    "complex128",
+    "float4_e1m2fn_x2",
+    "float4_e2m1fn_x2",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e8m0fnu",
+    "float16",
+    "float32",
+    "float64",
+    "hifloat8",
+    "int4",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
+
 DType = torch.dtype | int
 
 _FIRST_ACL_NUMBER = 256
 
+bfloat16 = _FIRST_ACL_NUMBER + Type.bfloat16
+complex128 = _FIRST_ACL_NUMBER + Type.complex128
+complex64 = _FIRST_ACL_NUMBER + Type.complex64
+float16 = _FIRST_ACL_NUMBER + Type.float16
+float32 = _FIRST_ACL_NUMBER + Type.float32
+float64 = _FIRST_ACL_NUMBER + Type.float64
+int16 = _FIRST_ACL_NUMBER + Type.int16
+int32 = _FIRST_ACL_NUMBER + Type.int32
+int64 = _FIRST_ACL_NUMBER + Type.int64
+int8 = _FIRST_ACL_NUMBER + Type.int8
+uint16 = _FIRST_ACL_NUMBER + Type.uint16
+uint32 = _FIRST_ACL_NUMBER + Type.uint32
+uint64 = _FIRST_ACL_NUMBER + Type.uint64
+uint8 = _FIRST_ACL_NUMBER + Type.uint8
 int4 = _FIRST_ACL_NUMBER + Type.int4
 hifloat8 = _FIRST_ACL_NUMBER + Type.hifloat8
 float8_e5m2 = _FIRST_ACL_NUMBER + Type.float8_e5m2

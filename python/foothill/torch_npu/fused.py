@@ -80,6 +80,7 @@ def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
         raise refusal(f"self has dtype {self.dtype}; it must be float32, float16 or bfloat16")
     if not -self.dim() <= dim < self.dim() or self.shape[dim] % 2 != 0:
         raise refusal(f"dim is {dim}; it must name an axis of even size in {list(self.shape)}")
+    backend_for(self).type_of("self", self)
     # Only torch's own operators have gradients.
     if not (self.requires_grad and torch.is_grad_enabled()):
         return _npu_swiglu_without_gradient(self, dim)

@@ -1,7 +1,9 @@
 """The operators that change a tensor's layout or type."""
 
+import functools
 import warnings
 from enum import IntEnum
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,22 +11,25 @@ from torch import Tensor
 from foothill import _calls, _core
 from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import lacking, refusal
-from foothill.torch_npu import _tiles, npu
-from foothill.torch_npu._backends import META, TORCH, Torch, backend_for, tensor_of
-from foothill.torch_npu._registry import cast_operator, operator
+from foothill.torch_npu import _mode, _tiles, npu
+from foothill.torch_npu._backends import Fake, Torch, backend_for, hidden_backend_for, tensor_of
+from foothill.torch_npu._registry import cast_operator, composite_operator, known_as, operator
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
 
 __all__ = [
     "Format",
+    "_npu_format_cast",
+    "empty_with_format",
     "get_npu_format",
     "npu_convert_weight_to_int4pack",
     "npu_dtype_cast",
     "npu_format_cast",
+    "npu_format_cast_",
 ]
 
 
 class Format(IntEnum):
-    """The chip's layouts. Foothill has ND and the FRACTAL_NZ family."""
+    """The chip's layouts. Foothill has ND and the FRACTAL_NZ family, and a few others as tags."""
 
     UNDEFINED = -1
     NCHW = 0
@@ -51,6 +56,9 @@ class Format(IntEnum):
         return self.name
 
 
+_TAGS = frozenset(map(Format, (0, 3, 4, 30, 32, 33)))
+
+
 def get_npu_format(self: Tensor) -> Format:
     """A copy of an NZ tensor is ND, and so is a slice of anything but whole matrices."""
     if torch.compiler.is_dynamo_compiling():
@@ -58,17 +66,25 @@ def get_npu_format(self: Tensor) -> Format:
         format: Format = torch.compiler.disable(get_npu_format)(self)
         return format
     found = _tiles.find(self)
-    return Format.ND if found is None else Format(found[0].format)
+    format_or_none = _tiles.tag_of(self) if found is None else found[0].format
+    return Format.ND if format_or_none is None else Format(format_or_none)
 
 
 def npu_format_cast(
     self: Tensor,
-    acl_format: int,
+    acl_format: int | Tensor,
     customize_dtype: DType | None = None,
     *,
     input_dtype: DType | None = None,
 ) -> Tensor:
-    """The same values in ND (2) or FRACTAL_NZ (29). `customize_dtype` sets the tile width."""
+    """The same values in ND (2) or FRACTAL_NZ (29). `customize_dtype` sets the tile width.
+
+    A tensor in place of the number stands for its format.
+    """
+    if isinstance(acl_format, Tensor):
+        acl_format = get_npu_format(acl_format)
+    if _mode.on_device and not torch.compiler.is_compiling():
+        backend_for(self).type_of("self", self)
     if has_known_layout(self) and get_npu_format(self) == acl_format:
         return self
     is_forbidden = acl_format == Format.FRACTAL_NZ and not npu.config.allow_internal_format
@@ -78,28 +94,31 @@ def npu_format_cast(
             "but older toolkits leave it ND",
             stacklevel=2,
         )
-    return _npu_format_cast(
-        self, int(acl_format), customize_dtype=customize_dtype, input_dtype=input_dtype
-    )
+    return _cast(self, int(acl_format), customize_dtype=customize_dtype, input_dtype=input_dtype)
 
 
 @cast_operator
-def _npu_format_cast(
+@known_as("npu::npu_format_cast")
+def _cast(
     self: Tensor,
     acl_format: int,
     *,
     customize_dtype: DType | None = None,
     input_dtype: DType | None = None,
 ) -> Tensor:
-    if acl_format not in (Format.ND, Format.FRACTAL_NZ):
+    if acl_format not in (Format.ND, Format.FRACTAL_NZ, *_TAGS):
         message = f"acl_format is {acl_format}; Foothill has FRACTAL_NZ (29) and ND (2)"
         if acl_format in list(Format) and acl_format != Format.UNDEFINED:
             raise lacking(f"{message}, and {Format(acl_format)}")
         raise refusal(message)
     backend = backend_for(self)
+    if _mode.on_device:
+        backend.type_of("self", self)
     plain = self.clone(memory_format=torch.contiguous_format)
-    stays_plain = acl_format == Format.ND or (self.dim() < 2 and not _is_950())
-    if stays_plain or backend not in (TORCH, META):
+    if acl_format in _TAGS and not isinstance(backend, Fake):
+        _tiles.tag(plain, acl_format)
+    stays_plain = acl_format != Format.FRACTAL_NZ or (self.dim() < 2 and not _is_950())
+    if stays_plain or isinstance(backend, Fake):
         return plain
 
     source = values_view(backend, "self", plain, input_dtype)
@@ -108,10 +127,83 @@ def _npu_format_cast(
     else:
         partner = Type.float16 if BITS[source.type] == 32 else source.type
     storage, format = _core.tiled_storage(source, partner)
-    tiled = _calls.to_tiles(backend, source, storage[-1])
+    tiled = _calls.to_tiles(hidden_backend_for(backend), source, storage[-1])
     width = storage[-1] // (2 if source.type in NIBBLES else 1)
     _tiles.attach(plain, width, _format_like(format, width), tensor_of(tiled))
     return plain
+
+
+def npu_format_cast_(self: Tensor, src: int | Tensor, **dtypes: Any) -> Tensor:
+    """In place: to a format, or to `src`'s values in its own."""
+    with torch.no_grad():
+        if isinstance(src, Tensor):
+            if (src.shape, src.dtype, src.device) != (self.shape, self.dtype, self.device):
+                raise refusal(
+                    f"src is {src.dtype} {list(src.shape)} on {src.device}; it must be like self, "
+                    f"{self.dtype} {list(self.shape)} on {self.device}"
+                )
+            return self.copy_(src)
+        cast = npu_format_cast(self, src, **dtypes)
+        if cast is self or not has_known_layout(self):
+            return self
+        return self.set_(cast.untyped_storage(), 0, cast.shape, cast.stride())
+
+
+def _npu_format_cast(
+    self: Tensor,
+    acl_format: int,
+    customize_dtype: DType | None = None,
+    input_dtype: DType | None = None,
+) -> Tensor:
+    return npu_format_cast(self, acl_format, customize_dtype, input_dtype=input_dtype)
+
+
+def empty_with_format(
+    size: list[int],
+    *,
+    acl_format: int = 2,
+    base_addr_aligned_kb: int | None = None,
+    **options: Any,
+) -> Tensor:
+    """`options` are torch.empty's. The device is "npu" unless they name another."""
+    if base_addr_aligned_kb is not None:
+        raise lacking(f"base_addr_aligned_kb is {base_addr_aligned_kb}; that")
+    if _mode.on_device and options.get("device") is None:
+        options["device"] = "npu"
+    # Zeros, since tiling would warn of junk in checked mode.
+    return npu_format_cast(torch.zeros(size, **options), acl_format)
+
+
+_DTYPES = "*, int? customize_dtype=None, int? input_dtype=None"
+_OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+_TO_FORMAT = "Tensor self, int acl_format"
+for _name, _function, _schema in (
+    ("get_npu_format", lambda self: int(get_npu_format(self)), "(Tensor self) -> int"),
+    ("npu_format_cast.Tensor", npu_format_cast, f"(Tensor self, Tensor dst, {_DTYPES}) -> Tensor"),
+    (
+        "npu_format_cast_",
+        npu_format_cast_,
+        f"(Tensor(a!) self, Tensor src, {_DTYPES}) -> Tensor(a!)",
+    ),
+    (
+        "npu_format_cast_.acl_format",
+        npu_format_cast_,
+        f"(Tensor(a!) self, int acl_format, {_DTYPES}) -> Tensor(a!)",
+    ),
+    ("_npu_format_cast", _npu_format_cast, f"({_TO_FORMAT}) -> Tensor"),
+    ("_npu_format_cast.aclnn", _npu_format_cast, f"({_TO_FORMAT}, int customize_dtype) -> Tensor"),
+    (
+        "_npu_format_cast.input_dtype",
+        _npu_format_cast,
+        f"({_TO_FORMAT}, int customize_dtype, int input_dtype) -> Tensor",
+    ),
+    (
+        "empty_with_format",
+        empty_with_format,
+        f"(int[] size, *, {_OPTIONS}, int acl_format=2, int? base_addr_aligned_kb=None) -> Tensor",
+    ),
+):
+    composite_operator(known_as(f"npu::{_name}", _schema)(functools.partial(_function)))
 
 
 @operator
@@ -132,7 +224,7 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Te
         width, format = 64, Format.FRACTAL_NZ
     if width < 16:
         raise refusal(f"weight has tiles {width} values wide; they must be 16 or 32 wide")
-    tiled = _calls.int4_pack(backend, source, width)
+    tiled = _calls.int4_pack(hidden_backend_for(backend), source, width)
     plain = tensor_of(_calls.from_tiles(backend, tiled))
     _tiles.attach(plain, width // 8, _format_like(format, width // 8), tensor_of(tiled))
     return plain

@@ -65,13 +65,13 @@ def npu_dynamic_mx_quant(
     round_mode: str = "rint",
     dst_type: DType = float4_e2m1fn_x2,
     block_size: int = 32,
-    scale_alg: int = 0,
+    scale_alg: int | None = 0,
     dst_type_max: float = 0.0,
     max_low_bound: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Returns the codes, FP4 ones as uint8 pairs, and their E8M0 scales as uint8."""
     backend = backend_for(input)
-    options = block_size, scale_alg, dst_type_max, max_low_bound
+    options = block_size, scale_alg or 0, dst_type_max, max_low_bound
     x, type = backend.view("input", input), type_of("dst_type", dst_type)
     y, scale = _calls.mx_quant(backend, x, axis, round_mode, type, *options)
     return y.owner, _as_bytes(scale)
@@ -90,12 +90,12 @@ def npu_dynamic_dual_level_mx_quant(
 
 @operator
 def npu_trans_quant_param(
-    scale: Tensor, offset: Tensor | None = None, round_mode: int = 0
+    scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0
 ) -> Tensor:
     """float32 scales and offsets as the int64 words that int8 results need."""
     backend = backend_for(scale)
     tables = backend.view("scale", scale), backend.view("offset", offset)
-    return tensor_of(_calls.quant_param(backend, *tables, round_mode))
+    return tensor_of(_calls.quant_param(backend, *tables, round_mode or 0))
 
 
 @operator
@@ -117,10 +117,9 @@ def npu_quantize(
         y = backend.empty(x.shape, type_of("dtype", dtype))
         backend.call("aclnnQuantize", x, *tables, y.type, axis, y)
         return tensor_of(y)
-    y = _calls.empty_codes(backend, x.shape, code_type_of("dtype", dtype))
-    backend.call("aclnnAscendQuantV3", x, *tables, False, "round", y.type, min(axis, -1), y)
-    if y.type == Type.int32 and backend is TORCH and _tiles.find(self) is not None:
-        _tiles.attach(tensor_of(y), 8, Format.FRACTAL_NZ, tensor_of(_calls.to_tiles(backend, y, 8)))
+    y = _calls.static_quant(backend, x, *tables, code_type_of("dtype", dtype), min(axis, -1))
+    if y.type == Type.int32 and backend.has_data and _tiles.find(self) is not None:
+        _tiles.attach(tensor_of(y), 8, Format.FRACTAL_NZ, tensor_of(_calls.to_tiles(TORCH, y, 8)))
     return tensor_of(y)
 
 

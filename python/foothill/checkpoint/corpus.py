@@ -1,4 +1,4 @@
-"""The start of the text that `eval` predicts, read and tokenized no further than it must be."""
+"""The start of a text to score or calibrate on, read and tokenized no further than needed."""
 
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -8,8 +8,14 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from foothill.checkpoint import CheckpointError, limits
-from foothill.checkpoint.files import open_text, parse_json, require_at_most, without_nul
+from foothill.checkpoint import limits
+from foothill.checkpoint.files import (
+    CheckpointError,
+    open_text,
+    parse_json,
+    require_at_most,
+    without_nul,
+)
 
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _OTHER_FORMATS = re.compile(r"\.([ct]sv|parquet|arrow|xlsx|docx|pdf|rtf|gz|bz2|xz|zst|zip)")
@@ -26,7 +32,7 @@ class Corpus:
     def __init__(self, path: Path) -> None:
         if _OTHER_FORMATS.fullmatch(path.suffix.lower()):
             raise CheckpointError(path, f"is a {path.suffix[1:].upper()} file; {_FORMATS}")
-        self._path, self._pieces = path, _pieces_of(path)
+        self.path, self._pieces = path, _pieces_of(path)
         self._read = [next(self._pieces, "")]
 
     def first_tokens(self, tokenize: Callable[[str], list[int]], count: int) -> list[int]:
@@ -39,7 +45,7 @@ class Corpus:
                 tokens = tokenize("".join(self._read)[:wanted])
                 if length < wanted or len(tokens) >= count + _SPARE_TOKENS:
                     return tokens[:count]
-                require_at_most(self._path, length, "letters with few tokens", limits.TEXT_BYTES)
+                require_at_most(self.path, length, "letters with few tokens", limits.TEXT_BYTES)
                 wanted *= 2
 
 

@@ -1,0 +1,94 @@
+"""What a server makes of a layer, as far as its name tells."""
+
+import re
+from collections.abc import Container, Iterator, Mapping
+
+from foothill.checkpoint.contents import Problem
+from foothill.checkpoint.shards import Entry
+
+_FUSED = {
+    "qkv_proj": ("q_proj", "k_proj", "v_proj"),
+    "gate_up_proj": ("gate_proj", "up_proj"),
+    "w13": ("w1", "w3"),
+    "fused_qkv_a_proj": ("q_a_proj", "kv_a_proj_with_mqa"),
+    "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
+    "in_proj_ba": ("in_proj_b", "in_proj_a"),
+}
+_GROUP_OF = {member: fused for fused, members in _FUSED.items() for member in members}
+
+
+EXPERT = re.compile(r"(?P<block>.*\bexperts)\.(?P<number>\d{1,9})\.(?P<leaf>\w+)")
+"""A routed expert's layer."""
+EXPERT_LEAVES = ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
+
+
+_OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder|multi_modal")
+PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
+_NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
+_STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate|gate|router(\.\w+)?)$")
+
+
+def is_language(name: str) -> bool:
+    return not (_OTHER_TOWER.search(name) or PREDICTION_MODULE.search(name))
+
+
+def is_needed_in_float(name: str) -> bool:
+    """By every server: routers, and what is folded into the attention."""
+    return bool(_STAYS_IN_FLOAT.search(name))
+
+
+def float_matrices(entries: Mapping[str, Entry], quantized: Container[str]) -> dict[str, Entry]:
+    """By their layers' names."""
+    weights = {
+        name.removesuffix(".weight"): each
+        for name, each in entries.items()
+        if name.endswith(".weight")
+    }
+    return {
+        name: each
+        for name, each in weights.items()
+        if len(each.shape) == 2 and name not in quantized
+    }
+
+
+def float_linear_layers(entries: Mapping[str, Entry], quantized: Container[str]) -> Iterator[str]:
+    """Those that a server would quantize unless it is told. The first expert stands for all."""
+    for name in float_matrices(entries, quantized):
+        expert = EXPERT.fullmatch(name)
+        is_own = not _NO_LINEAR_LAYER.search(name) and (
+            name.endswith("_proj") or not is_needed_in_float(name)
+        )
+        if is_own and is_language(name) and not (expert and int(expert["number"])):
+            yield name
+    for name in entries:
+        if name.endswith("experts.down_proj") and is_language(name):
+            yield name.replace("experts.down_proj", "experts.0.down_proj")
+
+
+def fused_with(name: str, names: Container[str]) -> list[str]:
+    """The layer itself, and then those of `names` that are joined with it."""
+    leaf = name.rpartition(".")[2]
+    parent = name.removesuffix(leaf)
+    others = (parent + each for each in _FUSED.get(_GROUP_OF.get(leaf, ""), ()) if each != leaf)
+    return [name, *(each for each in others if each in names)]
+
+
+def leaves_of(names: list[str]) -> list[str]:
+    return [name.removesuffix(".0").rpartition(".")[2] for name in names]
+
+
+def mixed_fusions(schemes: Mapping[str, str | None]) -> Iterator[tuple[Problem, str]]:
+    """With each quantized layer that it concerns. A float layer's scheme is None."""
+    for name, scheme in schemes.items():
+        group = sorted(fused_with(name, schemes))
+        if scheme is not None and len({schemes[each] for each in group}) > 1:
+            leaves = leaves_of(group)
+            forms = (
+                f"{leaf} in {schemes[n] or 'float'}" for leaf, n in zip(leaves, group, strict=True)
+            )
+            message = (
+                f"servers fuse layers into {_GROUP_OF[leaves[0]]}, and refuse a mix of "
+                f"{', '.join(forms)}"
+            )
+            skipped = "experts" if EXPERT.fullmatch(name) else " ".join(leaves)
+            yield Problem(message, f"quantize them alike, or --skip {skipped}"), name

@@ -1,0 +1,160 @@
+"""What stands in for transformers' stacked experts: all of them packed, or one at a time."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from foothill.nn._arrays import to_tensor
+from foothill.nn.linear import QuantizedLinear
+from foothill.nn.stack import stack_of
+from foothill.nn.stacked import FloatLayer, Layout
+
+Members = Callable[[int], Sequence[torch.nn.Module]]
+"""Makes an expert's gate, up and down layers."""
+
+
+def sharing_copy(module: Any) -> Any:
+    """Its modules are new, and its tensors and configs are the same."""
+    configs = (vars(each).get("config") for each in module.modules())
+    shared = {
+        id(each): each
+        for each in (*module.parameters(), *module.buffers(), *configs)
+        if each is not None
+    }
+    return copy.deepcopy(module, shared)
+
+
+def float_linear(layer: FloatLayer, dtype: torch.dtype) -> torch.nn.Linear:
+    weight, bias = (
+        each if each is None else to_tensor(each).to(dtype, copy=True) for each in layer
+    )
+    assert weight is not None
+    linear = torch.nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+    linear.weight = torch.nn.Parameter(weight)
+    if bias is not None:
+        linear.bias = torch.nn.Parameter(bias)
+    return linear
+
+
+class Routing(NamedTuple):
+    """The next three have an entry for each choice of an expert."""
+
+    x: Tensor
+    tokens: Tensor
+    experts: Tensor
+    weights: Tensor
+    places: Tensor | None = None
+    """For unrouted experts: which of the given rows are not zero, and so in x."""
+
+    def restored(self, y: Tensor) -> Tensor:
+        if self.places is None:
+            return y
+        return y.new_zeros(len(self.places), y.shape[1]).masked_scatter_(self.places[:, None], y)
+
+
+class _Routed(torch.nn.Module):
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.layout, self.num_experts = Layout.of(original), len(original.down_proj)
+        self.activation = sharing_copy(original)  # Each model has its own.
+        for part in self.layout.parts:
+            delattr(self.activation, part)
+
+    def activated(self, gate: Tensor, up: Tensor) -> Tensor:
+        if not self.layout.is_routed:
+            product: Tensor = self.activation.act_fn(gate) * up
+            return product
+        both = torch.stack([gate, up], 2 if self.layout.is_interleaved else 1).flatten(1)
+        hidden: Tensor = self.activation._apply_gate(both)
+        return hidden
+
+    def routing(self, x: Tensor, *choices: Tensor) -> Routing:
+        x = x.reshape(-1, self.layout.hidden)
+        if self.layout.is_routed:
+            experts, weights = (each.flatten() for each in choices)
+            tokens = torch.arange(len(experts), device=x.device) // choices[0].shape[-1]
+            return Routing(x, tokens, experts, weights)
+        places = x.any(1)
+        experts = places.nonzero()[:, 0] // (len(x) // self.layout.count)
+        tokens = torch.arange(len(experts), device=x.device)
+        return Routing(x[places], tokens, experts, x.new_ones(len(experts)), places)
+
+
+class QuantizedExperts(_Routed):
+    """Three grouped matmuls, on the tokens sorted by expert."""
+
+    def __init__(self, original: torch.nn.Module, members: Members) -> None:
+        super().__init__(original)
+        layers = zip(*map(members, range(self.layout.count)), strict=True)
+        self.gate_proj, self.up_proj, self.down_proj = map(stack_of, layers)
+
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
+        routing = self.routing(*args, *kwargs.values())
+        experts, order = routing.experts.long().sort(stable=True)
+        counts = experts.new_zeros(self.layout.count).index_add(
+            0, experts, torch.ones_like(experts)
+        )
+        tokens = routing.tokens[order]
+        rows = routing.x[tokens]
+        y = self.down_proj(
+            self.activated(self.gate_proj(rows, counts), self.up_proj(rows, counts)), counts
+        )
+        total = torch.zeros_like(routing.x, dtype=torch.float32)
+        total = total.index_add(0, tokens, y.float() * routing.weights[order, None].float())
+        return routing.restored(total.to(y.dtype))
+
+
+class Expert(torch.nn.Module):
+    def __init__(
+        self, layers: Sequence[torch.nn.Module], activated: Callable[[Tensor, Tensor], Tensor]
+    ) -> None:
+        super().__init__()
+        self.gate_proj, self.up_proj, self.down_proj = layers
+        self._activated = activated
+
+    def forward(self, x: Tensor) -> Tensor:
+        def product(layer: torch.nn.Module, rows: Tensor) -> Any:
+            if isinstance(layer, QuantizedLinear):  # With the roundings of QuantizedExperts.
+                return stack_of([layer])(rows, torch.tensor([len(rows)]))
+            return layer(rows)
+
+        y: Tensor = product(
+            self.down_proj, self._activated(product(self.gate_proj, x), product(self.up_proj, x))
+        )
+        return y
+
+
+class StreamedExperts(_Routed):
+    """Holds no weights. It loads each expert in turn, for the tokens of many calls at once."""
+
+    def __init__(self, original: torch.nn.Module, members: Members) -> None:
+        super().__init__(original)
+        self.members = members
+        self.stand_in: Callable[[Routing], Tensor] | None = None
+        """Answers a call in its place."""
+        self.observer: Callable[[int, Expert, Tensor], None] | None = None
+        """Gets each expert, with its rows, when it is no longer needed."""
+
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
+        routing = self.routing(*args, *kwargs.values())
+        return routing.restored(self.stand_in(routing) if self.stand_in else self.run([routing])[0])
+
+    def run(self, routings: list[Routing]) -> list[Tensor]:
+        totals = [torch.zeros_like(each.x, dtype=torch.float32) for each in routings]
+        for number in range(self.layout.count):
+            chosen = [(each.experts == number).nonzero()[:, 0] for each in routings]
+            rows = torch.cat(
+                [each.x[each.tokens[own]] for each, own in zip(routings, chosen, strict=True)]
+            )
+            if len(rows) == 0 and not self.observer:
+                continue
+            expert = Expert(self.members(number), self.activated)
+            results = expert(rows).float().split([len(own) for own in chosen])
+            for each, own, total, y in zip(routings, chosen, totals, results, strict=True):
+                total.index_add_(0, each.tokens[own], y * each.weights[own, None].float())
+            if self.observer:
+                self.observer(number, expert, rows)
+        return [total.to(routings[0].x.dtype) for total in totals]

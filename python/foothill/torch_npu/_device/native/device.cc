@@ -1,0 +1,179 @@
+// Registers the device with torch. It is one translation unit, since torch's headers are most of
+// the time that the first use waits for.
+#include <ATen/EmptyTensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/transformers/attention.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+
+#include <set>
+
+#include "autocast.h"
+#include "forward.h"
+
+namespace foothill {
+namespace {
+
+constexpr c10::DispatchKey kKey = c10::DispatchKey::PrivateUse1;
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return true; }
+  c10::DeviceIndex deviceCount() const override { return Guard().deviceCount(); }
+  c10::DeviceIndex getCurrentDevice() const override { return current_index; }
+  void setCurrentDevice(c10::DeviceIndex index) const override { Guard().setDevice({kNpu, index}); }
+  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
+    return Guard().exchangeDevice({kNpu, index}).index();
+  }
+  c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
+    return exchangeDevice(index);
+  }
+  c10::Device getDeviceFromPtr(void* /*data*/) const override { return current_device(); }
+  bool isPinnedPtr(const void* data) const override { return Ledger::get().is_pinned(data); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator; }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
+    return default_generator(index);
+  }
+  at::Generator getNewGenerator(c10::DeviceIndex index) const override {
+    return at::make_generator<Generator>(checked_index(index));
+  }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const override {
+    TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+    const c10::DeviceGuard guard(storage.device());
+    c10::DataPtr bytes = allocator->allocate(size);
+    const size_t kept = std::min(size, storage.nbytes());
+    if (kept > 0) std::memcpy(bytes.get(), storage.data(), kept);
+    storage.set_data_ptr(std::move(bytes));
+    storage.set_nbytes(size);
+  }
+};
+
+at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
+                         std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
+                         std::optional<at::Device> device, std::optional<bool> pinned) {
+  TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
+  const c10::OptionalDeviceGuard guard(device);
+  return at::detail::empty_strided_generic(size, stride, allocator, c10::DispatchKeySet(kKey),
+                                           c10::dtype_or_default(dtype));
+}
+
+at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype,
+                 std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
+                 std::optional<bool> pinned, std::optional<at::MemoryFormat> format) {
+  TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
+  const c10::OptionalDeviceGuard guard(device);
+  return at::detail::empty_generic(size, allocator, c10::DispatchKeySet(kKey),
+                                   c10::dtype_or_default(dtype), format);
+}
+
+at::Tensor& set_empty(at::Tensor& self) { return self.set_(at::empty({0}, self.options())); }
+
+// The CPU's draws from the host's generator, and has no argument for another.
+std::tuple<at::Tensor, at::Tensor> dropout(const at::Tensor& x, double p,
+                                           std::optional<bool> train) {
+  if (!train.value_or(true)) return {x.clone(), at::ones_like(x, at::kBool)};
+  const at::Tensor kept = at::empty_like(x, at::kBool).bernoulli_(1 - p);
+  return {x.mul(kept).mul_(p == 1 ? 0 : 1 / (1 - p)), kept};
+}
+
+void record_stream(at::Tensor& /*self*/, at::Stream /*stream*/) {}
+
+// Without it, torch takes the attention whose memory is quadratic.
+int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                         const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                         std::optional<double> scale, bool shares_heads) {
+  return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
+                                           shares_heads);
+}
+
+at::Tensor host_twin(const at::Tensor& tensor) {
+  return tensor_like(tensor, host_storage(tensor.storage(), true));
+}
+
+// Never destroyed, so that the kernels last as long as any tensor.
+torch::Library& library(const char* space, c10::DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+}
+
+void register_kernels(torch::Library& aten) {
+  aten.impl("empty.memory_format", empty).impl("empty_strided", empty_strided);
+  aten.impl("set_", set_empty).impl("native_dropout", dropout);
+  aten.impl("record_stream", record_stream);
+  aten.impl("copy_", torch::CppFunction::makeFromBoxedFunction<transfer>());
+
+  const std::set<std::string_view> descriptive = {
+      "aten::_reshape_alias", "aten::as_strided", "aten::is_set_to", "aten::resize_",
+      "aten::set_",           "aten::unfold",     "aten::view",      "aten::view_as_complex",
+      "aten::view_as_real"};
+  // These serve every device, but choose their method by it.
+  const std::set<std::string_view> choosy = {"aten::_convolution", "aten::convolution",
+                                             "aten::convolution_backward"};
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || name.getNamespace() != "aten" || op->hasKernelForDispatchKey(kKey)) continue;
+    const bool is_choosy = choosy.count(name.name) != 0 && name.overload_name.empty();
+    if (!op->hasKernelForDispatchKey(c10::DispatchKey::CPU) && !is_choosy) continue;
+    aten.impl(c10::toString(name).c_str(),
+              descriptive.count(name.name) != 0
+                  ? torch::CppFunction::makeFromBoxedFunction<as_on_host>()
+                  : torch::CppFunction::makeFromBoxedFunction<on_host_twins>());
+  }
+}
+
+void start() {
+  c10::SetAllocator(kNpu, allocator);
+  c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);  // NOLINT(bugprone-unused-raii)
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+  register_kernels(library("aten", kKey));
+  constexpr auto kAutocast = c10::DispatchKey::AutocastPrivateUse1;
+  register_autocast(library("aten", kAutocast), library("_", kAutocast));
+  // Older torch has none, and then cannot reach the kernels that others register.
+  constexpr auto kAutograd = c10::DispatchKey::AutogradPrivateUse1;
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kAutograd))
+    library("_", kAutograd).fallback(torch::autograd::basicAutogradNotImplementedFallback());
+}
+
+// Backward then raises, where it would else go on without this operator's share of the gradient.
+void forbid_backward(const std::string& name) {
+  library("npu", c10::DispatchKey::AutogradPrivateUse1)
+      .impl(name.c_str(), torch::autograd::autogradNotImplementedFallback());
+}
+
+int64_t raise_device_count(int64_t count) {
+  TORCH_CHECK_VALUE(count <= kMostDevices, "the device count is ", count, "; it must be at most ",
+                    kMostDevices);
+  if (count > device_count) device_count = static_cast<int>(count);
+  return device_count;
+}
+
+std::vector<int64_t> statistics(int64_t device) {
+  const auto [bytes, blocks] =
+      Ledger::get().statistics(checked_index(static_cast<c10::DeviceIndex>(device)));
+  return {bytes.current,  bytes.peak,  bytes.allocated,  bytes.freed,
+          blocks.current, blocks.peak, blocks.allocated, blocks.freed};
+}
+
+void reset_statistics(int64_t device, bool peaks) {
+  Ledger::get().reset(checked_index(static_cast<c10::DeviceIndex>(device)), peaks);
+}
+
+at::Generator generator_of(int64_t device) {
+  return default_generator(static_cast<c10::DeviceIndex>(device));
+}
+
+void seed_all(int64_t seed) {
+  for (at::Generator& each : default_generators()) each.set_current_seed(seed);
+}
+
+}  // namespace
+
+TORCH_LIBRARY(foothill_device, ops) {
+  ops.def("start", start).def("forbid_backward", forbid_backward).def("host_twin", host_twin);
+  ops.def("raise_device_count", raise_device_count);
+  ops.def("generator_of", generator_of).def("seed_all", seed_all);
+  ops.def("statistics", statistics).def("reset_statistics", reset_statistics);
+}
+
+}  // namespace foothill

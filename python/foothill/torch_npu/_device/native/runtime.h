@@ -1,0 +1,141 @@
+// Devices, streams, events and generators. Work is done when a call returns, so none waits.
+#pragma once
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+
+namespace foothill {
+
+inline constexpr c10::DeviceType kNpu = c10::DeviceType::PrivateUse1;
+inline constexpr int kMostDevices = 64;
+
+inline std::atomic<int> device_count = 1;
+inline thread_local c10::DeviceIndex current_index = 0;
+inline thread_local std::array<c10::StreamId, kMostDevices> current_streams{};
+
+inline c10::Device current_device() { return {kNpu, current_index}; }
+
+// -1 is the current one.
+inline c10::DeviceIndex checked_index(c10::DeviceIndex index) {
+  TORCH_CHECK(index < device_count, "invalid device ordinal: npu:", int{index},
+              " does not exist, as the device count is ", device_count.load(),
+              ". Set FOOTHILL_DEVICE_COUNT for more");
+  return index < 0 ? current_index : index;
+}
+
+struct Guard final : c10::impl::DeviceGuardImplInterface {
+  using Time = std::chrono::steady_clock::time_point;
+
+  c10::DeviceType type() const override { return kNpu; }
+  c10::DeviceIndex deviceCount() const noexcept override {
+    return static_cast<c10::DeviceIndex>(device_count);
+  }
+  c10::Device getDevice() const override { return current_device(); }
+  void setDevice(c10::Device device) const override {
+    current_index = checked_index(device.index());
+  }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (device.has_index() && device.index() < kMostDevices) current_index = device.index();
+  }
+  c10::Device exchangeDevice(c10::Device device) const override {
+    const c10::Device previous = getDevice();
+    setDevice(device);
+    return previous;
+  }
+  void synchronizeDevice(c10::DeviceIndex device) const override { checked_index(device); }
+
+  c10::Stream getStream(c10::Device device) const override {
+    return stream(device, current_streams[checked_index(device.index())]);
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override { return stream(device, 0); }
+  c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
+    static std::atomic<c10::StreamId> last = 0;
+    return stream(device, ++last);
+  }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*is_urgent*/) const override {
+    return getNewStream(device, 0);
+  }
+  c10::Stream exchangeStream(c10::Stream next) const noexcept override {
+    c10::StreamId& current = current_streams[next.device_index() & (kMostDevices - 1)];
+    return c10::Stream(c10::Stream::UNSAFE, next.device(), std::exchange(current, next.id()));
+  }
+  bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
+  // NOLINTNEXTLINE(modernize-use-override): older versions lack it.
+  void waitStream(const c10::Stream& /*waiter*/, const c10::Stream& /*source*/) const {}
+
+  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
+              c10::EventFlag /*flag*/) const override {
+    if (*event == nullptr) *event = new Time;
+    *static_cast<Time*>(*event) = std::chrono::steady_clock::now();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
+    delete static_cast<Time*>(event);
+  }
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  bool queryEvent(void* /*event*/) const override { return true; }
+  void synchronizeEvent(void* /*event*/) const override {}
+  double elapsedTime(void* start, void* end, c10::DeviceIndex /*device*/) const override {
+    TORCH_CHECK(start != nullptr && end != nullptr, "both events must have been recorded");
+    const auto elapsed = *static_cast<Time*>(end) - *static_cast<Time*>(start);
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+
+ private:
+  static c10::Stream stream(c10::Device device, c10::StreamId id) {
+    return c10::Stream(c10::Stream::UNSAFE, {kNpu, checked_index(device.index())}, id);
+  }
+};
+
+// The CPU's kernels draw from `host`.
+struct Generator final : c10::GeneratorImpl {
+  // A chip's numbers differ from the CPU's of the same seed, so no test may count on their
+  // equality.
+  static constexpr uint64_t kSalt = 0x9E3779B97F4A7C15;
+
+  explicit Generator(c10::DeviceIndex index)
+      : GeneratorImpl({kNpu, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
+
+  void set_current_seed(uint64_t seed) override { host.set_current_seed(seed ^ kSalt); }
+  uint64_t current_seed() const override { return host.current_seed() ^ kSalt; }
+  uint64_t seed() override { return host.seed() ^ kSalt; }
+  void set_state(const c10::TensorImpl& state) override {
+    host.unsafeGetGeneratorImpl()->set_state(state);
+  }
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    return host.unsafeGetGeneratorImpl()->get_state();
+  }
+  void set_offset(uint64_t offset) override {
+    TORCH_CHECK_NOT_IMPLEMENTED(offset == 0, "Foothill does not implement a generator's offset");
+  }
+  uint64_t get_offset() const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "Foothill does not implement a generator's offset");
+  }
+  Generator* clone_impl() const override {
+    auto* copy = new Generator(device().index());
+    copy->host = host.clone();
+    return copy;
+  }
+
+  at::Generator host = at::detail::createCPUGenerator(c10::default_rng_seed_val ^ kSalt);
+};
+
+inline std::array<at::Generator, kMostDevices>& default_generators() {
+  static auto* generators = [] {
+    auto* all = new std::array<at::Generator, kMostDevices>;
+    for (c10::DeviceIndex each = 0; each < kMostDevices; ++each)
+      (*all)[each] = at::make_generator<Generator>(each);
+    return all;
+  }();
+  return *generators;
+}
+
+inline const at::Generator& default_generator(c10::DeviceIndex index) {
+  return default_generators()[checked_index(index)];
+}
+
+}  // namespace foothill

@@ -1,0 +1,123 @@
+"""The paged cache of keys and values."""
+
+import torch
+from torch import Tensor
+
+from foothill._error import lacking
+from foothill.torch_npu._operands import (
+    FLOATS,
+    INDICES,
+    has_values,
+    require,
+    require_choice,
+    require_none,
+    require_tensors,
+)
+from foothill.torch_npu._registry import known_as, operator
+from foothill.torch_npu._signature import InPlace
+
+__all__ = ["_npu_reshape_and_cache", "npu_scatter_pa_kv_cache"]
+
+_DTYPES = (*FLOATS, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+def tile_width(cache: Tensor) -> int:
+    return 32 if cache.element_size() == 1 else 16
+
+
+def by_token(name: str, cache: Tensor, heads: int, width: int, is_tiled: bool | None) -> Tensor:
+    """A view whose first axes are block and row. Unless told, a cache that looks plain is."""
+    if is_tiled is None:
+        is_tiled = cache.shape[2:] != (heads, width)
+    if not is_tiled:
+        require(cache.shape[2:] == (heads, width), name, cache.shape, f"end in {[heads, width]}")
+        return cache
+    tile = tile_width(cache)
+    fits = cache.shape[3] == tile and cache.shape[1] * tile == heads * width
+    rule = (
+        f"be [blocks, {heads * width} / {tile}, block size, {tile}] if it is tiled, and "
+        f"[blocks, block size, {heads}, {width}] if it is plain (cache_mode 'Norm')"
+    )
+    require(fits, name, cache.shape, rule)
+    return cache.transpose(1, 2)
+
+
+def blocks_of(table: list[int], length: int, cache: Tensor, sequence: int) -> Tensor:
+    """The blocks that a sequence fills. Later entries of its table may hold anything."""
+    count, size = cache.shape[:2]
+    rule = f"be from 0 to {len(table) * size}, which block_table has room for"
+    require(0 <= length <= len(table) * size, f"the length of sequence {sequence}", length, rule)
+    used = table[: -(-length // size)]
+    for place, block in enumerate(used):
+        if not 0 <= block < count:
+            require(False, f"block_table[{sequence}, {place}]", block, f"be from 0 to {count - 1}")
+    return torch.tensor(used, dtype=torch.int64, device=cache.device)
+
+
+def cached_rows(cache: Tensor, blocks: Tensor, length: int, heads: int) -> Tensor:
+    """[length, heads, width], from a view by token."""
+    rows = cache.index_select(0, blocks).flatten(0, 1)[:length]
+    return rows.reshape(length, heads, rows.shape[1] * rows.shape[2] // heads)
+
+
+@operator
+def npu_scatter_pa_kv_cache(
+    key: Tensor,
+    value: Tensor,
+    key_cache: InPlace,
+    value_cache: InPlace,
+    slot_mapping: Tensor,
+    *,
+    compress_lens: Tensor | None = None,
+    compress_seq_offsets: Tensor | None = None,
+    seq_lens: Tensor | None = None,
+    cache_mode: str | None = "PA_NZ",
+) -> None:
+    """Copies each token to its slot. A negative slot is skipped; of repeated ones the last wins."""
+    require_none(
+        compress_lens=compress_lens, compress_seq_offsets=compress_seq_offsets, seq_lens=seq_lens
+    )
+    if key.dim() == 4:
+        raise lacking(f"key has shape {list(key.shape)}; the form with four axes")
+    require_choice("cache_mode", cache_mode, ("PA_NZ", "Norm", None))
+    _write(key, value, key_cache, value_cache, "slot_mapping", slot_mapping, cache_mode == "PA_NZ")
+
+
+@operator
+@known_as("atb::_npu_reshape_and_cache")
+def _npu_reshape_and_cache(
+    key: Tensor, value: Tensor, key_cache: InPlace, value_cache: InPlace, slot_indices: Tensor
+) -> None:
+    """The same, with the layout taken from the caches' shape."""
+    _write(key, value, key_cache, value_cache, "slot_indices", slot_indices, None)
+
+
+@torch.no_grad()
+def _write(
+    key: Tensor,
+    value: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    name: str,
+    slots: Tensor,
+    is_tiled: bool | None,
+) -> None:
+    require_tensors(key, _DTYPES, (3,), key=key, value=value)
+    require_tensors(key, (key.dtype,), (4,), key_cache=key_cache)
+    require_tensors(key, (value.dtype,), (4,), value_cache=value_cache)
+    require_tensors(key, INDICES, (1,), **{name: slots})
+    require(value.shape[:2] == key.shape[:2], "value", value.shape, "have key's tokens and heads")
+    require(slots.shape[0] == key.shape[0], name, slots.shape, f"be [{key.shape[0]}], as key is")
+    keys = by_token("key_cache", key_cache, key.shape[1], key.shape[2], is_tiled)
+    values = by_token("value_cache", value_cache, value.shape[1], value.shape[2], is_tiled)
+    rule = "have key_cache's blocks and block size"
+    require(values.shape[:2] == keys.shape[:2], "value_cache", value_cache.shape, rule)
+    if not has_values(slots):
+        return
+    tokens = {slot: token for token, slot in enumerate(slots.tolist()) if slot >= 0}
+    last, size = max(tokens, default=-1), keys.shape[1]
+    rule = f"be below {len(keys) * size}, the slots of the cache"
+    require(last < len(keys) * size, f"{name}[{tokens.get(last)}]", last, rule)
+    places, chosen = torch.tensor([[*tokens], [*tokens.values()]], dtype=torch.int64)
+    for cache, rows in (keys, key), (values, value):
+        cache[places // size, places % size] = rows[chosen].reshape(-1, *cache.shape[2:])

@@ -1,0 +1,152 @@
+"""Which devices there are, and which is the current one."""
+
+import multiprocessing
+import os
+import threading
+from contextlib import ContextDecorator
+from types import SimpleNamespace
+from typing import Self
+
+import torch
+
+from foothill import _core
+from foothill.torch_npu import _mode
+
+__all__ = [
+    "Device",
+    "current_device",
+    "device",
+    "device_count",
+    "get_amp_supported_dtype",
+    "get_device_name",
+    "get_device_properties",
+    "get_soc_version",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "set_compile_mode",
+    "set_device",
+    "synchronize",
+]
+
+Device = torch.device | str | int | None
+
+_SOC_VERSIONS = {
+    **{f"Ascend910B{end}": 220 + i for i, end in enumerate(["1", "2", "2C", "3", "4", "4-1"])},
+    **{f"Ascend910_93{end}": 250 + i for i, end in enumerate([91, 92, 81, 82, 72, 62])},
+    "Ascend910_9363": 255,
+}
+
+
+class _Current(threading.local):
+    index = 0
+
+
+_current = _Current()
+
+
+def _fixed_count() -> int | None:
+    text = os.environ.get("FOOTHILL_DEVICE_COUNT", "").strip()
+    if text and not (text.isdecimal() and 1 <= int(text) <= 64):
+        raise ValueError(f"FOOTHILL_DEVICE_COUNT is {text!r}; it must be from 1 to 64")
+    return int(text) if text else None
+
+
+def starting_count() -> int:
+    """One for each rank that torchrun started here."""
+    return _fixed_count() or int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+
+
+def provide(count: int) -> None:
+    """At least this many, unless the user has chosen."""
+    if _mode.on_device and _fixed_count() is None:
+        _mode.native.raise_device_count(count)
+
+
+def index_of(device: Device) -> int:
+    """Of the current device, if it names no other."""
+    if isinstance(device, torch.device) and _mode.on_device:
+        device = str(device)
+    if isinstance(device, str):
+        kind, _, index = device.partition(":")
+        if kind != "npu" or not (index or "0").isdecimal():
+            raise ValueError(f"device is {device!r}; it must be 'npu' or 'npu:<index>'")
+        device = int(index) if index else None if _mode.on_device else 0
+    return device if isinstance(device, int) and device >= 0 else current_device()
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def is_bf16_supported(including_emulation: bool = False) -> bool:
+    return True
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16, torch.float32]
+
+
+def init() -> None:
+    _core.get_isa()
+
+
+def device_count() -> int:
+    return int(_mode.native.raise_device_count(1)) if _mode.on_device else 1
+
+
+def current_device() -> int:
+    return torch.accelerator.current_device_index() if _mode.on_device else _current.index
+
+
+def set_device(device: Device) -> None:
+    """Where "npu" is the CPU it takes any index, so that each rank can name its own."""
+    index = index_of(device)
+    if not _mode.on_device:
+        _current.index = index
+        return
+    # A spawned rank names its device before anything has said how many ranks there are.
+    if multiprocessing.parent_process() is not None:
+        provide(index + 1)
+    torch.accelerator.set_device_index(index)
+
+
+class device(ContextDecorator):  # noqa: N801
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._previous: list[int] = []
+
+    def __enter__(self) -> Self:
+        previous = current_device()
+        set_device(self._device)
+        self._previous.append(previous)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        set_device(self._previous.pop())
+
+
+def get_device_name(device: Device = None) -> str:
+    return _core.soc_name()
+
+
+def get_soc_version() -> int:
+    """From 220 for A2, from 250 for A3, and 260 for the 950, which is also the default."""
+    return _SOC_VERSIONS.get(_core.soc_name(), 260)
+
+
+def get_device_properties(device: Device = None) -> SimpleNamespace:
+    return SimpleNamespace(name=get_device_name(), total_memory=_core.memory_info()[1])
+
+
+def synchronize(device: Device = None) -> None:
+    """Nothing is pending."""
+
+
+def set_compile_mode(jit_compile: bool = False) -> None:
+    """The chip's two modes give the same results, and so does this one."""

@@ -1,0 +1,66 @@
+"""Memory statistics. They count the bytes of the device's storages; nothing is cached or rounded.
+
+Where "npu" is the CPU they are all 0.
+"""
+
+from foothill import _core
+from foothill.torch_npu import _mode
+from foothill.torch_npu.npu.devices import Device, index_of
+
+__all__ = [
+    "empty_cache",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "reset_accumulated_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+]
+
+_KINDS = ("current", "peak", "allocated", "freed")
+
+
+def memory_stats(device: Device = None) -> dict[str, int]:
+    counts = _mode.native.statistics(index_of(device)) if _mode.on_device else [0] * 8
+    sizes = dict.fromkeys(("allocated", "reserved", "active", "requested"), counts[:4])
+    rows = {f"{name}_bytes": row for name, row in sizes.items()}
+    rows |= dict.fromkeys(("allocation", "segment", "active"), counts[4:])
+    return {
+        f"{name}.all.{kind}": count
+        for name, row in rows.items()
+        for kind, count in zip(_KINDS, row, strict=True)
+    }
+
+
+def memory_allocated(device: Device = None) -> int:
+    return memory_stats(device)["allocated_bytes.all.current"]
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    return memory_stats(device)["allocated_bytes.all.peak"]
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    if _mode.on_device:
+        _mode.native.reset_statistics(index_of(device), True)
+
+
+def reset_accumulated_memory_stats(device: Device = None) -> None:
+    if _mode.on_device:
+        _mode.native.reset_statistics(index_of(device), False)
+
+
+memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The host's free and total bytes."""
+    return _core.memory_info()
+
+
+def empty_cache() -> None:
+    """There is none."""

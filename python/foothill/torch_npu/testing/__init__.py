@@ -1,0 +1,1 @@
+"""What tests that were written for the chip import."""

@@ -1,0 +1,107 @@
+"""The device changes the whole process, so these tests start others."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tiny_models import TEXT, save_model
+
+HERE = Path(__file__).parent
+
+
+def run(*words, folder=None, **variables):
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(HERE)} | variables
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+
+
+def output_of(*words, **options):
+    result = run(*words, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def on_two_ranks(*words, **variables):
+    torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    return output_of(*torchrun, "--nproc-per-node=2", *words, FOOTHILL_DEVICE="npu", **variables)
+
+
+def test_what_code_for_the_chip_expects(tmp_path):
+    shutil.copy(HERE / "chip_suite/on_the_device.py", tmp_path / "test_on_the_device.py")
+    shutil.copy(HERE / "chip_suite/what_code_imports.py", tmp_path / "test_imports.py")
+    for name in "conftest.py", "test_attention.py", "test_rotary_and_cache.py":
+        shutil.copy(HERE / name, tmp_path)
+    words = "-m", "pytest", "-p", "no:cacheprovider", "--foothill=a2", "--foothill-device=npu"
+    variables = {"FOOTHILL_DEVICE_COUNT": "2", "FOOTHILL_ROOT": str(HERE.parents[1])}
+    assert "skipped" not in output_of(*words, folder=tmp_path, **variables)
+
+
+def test_collectives():
+    assert on_two_ranks(HERE / "chip_suite/on_two_ranks.py").count("agreed") == 2
+
+
+ENGINE = HERE.parents[1] / "examples/serve_on_npu.py"
+A2 = {"FOOTHILL_DEVICE": "npu", "FOOTHILL_SOC": "a2"}
+# The first crosses into a second block of the cache as it is decoded.
+PROMPTS = TEXT[:124], "x", TEXT[300:340]
+
+
+def test_an_engine_serves_a_dense_model(quantized):
+    output = output_of(ENGINE, quantized["w8a8_dynamic"], *PROMPTS, "--check", 0.04, **A2)
+    assert "On npu:0, the logits are within" in output
+
+
+def test_an_engine_serves_a_mixture_on_one_rank_and_on_two(cli, tmp_path):
+    sizes = {"hidden_size": 128, "moe_intermediate_size": 64, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 96}
+    save_model(tmp_path / "float", "qwen3_moe", num_experts=6, num_experts_per_tok=3, **sizes)
+    assert cli("quantize", tmp_path / "float", tmp_path / "moe", "--scheme", "w8a8_dynamic")[0] == 0
+    words = ENGINE, tmp_path / "moe", *PROMPTS, "--check", 0.04
+    assert "On npu:0" in output_of(*words, **A2)
+    assert "On npu:1" in on_two_ranks(*words, FOOTHILL_SOC="a2")
+
+
+@pytest.mark.slow
+def test_an_engine_serves_smollm2(cli, tmp_path):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert cli("quantize", model, tmp_path, "--scheme", "w8a8_dynamic")[0] == 0
+    prompts = "The capital of France is", TEXT[:600]
+    assert "Paris" in output_of(ENGINE, tmp_path, *prompts, "--check", 0.15, **A2)
+
+
+CUDA_CODE = """
+import torch
+torch.utils.rename_privateuse1_backend("npu")  # As vllm-ascend's conftest.py does.
+import foothill.torch_npu
+foothill.torch_npu.install(device="npu")
+from torch_npu.contrib import transfer_to_npu
+assert torch.cuda.is_available() and torch.cuda.device_count() == 1
+torch.cuda.set_device("cuda:0")
+x, layer = torch.ones(2, device="cuda"), torch.nn.Linear(2, 2).cuda()
+with torch.autocast("cuda"):
+    y = layer(x + torch.ones(2).cuda() + torch.ones(2).to(torch.device("cuda")))
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+torch.distributed.all_reduce(x)
+print(y.device, y.dtype, y.is_cuda, torch.distributed.get_backend())
+"""
+
+
+def test_code_for_cuda_is_transferred():
+    assert output_of("-c", CUDA_CODE) == "npu:0 torch.float16 True hccl\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"FOOTHILL_DEVICE": "gpu"}, "FOOTHILL_DEVICE is 'gpu'; it must be 'npu' or 'cpu'"),
+        ({"FOOTHILL_DEVICE": "npu", "CXX": "no-such-compiler"}, "needs a C++20 compiler"),
+    ],
+)
+def test_a_bad_set_up_names_the_fix(variables, message, tmp_path):
+    result = run("-c", "import torch", XDG_CACHE_HOME=str(tmp_path), **variables)
+    assert result.returncode == 1 and message in result.stderr

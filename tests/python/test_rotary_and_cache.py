@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+import torch
+
+import foothill
+from foothill import FoothillError, torch_npu
+from plain_attention import array, assert_near, gaussian, ints, tiled
+
+MODES = ["half", "interleave"]
+
+
+def rotated(x, turns, mode):
+    """Each pair as a complex number, times `turns`. Values beyond the pairs stay."""
+    result, pairs = array(x).copy(), turns.shape[-1]
+    halves = slice(pairs), slice(pairs, 2 * pairs)
+    a, b = halves if mode == "half" else (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
+    product = (result[..., a] + 1j * result[..., b]) * turns
+    result[..., a], result[..., b] = product.real, product.imag
+    return result
+
+
+def tables(*shape, mode):
+    """The cosines and sines of each value, and the turn of each pair."""
+    cos, sin = gaussian(*shape, seed=1), gaussian(*shape, seed=2)
+    wide = (
+        torch.cat([x, x], -1) if mode == "half" else x.repeat_interleave(2, -1) for x in (cos, sin)
+    )
+    return *wide, array(cos) + 1j * array(sin)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_rotary_mul(mode):
+    x, (cos, sin, turns) = (
+        gaussian(2, 3, 5, 12, seed=0).transpose(1, 2),
+        tables(1, 5, 1, 6, mode=mode),
+    )
+    assert_near(torch_npu.npu_rotary_mul(x, cos.float(), sin, mode), rotated(x, turns, mode))
+    matrix = x.new_tensor(rotated(torch.eye(12), np.full(6, 1j), mode))
+    assert_near(torch_npu.npu_rotary_mul(x, cos, sin, rotate=matrix), rotated(x, turns, mode))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("layout", "pairs"), [("BSND", 6), ("TND", 6), ("BNSD", 4), ("SBND", 6)])
+def test_apply_rotary_works_in_place(layout, pairs, mode):
+    foothill.set_soc("950")
+
+    def shape(heads, width):
+        return [{"B": 2, "S": 5, "T": 5, "N": heads, "D": width}[axis] for axis in layout]
+
+    q, k = gaussian(*shape(3, 12), seed=3), gaussian(*shape(2, 12), seed=4)
+    cos, sin, turns = tables(*shape(1, pairs), mode=mode)
+    expected = [rotated(x, turns, mode) for x in (q, k)]
+    results = torch_npu.npu_apply_rotary_pos_emb(q, k, cos, sin, layout, mode)
+    assert results[0] is q and results[1] is k
+    assert_near(q, expected[0]), assert_near(k, expected[1])
+
+
+POSITIONS = np.array([[3, 0, 9, 9], [1, 2, 3, 4], [8, 7, 6, 5], [0, 5, 0, 5]])
+
+
+@pytest.mark.parametrize("mode", [*MODES, "interleaved"])
+@pytest.mark.parametrize(
+    ("sections", "cache_mode", "rows"),
+    [
+        ([0, 0, 0], "default", [0] * 16),
+        ([4, 5, 7], "default", [0] * 4 + [1] * 5 + [2] * 7),
+        ([4, 4, 0, 8], "default", [0] * 4 + [1] * 4 + [3] * 8),
+        ([8, 4, 4], "interleave", [0, 1, 2] * 4 + [0] * 4),
+    ],
+)
+def test_mrope(sections, cache_mode, rows, mode):
+    cache, qkv = gaussian(10, 32, seed=0), gaussian(4, 4 * 64, seed=1)
+    q, k = qkv[:, :128], qkv[:, 128:192]
+    positions = ints(POSITIONS[: len(sections)] if any(sections) else POSITIONS[0])
+    options = {"mrope_section": sections, "rotary_mode": mode, "cache_mode": cache_mode}
+    results = torch_npu.npu_mrope(positions, q, k, cache, 64, **options)
+    turns = (array(cache[:, :16]) + 1j * array(cache[:, 16:]))[POSITIONS[rows].T, np.arange(16)]
+    for result, x in zip(results, (q, k), strict=True):
+        assert_near(result, rotated(x.unflatten(1, (-1, 64)), turns[:, None], mode).reshape(4, -1))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_atb_form_works_in_place(mode):
+    cache, q, k = gaussian(10, 8, seed=0), gaussian(4, 3, 8, seed=1), gaussian(4, 8, seed=2)
+    turns = (array(cache[:, :4]) + 1j * array(cache[:, 4:]))[POSITIONS[0]]
+    expected = rotated(q, turns[:, None], mode), rotated(k, turns, mode)
+    torch_npu._npu_rotary_embedding(ints(POSITIONS[0]), q, k, 8, cache, mode == "half")
+    assert_near(q, expected[0]), assert_near(k, expected[1])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int8])
+@pytest.mark.parametrize("form", ["Norm", None, "PA_NZ", "atb plain", "atb tiled"])
+def test_cache_writes(form, dtype):
+    slots = [13, -1, 0, 7, 13, 11]
+    new = (gaussian(2, 6, 2, 48, seed=0) * 20).to(dtype)
+    expected = (gaussian(2, 3, 5, 2, 48, seed=1) * 20).to(dtype)
+
+    def arranged(both):
+        is_tiled = form in ("PA_NZ", "atb tiled")
+        return torch.stack([tiled(x, 32 // dtype.itemsize) if is_tiled else x for x in both])
+
+    caches = arranged(expected)
+    if form and form.startswith("atb"):
+        torch_npu._npu_reshape_and_cache(*new, *caches, ints(slots))
+    else:
+        torch_npu.npu_scatter_pa_kv_cache(*new, *caches, ints(slots, torch.int64), cache_mode=form)
+    for token, slot in enumerate(slots):
+        if slot >= 0:
+            expected[:, slot // 5, slot % 5] = new[:, token]
+    assert torch.equal(caches, arranged(expected))
+
+
+X, ROWS, CACHE = (
+    gaussian(1, 2, 1, 32, seed=0),
+    gaussian(2, 32, seed=1),
+    gaussian(3, 4, 1, 32, seed=2),
+)
+
+
+def write(slots, **options):
+    torch_npu.npu_scatter_pa_kv_cache(X[0], X[0], CACHE, CACHE, ints(slots), **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda: write([0, 12], cache_mode="Norm"),
+            r"slot_mapping\[1\] is 12; it must be below 12",
+        ),
+        (lambda: write([0, 1]), "cache_mode 'Norm'"),
+        (lambda: write([0], cache_mode="Norm"), "slot_mapping has shape"),
+        (lambda: write([0, 1], seq_lens=ints([2])), "seq_lens is given"),
+        (lambda: torch_npu.npu_mrope(ints([0, 2]), ROWS, ROWS, ROWS, 32), "positions is 2"),
+        (lambda: torch_npu.npu_mrope(ints([-1, 0]), ROWS, ROWS, ROWS, 32), "positions is -1"),
+        (lambda: torch_npu.npu_mrope(ints([0, 1]), ROWS, ROWS, ROWS.float(), 32), "cos_sin_cache"),
+        (lambda: torch_npu.npu_mrope(ints([[0, 1]] * 3), ROWS, ROWS, ROWS, 32), "sum to 16"),
+        (lambda: torch_npu.npu_rotary_mul(X, X[..., :16], X), "r1 has shape"),
+        (lambda: torch_npu.npu_rotary_mul(X, X, X, "quarter"), "not implemented"),
+        (lambda: torch_npu.npu_apply_rotary_pos_emb(X, X, X, X), "64 or 128 on Ascend910B1"),
+        (lambda: torch_npu.npu_mrope(ints([0, 1]), ROWS, ROWS, ROWS[:, :16], 16), "multiple of 32"),
+    ],
+)
+def test_a_refusal_changes_nothing(call, message):
+    foothill.set_soc("a2")
+    before = X.clone(), CACHE.clone()
+    with pytest.raises(FoothillError, match=message):
+        call()
+    assert torch.equal(X, before[0]) and torch.equal(CACHE, before[1])
