@@ -84,6 +84,29 @@ TEST_P(GroupedMatmul, EveryFormMatchesDoubles) {
   }
 }
 
+TEST_P(GroupedMatmul, WholeCellsInTheServersLayoutsMatchDoubles) {
+  using enum ExpertForm;
+  for (const ExpertForm form : {kW4A16, kW4A8, kMxFp4}) {
+    for_seeds(8, [&](Random& random) {
+      const int64_t count = random.between(2, 5), m = random.between(2, 16);
+      const Experts experts(random, form, count, m, 64 * random.between(1, 2), 256);
+      const std::vector<int64_t> counts = random_counts(random, count, m);
+      GroupedCall grouped = grouped_call_of(experts, counts, random);
+      grouped.x = Placed(experts.x), grouped.scale = Placed(experts.scale);
+      grouped.antiquant_scale = Placed(experts.antiquant_scale);
+      grouped.antiquant_offset = Placed(experts.antiquant_offset);
+      grouped.weight = form == kW4A8 ? Placed::nz(experts.weight, 64) : Placed(experts.weight);
+      if (form == kMxFp4) {
+        grouped.weight = Placed(experts.weight.transposed()).transposed();
+        grouped.scale = Placed::strided(experts.scale, {experts.scale.count() / count, 2, 8, 1}, 0);
+      }
+      ASSERT_TRUE(succeeded(grouped.run()));
+      EXPECT_TRUE(near_sums(first_rows(grouped.out[0].read(), total_of(counts)),
+                            experts.product(counts), kGroupedTolerance));
+    });
+  }
+}
+
 Data rows_of(const Data& data, int64_t first, int64_t count) {
   Data rest = data;
   rest.codes.erase(rest.codes.begin(), rest.codes.begin() + first * (data.count() / data.size(0)));

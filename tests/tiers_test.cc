@@ -63,11 +63,11 @@ std::string dual_level_kernel(int64_t m) {
   return matmul.run().kernel;
 }
 
-template <aclDataType kX, aclDataType kWeight, bool kOffsets = false>
+template <aclDataType kX, aclDataType kWeight, bool kOffsets = false, int64_t kN = 16>
 std::string weight_quant_kernel(int64_t m) {
-  const Placed table(kX, {2, 16});
-  WeightQuantCall matmul{{kX, {m, 64}}, {kWeight, {64, 16}}, table, kOffsets ? table : Placed()};
-  matmul.y = {kX, {m, 16}};
+  const Placed table(kX, {2, kN});
+  WeightQuantCall matmul{{kX, {m, 64}}, {kWeight, {64, kN}}, table, kOffsets ? table : Placed()};
+  matmul.y = {kX, {m, kN}};
   return matmul.run().kernel;
 }
 
@@ -80,6 +80,16 @@ std::string quant_kernel(int64_t m) {
     matmul.x2_scale = {ACL_FLOAT8_E8M0, {1, 6, 2}};
   }
   matmul.out = {ACL_BF16, {m, 6}};
+  return matmul.run().kernel;
+}
+
+std::string whole_mxfp4_kernel(int64_t m) {
+  const QuantMatmulCall matmul{.x1 = {ACL_FLOAT4_E2M1, {m, 256}},
+                               .x2 = {ACL_FLOAT4_E2M1, {64, 256}},
+                               .x1_scale = {ACL_FLOAT8_E8M0, {m, 4, 2}},
+                               .x2_scale = {ACL_FLOAT8_E8M0, {64, 4, 2}},
+                               .out = {ACL_BF16, {m, 64}},
+                               .transpose_x2 = true};
   return matmul.run().kernel;
 }
 
@@ -139,9 +149,24 @@ TEST_P(Products, Of16BitsByNibbles) {
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true>, kernels);
   kernels.erase("avx512_core avx512_vnni avx512");
   kernels["avx512_core avx512_vnni"] = "int16-direct 13:int16-panels";
-  kernels["avx512"] = "int16-direct 9:bf16-pairs";
+  kernels["avx512"] = "bf16-direct 13:bf16-pairs";
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4>, kernels);
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_FLOAT4_E2M1>, kernels);
+}
+
+TEST_P(Products, OfWholeCellsOfNibbles) {
+  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true, 64>,
+                 {{"", "int16-direct 9:int16-panels"},
+                  {"avx512_core avx512_vnni", "f32-sweep 9:int16-direct 13:int16-panels"},
+                  {"avx512", "bf16-sweep 13:int16-panels"},
+                  {"neon neon_dot", "int16-direct 5:f32-panels"},
+                  {"portable", "f32-panels"}});
+  expect_kernels(whole_mxfp4_kernel,
+                 {{"", "int8-direct 5:int8-panels"},
+                  {"avx2", "int8-sweep 3:int8-direct 5:int8-panels"},
+                  {"avx_vnni", "int8-sweep 5:int8-panels"},
+                  {"avx512_core avx512_vnni avx512", "int8-sweep 5:int8-direct 9:int8-panels"},
+                  {"portable", "int8-panels"}});
 }
 
 TEST_P(Products, Of16BitsByBytes) {

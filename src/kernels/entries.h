@@ -12,6 +12,7 @@ void pack_nibbles(aclDataType from_type, const uint8_t* from, int64_t count, uin
 RowExtent load_row(const RowLoad& row, int64_t count, float* out);
 float affine(const Affine& how, int64_t count, void* out);
 void narrowing_affine(const Affine& how, int64_t count, aclDataType out_type, Target out);
+void add_rows(const WeightedRows& rows, int64_t count, float* sums);
 void copy_past_cache(const uint8_t* from, int64_t bytes, uint8_t* to);
 float sum_squares(const Residual& row, int64_t count, float* out);
 void widen_ranges(const float* values, int64_t count, float* lowest, float* highest);

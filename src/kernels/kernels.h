@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "acl/acl_base.h"
 #include "kernels/matmul.h"
@@ -49,6 +50,7 @@ struct GluRow {
   float limit, alpha, linear_bias;
   const float* smoothing;  // Multiplies the result; may be null.
   int64_t next_row;        // Bytes from this row of x to the next, for prefetching.
+  bool prefetch_near;      // Into the first-level cache.
 };
 
 // Widens FLOAT, FLOAT16 or BFLOAT16 values, and multiplies them by their factors if given.
@@ -75,6 +77,19 @@ struct Affine {
   const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr;
   bool divides = false;  // By `scales`.
   int64_t next_row = 0;  // How many bytes ahead of x to prefetch, if any.
+};
+
+struct WeightedRow {
+  const uint8_t* x;
+  float weight;
+  const uint8_t* next;  // A row to prefetch meanwhile.
+};
+
+// Each is multiplied by its weight and added in turn, rounded at both steps.
+struct WeightedRows {
+  aclDataType type;
+  std::span<const WeightedRow> rows;
+  bool starts;  // There are no sums yet.
 };
 
 // Where results go. `past_cache` is as in copy_past_cache, and needs `bytes` to start a cache line.
@@ -129,6 +144,7 @@ struct Kernels {
   float (*affine)(const Affine& how, int64_t count, void* out);
   // The same from FLOAT or INT8 x to a float type, or from a float type to saturated INT8 codes.
   void (*narrowing_affine)(const Affine& how, int64_t count, aclDataType out_type, Target out);
+  void (*add_rows)(const WeightedRows& rows, int64_t count, float* sums);
   // A memcpy that, on x86, neither reads the target's lines first nor keeps them. Other threads see
   // the bytes after the fence that ends a parallel loop.
   void (*copy_past_cache)(const uint8_t* from, int64_t bytes, uint8_t* to);

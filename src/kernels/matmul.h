@@ -2,6 +2,7 @@
 //
 // The driver walks the weight in cells of 64 columns by a few blocks of 32 along K. A Product
 // multiplies a cell with activation rows that it prepared itself, and adds to their running sums.
+// Some instead sweep all of K for many columns at once, where the operands allow it.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +18,7 @@ inline constexpr int64_t kCellWidth = 64;
 inline constexpr int64_t kMaxCellBlocks = 16;
 // A product that reads no table of scales may ask for cells of up to this many blocks.
 inline constexpr int64_t kDeepCellBlocks = 64;
+inline constexpr int64_t kMostSweepBlocks = 1024;
 inline constexpr int64_t kMostBlockRows = 264;  // That meet a cell at once.
 inline constexpr int64_t kRunBytes = 32;
 
@@ -24,24 +26,28 @@ inline constexpr int64_t kRunBytes = 32;
 inline constexpr TypeSet kActivationTypes{kFloatTypes, ACL_INT8, kFp8Types, ACL_FLOAT4_E2M1};
 inline constexpr TypeSet kWeightTypes{kFloatTypes, ACL_INT8, kByteFloats, ACL_INT4,
                                       ACL_FLOAT4_E2M1};
-inline constexpr TypeSet kScaleTypes{kHalfTypes, ACL_FLOAT8_E8M0, ACL_FLOAT};
+inline constexpr TypeSet kScaleTypes{kHalfTypes, ACL_FLOAT8_E8M0, ACL_FLOAT, ACL_UINT64};
 inline constexpr TypeSet kResultTypes{kFloatTypes, ACL_INT8, ACL_INT32};
 
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
+
+// `near` asks for the first-level cache, not the second.
+[[gnu::always_inline]] inline void prefetch(const void* line, bool near) {
+  near ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
+}
 
 // Walks a rectangle of memory in address order, asking the cache for it a line at a time.
 // Kernels advance it as they compute, so that the next cells arrive without a burst.
 class Prefetcher {
  public:
   Prefetcher() = default;
-  // `near` asks for the first-level cache, not the second.
   Prefetcher(const uint8_t* start, int64_t row_bytes, int64_t pitch, int64_t rows,
              bool near = false)
       : next_(start),
-        row_end_(start + row_bytes),
+        row_end_(start + (pitch == row_bytes ? rows : 1) * row_bytes),
         pitch_(pitch),
         row_bytes_(row_bytes),
-        rows_left_(rows - 1),
+        rows_left_(pitch == row_bytes ? 0 : rows - 1),
         near_(near) {}
 
   // Asks for kLines more, even if the row ends before them.
@@ -54,16 +60,14 @@ class Prefetcher {
       next_ = row_end_ - row_bytes_;
     }
     if (near_) {
-      for (int64_t line = 0; line < kLines; ++line)
-        __builtin_prefetch(next_ + line * kCacheLine, 0, 3);
+      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * kCacheLine, true);
     } else {
-      for (int64_t line = 0; line < kLines; ++line)
-        __builtin_prefetch(next_ + line * kCacheLine, 0, 2);
+      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * kCacheLine, false);
     }
     next_ += kLines * kCacheLine;
   }
   [[gnu::always_inline]] void advance(int64_t lines) {
-    for (; lines > 0; --lines) advance();
+    for (; lines > 0 && (next_ < row_end_ || rows_left_ > 0); --lines) advance();
   }
   int64_t lines() const {
     return rows_left_ * ceil_div(row_bytes_, kCacheLine) +
@@ -117,10 +121,37 @@ struct Multiplication {
   Prefetcher& prefetcher;
 };
 
+// Whole cells across all of K, read in place with their scales, which are stored the same way
+// round.
+struct Sweep {
+  aclDataType type, scale_type;
+  const uint8_t *codes, *scales, *offsets;  // The last may be null, or is laid out as the scales.
+  int64_t pitch, scale_pitch;               // Bytes from one stored row, or NZ strip, to the next.
+  int64_t width, blocks, group_blocks;
+  const uint8_t* prepared;
+  int64_t prepared_pitch, rows;
+  float* sums;  // For each 64 columns, rows x 64 zeros.
+  bool prefetch_near;
+
+  float* sums_at(int64_t row, int64_t column) const {
+    return sums + (column / kCellWidth * rows + row) * kCellWidth + column % kCellWidth;
+  }
+};
+
+// As they are stored. The types are undefined if the matmul cannot be swept.
+struct SweepOperands {
+  aclDataType x = ACL_DT_UNDEFINED, scales = ACL_DT_UNDEFINED;
+  bool nz = false;  // N-contiguous, in strips as wide as a cell.
+  int64_t depth = 0;
+
+  bool operator==(const SweepOperands&) const = default;
+};
+
 // What a product has to know to say whether it takes a matmul.
 struct Operands {
   aclDataType x, weight;
   bool k_contiguous, offsets;
+  SweepOperands sweep;
 };
 
 struct Product {
@@ -130,13 +161,15 @@ struct Product {
   // A prepared row takes header_bytes + blocks * block_bytes.
   int64_t header_bytes, block_bytes;
   void (*prepare)(const ActivationRun& run, uint8_t* prepared);
+  // One of the two.
   void (*multiply)(const Multiplication& job);
+  void (*sweep)(const Sweep& job);
 };
 
 // A cell's share of a table of scales or offsets. Strides count elements.
 struct ScaleWindow {
-  aclDataType type;                                  // FLOAT, FLOAT16, BFLOAT16 or FLOAT8_E8M0.
-  const uint8_t* data;                               // Group 0 of the cell's first column.
+  aclDataType type;     // One of kScaleTypes; UINT64 holds a QuantParam.
+  const uint8_t* data;  // Group 0 of the cell's first column.
   int64_t group_stride, pair_stride, column_stride;  // MX tables keep their groups in pairs.
   int64_t first_group, groups, total_groups, columns;
 

@@ -10,6 +10,7 @@ constinit const Kernels kKernels = {
     .load_row = load_row,
     .affine = affine,
     .narrowing_affine = narrowing_affine,
+    .add_rows = add_rows,
     .copy_past_cache = copy_past_cache,
     .sum_squares = sum_squares,
     .widen_ranges = widen_ranges,

@@ -4,8 +4,8 @@
 #   BASE      The tier whose features, flags, kernels and products this one adds to.
 #   FEATURES  What the processor must have, as /proc/cpuinfo names it.
 #   PRODUCTS  Files in matmul/, each with the rows that it takes: 1-4, 9-, or any. The first match
-#             wins, and the base's products come after a tier's own. A _direct file needs its
-#             _panels file beside it.
+#             wins, and the base's products come after a tier's own. A _direct file, and
+#             bf16_nibble_sweep, need their _panels file beside them.
 #   LONG_READS  Its processors stream fastest in long runs, into the second-level cache. Intel's
 #             servers do. It is not inherited.
 
@@ -20,12 +20,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -DHWY_COMPILE_ONLY_STATIC -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=haswell)
 
   tier(avx2 WIDTH avx2 FEATURES ${avx2_features} FLAGS ${avx2_flags}
-    PRODUCTS fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
+    PRODUCTS fp4_sweep:1-2 fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
              fixed_point_direct:1-8 fixed_point_panels
              float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(avx_vnni BASE avx2 FEATURES avx_vnni FLAGS -mavxvnni
-    PRODUCTS fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-4 w8a8_panels
+    PRODUCTS fp4_sweep:1-4 fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-4 w8a8_panels
              fixed_point_direct:1-8 fixed_point_panels)
 
   # g++ 12 finds its own AVX-512 headers' deliberately undefined vectors suspicious.
@@ -33,16 +33,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     FEATURES ${avx2_features} avx512f avx512bw avx512cd avx512dq avx512vl
     FLAGS ${avx2_flags} -mavx512f -mavx512bw -mavx512cd -mavx512dq -mavx512vl
           $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized
-    PRODUCTS fp4_direct:1-8 fp4_panels w8a8_along_k:1-16 w8a8_direct:1-4 w8a8_panels
-             fixed_point_direct:1-12 fixed_point_panels
+    PRODUCTS float_sweep:1-8 fp4_sweep:1-4 fp4_direct:1-8 fp4_panels
+             w8a8_along_k:1-16 w8a8_direct:1-4 w8a8_panels fixed_point_direct:1-12 fixed_point_panels
              float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(avx512_vnni BASE avx512_core LONG_READS FEATURES avx512_vnni FLAGS -mavx512vnni
-    PRODUCTS fp4_direct:1-8 fp4_panels w8a8_along_k:1-24 w8a8_direct:1-4 w8a8_panels
-             fixed_point_direct:1-12 fixed_point_panels)
+    PRODUCTS w4a8_sweep float_sweep:1-8 fp4_sweep:1-4 fp4_direct:1-8 fp4_panels
+             w8a8_along_k:1-24 w8a8_direct:1-4 w8a8_panels fixed_point_direct:1-12 fixed_point_panels)
 
   tier(avx512 BASE avx512_vnni FEATURES avx512_bf16 FLAGS -mavx512bf16
-    PRODUCTS bf16_nibble_panels:9- bf16_byte_panels:2-)
+    PRODUCTS w4a8_sweep bf16_nibble_sweep:1-12 bf16_nibble_direct:1-12
+             bf16_nibble_panels:9- bf16_byte_panels:2-)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway's functions ask for +crypto, but no kernel uses those instructions. Floats multiply
   # faster here than 16-bit integers, so fixed_point_panels only serves the direct product.

@@ -17,6 +17,8 @@ struct ScaleTable : Matrix {
   // MX block scales: [..., pairs, columns, 2], or [..., columns, pairs, 2] when transposed.
   static ScaleTable of_pairs(const Tensor& tensor, bool transposed);
 
+  // INT64 and UINT64 hold the same words.
+  aclDataType kernel_type() const { return type == ACL_INT64 ? ACL_UINT64 : type; }
   bool has_adjacent_groups() const { return row_stride == 1 && pair_stride == 2; }
   int64_t index_of(int64_t group, int64_t column) const {
     return (group >> 1) * pair_stride + (group & 1) * row_stride + column * column_stride;

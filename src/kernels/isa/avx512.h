@@ -36,7 +36,12 @@ HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
           Ints{_mm512_permutex2var_epi32(a.raw, high, b.raw)}};
 }
 
-// Only this width has these two.
+// Only this width has these three.
+
+// The low four bits of each index pick one of the table's words.
+HWY_INLINE Ints permute_words(Ints table, Ints indices) {
+  return Ints{_mm512_permutexvar_epi32(indices.raw, table.raw)};
+}
 
 // Each index picks one of the words of both vectors.
 HWY_INLINE Ints permute_words(Ints low, Ints high, Ints indices) {

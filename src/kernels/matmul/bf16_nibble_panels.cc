@@ -1,19 +1,12 @@
-// BFLOAT16 activations times 4-bit weights without offsets. Codes are exact in BFLOAT16 but scaled
-// codes are not, so the scale waits for the end of its group.
-#include "kernels/matmul/pairs.h"
+// The BFLOAT16 product of 4-bit weights for many rows, and the preparing of rows for both kinds.
+#include "kernels/matmul/bf16_nibbles.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
 
-constexpr int64_t kPanelBlocks = 8;
+using namespace bf16_nibbles;
 
-template <aclDataType kType>
-constexpr PlaneDecoder::Table kBFloat16Values = [] {
-  PlaneDecoder::Table table{};
-  for (size_t code = 0; code < table.size(); ++code)
-    table[code] = std::bit_cast<uint32_t>(kValues<kType>[code % 16]) >> 16;
-  return table;
-}();
+constexpr int64_t kPanelBlocks = 8;
 
 // One FMA scales a vector, which is little enough to repay the wide tile and its sums in memory.
 template <int kRows>
@@ -30,41 +23,36 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, const
       job.prefetcher.advance<4>();
       tile.template accumulate<BFloat16Dot, kPairsPerBlock>([&](int r) { return x + r * pitch; },
                                                             slice);
-      x += kBlock * 2;
+      x += kBlockBytes;
     } while (++block < cell.blocks && cell.table_row(block) == group);
     std::array<Floats, kTileVectors> scales;
     unrolled<kTileVectors>(
         [&](auto v) { scales[v] = load(kFloats, cell.scales + group + v * kLanes); });
-    tile.each([&](Floats dot, int r, int64_t column) {
-      float* sum = sums + r * kCellWidth + column;
-      store(hn::MulAdd(dot, scales[column / kLanes], load(kFloats, sum)), sum);
-    });
+    tile.scale_into(scales, sums);
   }
 }
 
 void multiply(const Multiplication& job) {
   const Panel<kTileWidth> panel{reinterpret_cast<int32_t*>(job.scratch),
                                 job.cell.blocks * kPairsPerBlock};
-  const PlaneDecoder decode(job.cell.type == ACL_INT4 ? kBFloat16Values<ACL_INT4>
-                                                      : kBFloat16Values<ACL_FLOAT4_E2M1>);
-  fill_with_pairs(job.cell, 0, decode, panel, job.prefetcher);
+  fill_with_pairs(job.cell, 0, decoder_of(job.cell.type), panel, job.prefetcher);
   for_each_tile<kTileRows>(
       job.rows, [&](int64_t row, auto rows) { multiply_tile<rows()>(job, row, panel.words); });
 }
 
-FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
-  for (int64_t byte = 0; byte < run.blocks * kBlock * 2; byte += sizeof(Bytes))
+}  // namespace
+
+FOOTHILL_KERNEL void bf16_nibbles::prepare(const ActivationRun& run, uint8_t* prepared) {
+  for (int64_t byte = 0; byte < run.blocks * kBlockBytes; byte += sizeof(Bytes))
     store(in_pair_order(load(kBytes, run.values + byte)), prepared + byte);
 }
 
-}  // namespace
-
 extern constinit const Product bf16_nibble_panels{
     .name = "bf16-pairs",
-    .takes = [](const Operands& o) { return o.x == ACL_BF16 && is_nibble(o.weight) && !o.offsets; },
+    .takes = [](const Operands& o) { return takes(o) && !o.offsets; },
     .max_blocks = kPanelBlocks,
     .header_bytes = 0,
-    .block_bytes = kBlock * 2,
+    .block_bytes = kBlockBytes,
     .prepare = prepare,
     .multiply = multiply,
 };

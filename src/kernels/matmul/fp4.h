@@ -27,6 +27,22 @@ struct PreparedRow {
   PreparedBlock blocks[kMaxCellBlocks];
 };
 
+// An anchor is 1.5 * 2^23 times a quarter of the scale, as both sides are doubled. Its exponent
+// field is then the scale's plus this, and must lie in 1..254: one short of the scales' range.
+inline constexpr int kAnchorRise = 21;
+
+// The exponent of a row's headroom.
+HWY_INLINE int headroom_of(const ActivationRun& run) {
+  constexpr int kMostHeadroom = 20;
+  // Raised, tiny scales stay too small to overflow with any of the weight's.
+  constexpr int kTiny = 64, kTinyHeadroom = -48;
+  int highest = 0;
+  for (int64_t block = 0; block < run.blocks; ++block)
+    highest = std::max(highest, run.exponents[block] % 0xFF);
+  return highest < kTiny ? kTinyHeadroom
+                         : std::clamp(highest + kAnchorRise - 254, 0, kMostHeadroom);
+}
+
 HWY_INLINE Ints start_of(const PreparedBlock& x) { return splat(ByteDot::kIsWide ? x.start : 0); }
 
 class Anchor {

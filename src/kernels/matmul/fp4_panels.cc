@@ -59,17 +59,7 @@ void multiply(const Multiplication& job) {
 }  // namespace
 
 FOOTHILL_KERNEL void fp4::prepare(const ActivationRun& run, uint8_t* prepared) {
-  // An anchor is 1.5 * 2^23 times a quarter of the scale, as both sides are doubled. Its exponent
-  // field is then the scale's plus kRise, and must lie in 1..254: one short of the scales' range.
-  constexpr int kRise = 21, kMostHeadroom = 20;
-  // Raised, tiny scales stay too small to overflow with any of the weight's.
-  constexpr int kTiny = 64, kTinyHeadroom = -48;
-  int highest = 0;
-  for (int64_t block = 0; block < run.blocks; ++block)
-    highest = std::max(highest, run.exponents[block] % 0xFF);
-  const int headroom =
-      highest < kTiny ? kTinyHeadroom : std::clamp(highest + kRise - 254, 0, kMostHeadroom);
-
+  const int headroom = headroom_of(run);
   const hn::Full128<uint8_t> bytes;
   const hn::Full128<uint64_t> sums;
   const auto table = hn::Load(bytes, kLiftedE2M1.data());
@@ -87,7 +77,7 @@ FOOTHILL_KERNEL void fp4::prepare(const ActivationRun& run, uint8_t* prepared) {
     sum -= kBlock * kE2M1Lift;
     unrolled<2>([&](auto i) { quads[i] = hn::Sub(quads[i], hn::Set(bytes, kE2M1Lift)); });
 
-    int field = run.exponents[block] + kRise - headroom;
+    int field = run.exponents[block] + kAnchorRise - headroom;
     if (field > 254) {
       // The highest scale of all doubles its values instead.
       unrolled<2>([&](auto i) { quads[i] = hn::Add(quads[i], quads[i]); });

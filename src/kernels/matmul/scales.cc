@@ -20,6 +20,24 @@ HWY_INLINE Floats value_in_word(Ints words) {
   }
 }
 
+// Whether no E8M0 code is 0 or 255, which alone are more than a float's exponent field.
+HWY_INLINE bool are_plain_exponents(Four words) {
+  const auto raised = [&](int w) {
+    return hn::Add(hn::BitCast(kBytes, words[w]), hn::Set(kBytes, 1));
+  };
+  const Bytes least = hn::Min(hn::Min(raised(0), raised(1)), hn::Min(raised(2), raised(3)));
+  return hn::AllFalse(kBytes, hn::Eq(hn::And(least, hn::Set(kBytes, 0xFE)), hn::Zero(kBytes)));
+}
+
+template <int kIndex>
+HWY_INLINE Ints plain_exponent_in_word(Ints words) {
+  if constexpr (kIndex == 3) {
+    return hn::And(hn::ShiftRight<1>(words), splat(0x7F800000));
+  } else {
+    return hn::And(hn::ShiftLeft<23 - 8 * kIndex>(words), splat(0x7F800000));
+  }
+}
+
 // A column's groups lie side by side, so 16 bytes of each of kLanes columns are transposed at once.
 template <aclDataType kType>
 HWY_INLINE void load_transposed(const ScaleWindow& window, float* out) {
@@ -36,7 +54,12 @@ HWY_INLINE void load_transposed(const ScaleWindow& window, float* out) {
         store(value_in_word<kType, i % kPerWord>(words[i / kPerWord]),
               out + (first_row + i) * kCellWidth + column);
       };
-      if (all_wanted) {
+      if (kType == ACL_FLOAT8_E8M0 && all_wanted && are_plain_exponents(words)) {
+        unrolled<16>([&](auto i) {
+          store(plain_exponent_in_word<i % 4>(words[i / 4]),
+                out + (first_row + i) * kCellWidth + column);
+        });
+      } else if (all_wanted) {
         unrolled<kPerLoad>(put);
       } else {
         unrolled<kPerLoad>([&](auto i) {
@@ -51,9 +74,10 @@ template <aclDataType kType>
 FOOTHILL_KERNEL void load_typed(const ScaleWindow window, float* out) {
   constexpr int64_t kSize = bits_of(kType) / 8;
   const bool whole = window.columns == kCellWidth;
-  if (whole && window.column_stride != 1 && window.has_adjacent_groups() &&
-      window.total_groups * kSize >= 16) {
-    return load_transposed<kType>(window, out);
+  if constexpr (kSize <= 4) {
+    if (whole && window.column_stride != 1 && window.has_adjacent_groups() &&
+        window.total_groups * kSize >= 16)
+      return load_transposed<kType>(window, out);
   }
   for (int64_t group = 0; group < window.groups; ++group, out += kCellWidth) {
     const uint8_t* row = window.data + window.offset_of(window.first_group + group) * kSize;
@@ -78,8 +102,13 @@ FOOTHILL_KERNEL void load_typed(const ScaleWindow window, float* out) {
         std::memcpy(gathered + column * kSize, gathered + (window.columns - 1) * kSize, kSize);
       row = gathered;
     }
-    unrolled<kCellWidth / kLanes>(
-        [&](auto v) { store(load_floats<kType>(row, v * kLanes), out + v * kLanes); });
+    unrolled<kCellWidth / kLanes>([&](auto v) {
+      if constexpr (kType == ACL_UINT64) {
+        store(load_word_scales(row, v * kLanes), out + v * kLanes);
+      } else {
+        store(load_floats<kType>(row, v * kLanes), out + v * kLanes);
+      }
+    });
   }
 }
 

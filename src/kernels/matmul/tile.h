@@ -71,6 +71,14 @@ struct Tile {
     });
   }
 
+  // Adds the sums times their columns' scales to rows of 64 totals.
+  HWY_INLINE void scale_into(std::array<V, kVectors> scales, float* totals) {
+    each([&](V sum, int r, int64_t lane) {
+      float* total = totals + r * kCellWidth + lane;
+      store(hn::MulAdd(sum, scales[lane / kLanes], load(kFloats, total)), total);
+    });
+  }
+
   // Takes the word at x_of(row) from each row.
   template <typename Dot, typename X>
   HWY_INLINE void step(std::array<V, kVectors> weights, const X& x_of) {

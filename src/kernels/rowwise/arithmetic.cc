@@ -155,7 +155,33 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
   return static_cast<float>(total);
 }
 
+template <aclDataType kType>
+FOOTHILL_KERNEL void add_typed_rows(const WeightedRows& rows, int64_t count, float* sums) {
+  const auto add = [&](int64_t i, auto vectors, auto lanes) {
+    SomeFloats<vectors> totals;
+    unrolled<vectors>([&](auto j) {
+      totals[j] = rows.starts ? splat(-0.0F) : load(kFloats, sums + i + j * kLanes, lanes);
+    });
+    for (const WeightedRow& row : rows.rows) {
+      if constexpr (vectors > 1) prefetch_step<kType>(row.next, i, 0);
+      unrolled<vectors>([&](auto j) {
+        const Floats x = load_floats<kType>(row.x, i + j * kLanes, lanes);
+        totals[j] = hn::Add(hn::Mul(x, splat(row.weight)), totals[j]);
+      });
+    }
+    unrolled<vectors>([&](auto j) { store(totals[j], sums + i + j * kLanes, lanes); });
+  };
+  int64_t i = 0;
+  for (; i + kStep <= count; i += kStep) add(i, std::integral_constant<int, 4>(), Whole());
+  for (; i < count; i += kLanes)
+    add(i, std::integral_constant<int, 1>(), std::min(kLanes, count - i));
+}
+
 }  // namespace
+
+void add_rows(const WeightedRows& rows, int64_t count, float* sums) {
+  for_type<kFloatTypes>(rows.type, [&](auto type) { add_typed_rows<type()>(rows, count, sums); });
+}
 
 float affine(const Affine& how, int64_t count, void* out) {
   float peak = 0;
@@ -221,7 +247,7 @@ FOOTHILL_KERNEL void round_to_whole(RoundMode mode, float* values, int64_t count
 FOOTHILL_KERNEL void sigmoid(float* values, int64_t count) {
   for_each_vector(count, [&](int64_t i, auto lanes) {
     const Floats z = load(kFloats, values + i, lanes);
-    const Floats v = quotient_of(splat(1.0F), sigmoid_denominator(z));
+    const Floats v = quotient_of(splat(1.0F), sigmoid_denominators<1>({z})[0]);
     store(hn::IfThenElse(hn::Eq(z, z), v, z), values + i, lanes);
   });
 }
@@ -231,7 +257,7 @@ FOOTHILL_KERNEL void softmax(float* values, int64_t count, float highest) {
   Floats sums = splat(0.0F);
   for_each_vector(count, [&](int64_t i, auto lanes) {
     const Floats t = hn::Sub(splat(highest), load(kFloats, values + i, lanes));
-    const Floats e = negative_exp_plus(hn::Min(t, least), splat(0.0F));
+    const Floats e = negative_exp_plus<1>({hn::Min(t, least)}, splat(0.0F))[0];
     const Floats v = hn::IfThenElse(hn::Eq(t, t), hn::IfThenElseZero(hn::Lt(t, least), e), t);
     store(v, values + i, lanes);
     sums = hn::Add(sums, as_floats(keep(as_ints(v), lanes)));

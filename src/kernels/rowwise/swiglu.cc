@@ -39,6 +39,7 @@ HWY_INLINE std::pair<int64_t, int64_t> split_pairs(int64_t pairs) {
 // too long for a processor to overlap with the next one, and separate passes would leave the
 // divider and the memory idle in turn.
 constexpr int64_t kLag = 8 * kLanes, kRing = 4 * kLag;
+constexpr int kMostVectors = HWY_TARGET == HWY_EMU128 ? 1 : kRegisters / 8;
 
 enum class Variant { kPlain, kClamped, kInterleaved };
 
@@ -54,9 +55,13 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
       kInterleaved ? next_gate + kLanes * kStepBytes / 2 : row.linear.x + row.next_row;
   Ints peak = splat(0);
 
+  const auto fetch = [&](int64_t i, auto vectors) {
+    unrolled<ceil_div(vectors * kLanes * kStepBytes, kCacheLine)>([&](auto line) {
+      for (const uint8_t* next : {next_gate, next_linear})
+        prefetch(next + i * kStepBytes + line * kCacheLine, row.prefetch_near);
+    });
+  };
   const auto read = [&](int64_t i, auto lanes) {
-    __builtin_prefetch(next_gate + i * kStepBytes, 0, 2);
-    __builtin_prefetch(next_linear + i * kStepBytes, 0, 2);
     Floats gate;
     if constexpr (kInterleaved) {
       const auto [low_lanes, high_lanes] = split_pairs(lanes);
@@ -69,12 +74,17 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
     }
     store(kClamped ? at_most(gate, splat(row.limit)) : gate, gates + slot(i));
   };
-  const auto exponentiate = [&](int64_t i) {
-    const Floats gate = load(kFloats, gates + slot(i));
-    const Floats z = kClamped ? hn::Mul(gate, splat(row.alpha)) : gate;
-    const Floats denominator = sigmoid_denominator(z);
-    store(kClamped ? hn::IfThenElse(hn::Eq(z, z), denominator, z) : denominator,
-          denominators + slot(i));
+  const auto exponentiate = [&](int64_t i, auto vectors) {
+    SomeFloats<vectors> z;
+    unrolled<vectors>([&](auto v) {
+      const Floats gate = load(kFloats, gates + slot(i) + v * kLanes);
+      z[v] = kClamped ? hn::Mul(gate, splat(row.alpha)) : gate;
+    });
+    auto results = sigmoid_denominators(z);
+    unrolled<vectors>([&](auto v) {
+      store(kClamped ? hn::IfThenElse(hn::Eq(z[v], z[v]), results[v], z[v]) : results[v],
+            denominators + slot(i) + v * kLanes);
+    });
   };
   const auto write = [&](int64_t i, auto lanes) {
     Floats linear = kInterleaved ? load(kFloats, linears + slot(i))
@@ -90,19 +100,25 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
     peak = hn::Max(peak, keep(magnitude_bits(v), lanes));
   };
 
-  const int64_t lead = std::min(2 * kLag, count / kLanes * kLanes);
-  for (int64_t i = 0; i < lead; i += kLanes) read(i, Whole());
-  for (int64_t i = 0; i < lead - kLag; i += kLanes) exponentiate(i);
-  int64_t front = lead;
-  for (; front + kLanes <= count; front += kLanes) {
-    read(front, Whole());
-    exponentiate(front - kLag);
-    write(front - 2 * kLag, Whole());
+  constexpr std::integral_constant<int, 1> kOne;
+  constexpr std::integral_constant<int, kClamped ? 1 : kMostVectors> kVectors;
+  constexpr int64_t kStep = kVectors * kLanes;
+  const int64_t whole = count / kStep * kStep;
+  for (int64_t front = 0; front < whole + 2 * kLag; front += kStep) {
+    if (front < whole) {
+      fetch(front, kVectors);
+      unrolled<kVectors>([&](auto v) { read(front + v * kLanes, Whole()); });
+    }
+    if (front >= kLag && front < whole + kLag) exponentiate(front - kLag, kVectors);
+    if (front >= 2 * kLag)
+      unrolled<kVectors>([&](auto v) { write(front - 2 * kLag + v * kLanes, Whole()); });
   }
-  if (front < count) read(front, count - front);
-  for (int64_t i = std::max<int64_t>(front - kLag, 0); i < count; i += kLanes) exponentiate(i);
-  const int64_t written = std::max<int64_t>(front - 2 * kLag, 0);
-  for_each_vector(count - written, [&](int64_t i, auto lanes) { write(written + i, lanes); });
+  for_each_vector(count - whole, [&](int64_t i, auto lanes) {
+    fetch(whole + i, kOne);
+    read(whole + i, lanes);
+    exponentiate(whole + i, kOne);
+    write(whole + i, lanes);
+  });
   return std::bit_cast<float>(largest_lane(peak));
 }
 

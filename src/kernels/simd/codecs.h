@@ -26,6 +26,13 @@ HWY_INLINE Floats widen_e8m0(Ints codes) {
                           hn::VecFromMask(kInts, hn::Eq(bits, splat(0x7F800000)))));
 }
 
+// The scales of 64-bit QuantParam words.
+HWY_INLINE Floats load_word_scales(const uint8_t* words, int64_t first) {
+  const Ints low = hn::ConcatEven(kInts, load(kInts, words + (first + kLanes / 2) * 8),
+                                  load(kInts, words + first * 8));
+  return as_floats(hn::And(low, splat(QuantParam::kScaleBits)));
+}
+
 // Raising a tiny divisor and its dividends alike changes no quotient, and spares the divider
 // subnormal operands, over which it takes many times longer.
 inline constexpr float kRaise = 0x1p64F;

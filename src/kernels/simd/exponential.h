@@ -4,25 +4,41 @@
 
 namespace fh::FOOTHILL_ISA {
 
+// These take several vectors a step at a time. One vector's chain of operations is longer than a
+// processor can overlap with the next, and g++ does not interleave them.
+template <size_t kCount>
+using SomeFloats = std::array<Floats, kCount>;
+
 // exp(-t) + addend, within 3e-7 of itself, for t from -89 to 86. Inf where float32's exp overflows.
-HWY_INLINE Floats negative_exp_plus(Floats t, Floats addend) {
+template <size_t kCount>
+HWY_INLINE SomeFloats<kCount> negative_exp_plus(SomeFloats<kCount> t, Floats addend) {
   // exp(-t) = 2^n * exp(r). The anchor rounds n, and leaves the exponent of 2^(n-1) in its low
   // bits; n itself may be 128, so the last factor of two is in the polynomial.
+  static constexpr float kTerms[] = {2 * 4.189794e-2F, 2 * 0.16667636F, 2 * 0.49999150F,
+                                     2 * 0.99999970F, 2};
   const Floats anchor = splat(0x1.8p23F + 126);
-  const Floats anchored = hn::MulAdd(t, splat(-1.44269504F), anchor);
-  const Floats n = hn::Sub(anchored, anchor);
-  const Floats r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulSub(n, splat(-0.693359375F), t));
-  Floats twice_exp = hn::MulAdd(r, splat(2 * 8.2903e-3F), splat(2 * 4.189794e-2F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2 * 0.16667636F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2 * 0.49999150F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2 * 0.99999970F));
-  twice_exp = hn::MulAdd(twice_exp, r, splat(2.0F));
-  return hn::MulAdd(twice_exp, as_floats(hn::ShiftLeft<23>(as_ints(anchored))), addend);
+  SomeFloats<kCount> anchored, n, r, twice_exp;
+  const auto each = [](const auto& step) { unrolled<kCount>(step); };
+  each([&](auto v) { anchored[v] = hn::MulAdd(t[v], splat(-1.44269504F), anchor); });
+  each([&](auto v) { n[v] = hn::Sub(anchored[v], anchor); });
+  each([&](auto v) { r[v] = hn::MulSub(n[v], splat(-0.693359375F), t[v]); });
+  each([&](auto v) { r[v] = hn::MulAdd(n[v], splat(2.12194440e-4F), r[v]); });
+  twice_exp.fill(splat(2 * 8.2903e-3F));
+  unrolled<std::size(kTerms)>([&](auto term) {
+    each([&](auto v) { twice_exp[v] = hn::MulAdd(twice_exp[v], r[v], splat(kTerms[term])); });
+  });
+  each([&](auto v) {
+    const Floats half_power = as_floats(hn::ShiftLeft<23>(as_ints(anchored[v])));
+    twice_exp[v] = hn::MulAdd(twice_exp[v], half_power, addend);
+  });
+  return twice_exp;
 }
 
 // 1 + exp(-z). On x86 and Arm alike a NaN z gives some value, so the caller must carry the NaN.
-HWY_INLINE Floats sigmoid_denominator(Floats z) {
-  return negative_exp_plus(hn::Max(hn::Min(z, splat(80.0F)), splat(-89.0F)), splat(1.0F));
+template <size_t kCount>
+HWY_INLINE SomeFloats<kCount> sigmoid_denominators(SomeFloats<kCount> z) {
+  unrolled<kCount>([&](auto v) { z[v] = hn::Max(hn::Min(z[v], splat(80.0F)), splat(-89.0F)); });
+  return negative_exp_plus(z, splat(1.0F));
 }
 
 }  // namespace fh::FOOTHILL_ISA

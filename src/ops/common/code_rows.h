@@ -88,10 +88,11 @@ inline Tensor as_table_rows(Tensor table, int64_t width) {
 
 // Not inlined, so that no arithmetic of the caller's moves under the flush. FLOAT16's subnormals
 // are normal floats, which qemu would lose as it widens them.
-[[gnu::noinline]] inline float activate(const Kernels& kernels, const GluRow& formula,
-                                        int64_t width, float* out) {
+[[gnu::noinline]] inline float activate(const Tier& tier, GluRow formula, int64_t width,
+                                        float* out) {
   const FlushSubnormals flush(formula.type != ACL_FLOAT16);
-  return kernels.swiglu(formula, width, out);
+  formula.prefetch_near = !tier.long_reads;
+  return tier.kernels.swiglu(formula, width, out);
 }
 
 }  // namespace fh

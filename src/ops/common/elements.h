@@ -1,6 +1,8 @@
 // A tensor's values one at a time, in row-major order: indices, counts and the scales of rows.
 #pragma once
 
+#include <bit>
+
 #include "base/error.h"
 #include "runtime/plan.h"
 #include "tensor/rows.h"
@@ -32,6 +34,9 @@ class Elements {
     return value;
   }
   float real(const Kernels& kernels, const Addresses& memory, int64_t index) const {
+    if (rows_.dtype() == ACL_FLOAT) return load_unaligned<float>(address(memory, index));
+    if (rows_.dtype() == ACL_BF16)
+      return std::bit_cast<float>(uint32_t{load_unaligned<uint16_t>(address(memory, index))} << 16);
     float value = 0;
     kernels.convert(rows_.dtype(), address(memory, index), ACL_FLOAT, &value, 1);
     return value;

@@ -81,7 +81,7 @@ class GroupedSwigluPlan final : public TwoStagePlan {
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = reinterpret_cast<const uint8_t*>(products + row * n_);
             glu.linear.x = glu.gate.x + width * 4;
-            const float peak = activate(kernels_, glu, width, values);
+            const float peak = activate(tier_, glu, width, values);
             if (blocks_) {
               blocks_->write(kernels_, memory, row, share, ACL_FLOAT, values);
             } else {

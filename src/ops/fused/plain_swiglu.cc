@@ -53,7 +53,7 @@ class PlainSwigluPlan final : public Plan {
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = gate_.read(memory, row, share);
             glu.linear.x = linear_.read(memory, row, share);
-            const float peak = activate(kernels_, glu, width, values);
+            const float peak = activate(tier_, glu, width, values);
             if (!codes_) {
               floats_.stream(memory, row, share, [&](Target out) {
                 kernels_.narrowing_affine({ACL_FLOAT, values}, width, glu.type, out);

@@ -84,7 +84,7 @@ class SwigluPlan final : public Plan {
     for (int64_t row = begin; row < end; ++row) {
       formula.gate = input_of(gate_, tables, memory, row, share);
       formula.linear = input_of(linear_, tables, memory, row, share);
-      const float peak = activate(kernels_, formula, width, activations);
+      const float peak = activate(tier_, formula, width, activations);
       if (dynamic_) {
         how = quantization_for_peak(type, round_mode_, peak);
         store_unaligned(scale_.row(memory, row).address(), peak / largest_of(type));

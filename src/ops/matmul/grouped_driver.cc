@@ -12,7 +12,7 @@ constexpr int64_t kTasksPerThread = 8;
 
 auto schedule_inputs(const MatmulProblem& problem) {
   return std::tuple(problem.m(), problem.n(), problem.k(), problem.weight.nz,
-                    problem.weight.transposed);
+                    problem.weight.transposed, sweep_operands(problem));
 }
 
 int64_t start_of(const Matrix& stack, int64_t index) {
@@ -89,8 +89,11 @@ void GroupedProduct::run(const Addresses& memory, const ScratchLayout& scratch, 
                          std::span<const Segment> segments) const {
   const std::vector<RowBlock> blocks = blocks_of(segments);
   if (blocks.empty()) return;
+  const bool whole_rows = std::ranges::any_of(
+      blocks, [](const RowBlock& block) { return block.schedule.reads_whole_rows; });
   const int64_t ranges =
-      threads_ == 1 ? 1 : ceil_div(kTasksPerThread * threads_, std::ssize(blocks));
+      threads_ == 1 ? 1
+                    : ceil_div((whole_rows ? 1 : kTasksPerThread) * threads_, std::ssize(blocks));
   for (int thread = 0; thread < threads_; ++thread)
     task_scratch_.forget_prepared_rows(scratch.share(workspace, thread));
   parallel_for(threads_, std::ssize(blocks) * ranges, [&](int64_t task, int thread) {

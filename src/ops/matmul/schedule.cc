@@ -1,6 +1,7 @@
 #include "ops/matmul/schedule.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/error.h"
 #include "kernels/cpu.h"
@@ -50,7 +51,15 @@ void shape_short_reads(const MatmulProblem& problem, Schedule& schedule) {
   }
 }
 
+void shape_sweeps(const MatmulProblem& problem, const Tier& tier, Schedule& schedule) {
+  schedule.slab_depth = schedule.cell_depth = problem.k();
+  schedule.span = 2048;
+  schedule.prefetch_near = !tier.long_reads;
+  schedule.reads_whole_rows = !problem.weight.transposed && !problem.weight.nz;
+}
+
 void shape_slabs(const MatmulProblem& problem, const Tier& tier, int64_t m, Schedule& schedule) {
+  if (schedule.product->sweep != nullptr) return shape_sweeps(problem, tier, schedule);
   // The strips of a deep NZ cell would share cache sets.
   const int64_t most_blocks = problem.weight.nz ? kMaxCellBlocks : kDeepCellBlocks;
   schedule.slab_depth = schedule.cell_depth =
@@ -84,7 +93,7 @@ Schedule schedule_on(int thread_count, const MatmulProblem& problem, const Tier&
   Schedule schedule{.threads = thread_count};
   schedule.product =
       tier.product_for({problem.x_type(), problem.weight_type(), problem.weight.transposed,
-                        static_cast<bool>(problem.offsets)},
+                        static_cast<bool>(problem.offsets), sweep_operands(problem)},
                        m);
   if (schedule.product == nullptr || !kActivationTypes.contains(problem.x_type()) ||
       !kWeightTypes.contains(problem.weight_type()))
@@ -117,6 +126,26 @@ Schedule schedule_on(int thread_count, const MatmulProblem& problem, const Tier&
 }
 
 }  // namespace
+
+SweepOperands sweep_operands(const MatmulProblem& problem) {
+  const Matrix& weight = problem.weight;
+  const ScaleTable& scales = problem.scales;
+  const bool whole_cells = problem.n() % kCellWidth == 0 && problem.k() % kBlock == 0 &&
+                           problem.k() <= kMostSweepBlocks * kBlock;
+  const bool in_place = problem.x.has_byte_rows() && weight.has_byte_rows() &&
+                        weight.strip_width == (weight.nz ? kCellWidth : 0) &&
+                        !(weight.nz && weight.transposed);
+  const bool scales_alike =
+      weight.transposed ? scales.has_adjacent_groups()
+                        : scales.column_stride == 1 && scales.pair_stride == 2 * scales.row_stride;
+  const auto form_of = [](const ScaleTable& table) {
+    return std::tuple(table.type, table.row_stride, table.pair_stride, table.column_stride);
+  };
+  const bool offsets_alike = !problem.offsets || form_of(problem.offsets) == form_of(scales);
+  if (!whole_cells || !in_place || !scales_alike || !offsets_alike || problem.outer_scales)
+    return {};
+  return {problem.x.type, scales.kernel_type(), weight.nz, problem.k()};
+}
 
 double cycles_for(const MatmulProblem& problem, int64_t rows) {
   const double weights =

@@ -17,7 +17,8 @@ struct Schedule {
   int threads;
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;
-  bool prefetch_near;  // Into the first-level cache.
+  bool prefetch_near;     // Into the first-level cache.
+  bool reads_whole_rows;  // Parts of the weight's rows would be read at half the speed.
   int64_t prepared_pitch;
   // All of K when a block's prepared rows are small enough to keep from span to span, else 1.
   int64_t prepared_cells;
@@ -29,6 +30,7 @@ struct Schedule {
 Schedule schedule_for(const MatmulProblem& problem, const Tier& tier);
 // For `rows` of the problem's rows, on one thread.
 Schedule schedule_for_rows(const MatmulProblem& problem, const Tier& tier, int64_t rows);
+SweepOperands sweep_operands(const MatmulProblem& problem);
 // Roughly, for one matrix of a stack.
 double cycles_for(const MatmulProblem& problem, int64_t rows);
 

@@ -51,11 +51,16 @@ void WeightSource::locate(const Kernels& kernels, const Region& region, uint8_t*
   }
 }
 
+const uint8_t* WeightSource::address(const Region& region) const {
+  const Block block = stored(region);
+  return weight_.address(block.row, block.column);
+}
+
 Prefetcher WeightSource::prefetcher(const Region& region, bool near) const {
   if (!byte_rows_ || region.width <= 0) return {};
   const Matrix& layout = weight_.layout;
   const Block block = stored(region);
-  const uint8_t* start = weight_.address(block.row, block.column);
+  const uint8_t* start = address(region);
   const auto bytes = [&](int64_t values) { return values * bits_ >> 3; };
   if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows, near};
   return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
@@ -75,9 +80,9 @@ const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int6
                                int64_t column, float* out) const {
   if (!table_) return nullptr;
   const int64_t columns = std::min(kCellWidth, table_.columns - column);
-  if (table_.type != ACL_INT32 && element_bytes_ != 8) {
+  if (table_.type != ACL_INT32) {
     kernels.matmul.load_scales(
-        {table_.type, address(0, column), table_.row_stride, table_.pair_stride,
+        {table_.kernel_type(), address(0, column), table_.row_stride, table_.pair_stride,
          table_.column_stride, first_group, groups, table_.rows, columns},
         out);
     return out;
@@ -86,11 +91,8 @@ const float* ScaleSource::load(const Kernels& kernels, int64_t first_group, int6
   for (int64_t group = 0; group < groups; ++group) {
     const uint8_t* first = address(first_group + group, column);
     float* row = out + group * kCellWidth;
-    for (int64_t i = 0; i < columns; ++i) {
-      row[i] = element_bytes_ == 8
-                   ? QuantParam::decode(load_unaligned<uint64_t>(first + i * pitch)).scale
-                   : static_cast<float>(load_unaligned<int32_t>(first + i * pitch));
-    }
+    for (int64_t i = 0; i < columns; ++i)
+      row[i] = static_cast<float>(load_unaligned<int32_t>(first + i * pitch));
     std::fill(row + columns, row + kCellWidth, row[columns - 1]);
   }
   return out;

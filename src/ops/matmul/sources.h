@@ -23,6 +23,7 @@ class WeightSource {
 
   // Sets the cell's codes, pitches and blocks.
   void locate(const Kernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
+  const uint8_t* address(const Region& region) const;
   Prefetcher prefetcher(const Region& region, bool near) const;
 
  private:

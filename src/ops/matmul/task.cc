@@ -19,6 +19,7 @@ struct alignas(kCacheLine) Buffers {
   uint8_t product[kProductScratchBytes];
   uint8_t weight[WeightSource::kSpareBytes];
   uint8_t x[std::max(kMaxCellBlocks * 2, kDeepCellBlocks) * kBlock], given_x[sizeof x];
+  uint8_t exponents[kMostSweepBlocks];
   uint8_t out[kFinishRows * kCellWidth * sizeof(float)];
   float scales[kMaxCellBlocks * kCellWidth], offsets[kMaxCellBlocks * kCellWidth];
   float outer_scales[kCellWidth], bias[kCellWidth], quant_scale[kCellWidth],
@@ -72,6 +73,7 @@ class Task {
     for (int64_t n = begin; n < end; n += schedule_.span) {
       const int64_t width = std::min(schedule_.span, end - n);
       std::fill_n(sums_, round_up(width, kCellWidth) * rows_, 0.0F);
+      fetch_epilogue(n, width);
       multiply_span(n, end, n + width == end ? next_end : end);
       if (schedule_.prepared_cells * schedule_.cell_depth >= problem_.k())
         buffers_.prepared_block = block_;
@@ -114,16 +116,47 @@ class Task {
                             slab.width);
   }
 
+  void fetch_epilogue(int64_t n, int64_t width) const {
+    for (const ScaleTable* table : {&problem_.column_scales, &problem_.inner_bias}) {
+      if (!*table) continue;
+      Prefetcher lines = source_of(*table).prefetcher(-1, 0, 1, n, width);
+      lines.advance(lines.lines());
+    }
+  }
+
   void multiply_span(int64_t n, int64_t end, int64_t next_end) {
     // Other scales keep subnormal operands: the weights under the least E8M0 one are normal, and
     // qemu would lose FLOAT16's as it widens them.
     std::optional<FlushSubnormals> flush;
     if (bits_of(problem_.x_type()) == 16) flush.emplace(problem_.scales.type == ACL_BF16);
+    if (schedule_.product->sweep != nullptr) return sweep(slab_at(0, n, end));
     for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
       const Region slab = slab_at(k, n, end);
       multiply_slab(slab, k + slab.depth == problem_.k() ? slab_at(0, n + slab.width, next_end)
                                                          : slab_at(k + slab.depth, n, end));
     }
+  }
+
+  void sweep(const Region& slab) {
+    const Matrix& weight = problem_.weight;
+    const ScaleTable& scales = problem_.scales;
+    const int64_t scale_stride = weight.transposed ? scales.column_stride : scales.row_stride;
+    schedule_.product->sweep(
+        {.type = weight.type,
+         .scale_type = scales.kernel_type(),
+         .codes = weight_.address(slab),
+         .scales = scales_.address(0, slab.n),
+         .offsets = problem_.offsets ? offsets_.address(0, slab.n) : nullptr,
+         .pitch = (weight.nz ? weight.strip_stride : weight.row_stride) * weight.bits() / 8,
+         .scale_pitch = scale_stride * scales.bits() / 8,
+         .width = slab.width,
+         .blocks = slab.depth / kBlock,
+         .group_blocks = (problem_.group_size == 0 ? slab.depth : problem_.group_size) / kBlock,
+         .prepared = prepare(0, slab.depth),
+         .prepared_pitch = schedule_.prepared_pitch,
+         .rows = rows_,
+         .sums = sums_,
+         .prefetch_near = schedule_.prefetch_near});
   }
 
   void multiply_slab(const Region& slab, const Region& next) {
@@ -189,10 +222,11 @@ class Task {
         prepared_ + (schedule_.prepared_cells > 1 ? cell : 0) * rows_ * schedule_.prepared_pitch;
     if (buffers_.prepared_block == block_) return prepared;
 
-    std::array<uint8_t, kMaxCellBlocks> exponents{};
-    ActivationRun run{problem_.x_type(), buffers_.x, ceil_div(depth, kBlock),
-                      exponents.data(),  1,          problem_.weight_type()};
-    const bool converts = problem_.x_type() != problem_.x.type;
+    const aclDataType type =
+        schedule_.product->sweep != nullptr ? problem_.x.type : problem_.x_type();
+    ActivationRun run{
+        type, buffers_.x, ceil_div(depth, kBlock), buffers_.exponents, 1, problem_.weight_type()};
+    const bool converts = type != problem_.x.type;
     const bool in_place = depth % kBlock == 0 && problem_.x.has_byte_rows() && !converts;
     if (!in_place) std::memset(buffers_.x, 0, bytes_of(run.type, run.blocks * kBlock));
     for (int64_t done = 0; done < rows_; ++done) {
@@ -205,7 +239,7 @@ class Task {
       }
       if (problem_.x_exponents) {
         for (int64_t block = 0; block < run.blocks; ++block)
-          exponents[block] = *x_exponents_.address(k / kBlock + block, row);
+          buffers_.exponents[block] = *x_exponents_.address(k / kBlock + block, row);
       }
       if (problem_.x_outer_scales)
         run.outer_scale = load_unaligned<float>(x_outer_scales_.address(cell, row));

@@ -1,5 +1,8 @@
 #include "ops/routing/combining.h"
 
+#include <array>
+#include <utility>
+
 #include "ops/common/elements.h"
 #include "ops/common/float_rows.h"
 #include "runtime/threads.h"
@@ -7,6 +10,40 @@
 
 namespace fh {
 namespace {
+
+// Adds rows several at a time, which reads them side by side and spares the sums a pass each.
+class Sums {
+ public:
+  Sums(const Kernels& kernels, float* values, int64_t width)
+      : kernels_(kernels), values_(values), width_(width) {}
+
+  // The row must stay where it is until flush().
+  void add(aclDataType type, const WeightedRow& row) {
+    type_ = type;
+    waiting_[count_++] = row;
+    if (count_ == waiting_.size()) flush();
+  }
+  void flush() {
+    if (count_ == 0) return;
+    kernels_.add_rows({type_, {waiting_.data(), std::exchange(count_, 0)}, is_empty_}, width_,
+                      values_);
+    is_empty_ = false;
+  }
+  const float* finish() {
+    flush();
+    if (is_empty_) std::fill_n(values_, width_, 0.0F);
+    return values_;
+  }
+
+ private:
+  const Kernels& kernels_;
+  float* values_;
+  int64_t width_;
+  aclDataType type_ = ACL_DT_UNDEFINED;
+  std::array<WeightedRow, 8> waiting_{};
+  size_t count_ = 0;
+  bool is_empty_ = true;
+};
 
 class CombinePlan final : public Plan {
  public:
@@ -51,20 +88,18 @@ class CombinePlan final : public Plan {
   }
 
   void combine(const Addresses& memory, uint8_t* share, int64_t token) const {
-    auto *sums = reinterpret_cast<float*>(share + floats_), *biased = sums + width_;
+    auto *values = reinterpret_cast<float*>(share + floats_), *biased = values + width_;
     const aclDataType type = out_.rows().dtype();
-    const float* so_far = nullptr;
-    const auto add = [&](aclDataType from, const void* row, float weight, int64_t next_row = 0) {
-      kernels_.affine(
-          {.type = from, .x = row, .factor = weight, .offsets = so_far, .next_row = next_row},
-          width_, sums);
-      so_far = sums;
+    Sums sums(kernels_, values, width_);
+    const auto add_now = [&](aclDataType from, const void* row, float weight) {
+      const auto* bytes = static_cast<const uint8_t*>(row);
+      sums.add(from, {bytes, weight, bytes});
+      sums.flush();
     };
     for (const DenseRows& residual : residuals_) {
-      if (residual.rows()) add(type, residual.read(memory, token, share), 1);
+      if (residual.rows()) add_now(type, residual.read(memory, token, share), 1);
     }
-    for (int64_t j = 0; j < choices_; ++j) {
-      const int64_t slot = token * choices_ + j;
+    for (int64_t slot = token * choices_; slot < (token + 1) * choices_; ++slot) {
       const int64_t position = position_of(memory, slot);
       const float weight = weights_ ? weights_.real(kernels_, memory, slot) : 1;
       const uint8_t* row = position < 0 ? nullptr : rows_.read(memory, position, share);
@@ -72,15 +107,16 @@ class CombinePlan final : public Plan {
         const float* bias = bias_.read(kernels_, memory, experts_.integer(memory, slot), share);
         if (row != nullptr)
           kernels_.affine({.type = type, .x = row, .offsets = bias}, width_, biased);
-        add(ACL_FLOAT, row != nullptr ? biased : bias, weight);
+        add_now(ACL_FLOAT, row != nullptr ? biased : bias, weight);
+      } else if (row != nullptr && rows_.rows().is_dense()) {
+        const int64_t next = token + 1 < tokens_ ? position_of(memory, slot + choices_) : -1;
+        sums.add(type, {row, weight, next < 0 ? row : rows_.read(memory, next, share)});
       } else if (row != nullptr) {
-        const int64_t next = position_of(memory, std::min(slot + 1, index_.count() - 1));
-        add(type, row, weight, next < 0 ? 0 : rows_.bytes_between(memory, position, next));
+        add_now(type, row, weight);
       }
     }
-    if (so_far == nullptr) std::fill_n(sums, width_, 0.0F);
     out_.stream(memory, token, share, [&](Target out) {
-      kernels_.narrowing_affine({ACL_FLOAT, sums}, width_, type, out);
+      kernels_.narrowing_affine({ACL_FLOAT, sums.finish()}, width_, type, out);
     });
   }
 

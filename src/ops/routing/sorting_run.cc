@@ -37,6 +37,7 @@ class SortPlan final : public Plan {
       : job_(job),
         tokens_(job.x.size(0)),
         width_(job.x.size(1)),
+        choices_(tokens_ == 0 ? 0 : job.experts.count() / tokens_),
         x_(job.x, scratch_),
         rows_(job.rows, scratch_),
         experts_(job.experts),
@@ -55,11 +56,11 @@ class SortPlan final : public Plan {
   void run(const Addresses& memory, uint8_t* workspace) const override {
     const std::vector<Choice> choices = sorted_choices(memory);
     const int64_t count = rows_.rows().count();
-    std::vector<const Choice*> by_slot(experts_.count());
+    std::vector<int64_t> row_of_slot(experts_.count(), -1);
     std::vector<bool> is_taken(job_.capacity > 0 ? count : 0);
     for (const Choice& choice : choices) {
       if (choice.position < 0 || choice.position >= count) continue;
-      by_slot[choice.slot] = &choice;
+      row_of_slot[choice.slot] = choice.position;
       if (job_.capacity > 0) is_taken[choice.position] = true;
     }
     write_indices(memory, choices);
@@ -68,9 +69,8 @@ class SortPlan final : public Plan {
     for (int64_t row = 0; row < std::ssize(is_taken); ++row) {
       if (!is_taken[row]) write_padding(memory, scratch_.share(workspace, 0), row);
     }
-    parallel_ranges(threads_, std::ssize(by_slot), [&](int64_t begin, int64_t end, int thread) {
-      write_rows(memory, scratch_.share(workspace, thread),
-                 std::span(by_slot).subspan(begin, end - begin));
+    parallel_ranges(threads_, experts_.count(), [&](int64_t begin, int64_t end, int thread) {
+      write_rows(memory, scratch_.share(workspace, thread), row_of_slot, begin, end);
     });
   }
 
@@ -157,9 +157,8 @@ class SortPlan final : public Plan {
     }
   }
 
-  int64_t token_of(const Addresses& memory, const Choice& choice) const {
-    return row_numbers_ ? row_numbers_.integer(memory, choice.slot) % tokens_
-                        : choice.slot / (experts_.count() / tokens_);
+  int64_t token_of(const Addresses& memory, int64_t slot) const {
+    return row_numbers_ ? row_numbers_.integer(memory, slot) % tokens_ : slot / choices_;
   }
 
   bool smooths_by_expert() const {
@@ -167,27 +166,27 @@ class SortPlan final : public Plan {
   }
 
   // In the order of the tokens, so that each is read and quantized once.
-  void write_rows(const Addresses& memory, uint8_t* share,
-                  std::span<const Choice* const> choices) const {
+  void write_rows(const Addresses& memory, uint8_t* share, std::span<const int64_t> row_of_slot,
+                  int64_t begin, int64_t end) const {
     const DenseRows& out = blocks_ ? blocks_->codes() : codes_.codes();
     int64_t last_token = -1, last_row = 0;
-    for (const Choice* choice : choices) {
-      if (choice == nullptr) continue;
-      const int64_t token = token_of(memory, *choice), row = choice->position;
+    for (int64_t slot = begin; slot < end; ++slot) {
+      const int64_t row = row_of_slot[slot];
+      if (row < 0) continue;
+      const int64_t token = token_of(memory, slot);
       if (job_.form != RowForm::kCopy && token == last_token && !smooths_by_expert()) {
         for (const DenseRows* rows : {&out, &row_scales_}) {
           if (rows->rows()) rows->copy(rows->written(memory, last_row, share), memory, row, share);
         }
       } else {
-        write_row(memory, share, *choice, token);
+        write_row(memory, share, slot, token, row);
       }
       last_token = token, last_row = row;
     }
   }
 
-  void write_row(const Addresses& memory, uint8_t* share, const Choice& choice,
-                 int64_t token) const {
-    const int64_t row = choice.position;
+  void write_row(const Addresses& memory, uint8_t* share, int64_t slot, int64_t token,
+                 int64_t row) const {
     if (job_.form == RowForm::kCopy) {
       rows_.copy(x_.read(memory, token, share), memory, row, share);
       if (given_scales_.rows())
@@ -202,7 +201,7 @@ class SortPlan final : public Plan {
         return write_cut_blocks(memory, share, row, x, values);
       return blocks_->write(kernels_, memory, row, share, type, x);
     }
-    const int64_t table = smooths_by_expert() ? choice.expert - job_.lowest : 0;
+    const int64_t table = smooths_by_expert() ? experts_.integer(memory, slot) - job_.lowest : 0;
     const RowLoad load{.type = type,
                        .x = x,
                        .factors = smoothing_.read(kernels_, memory, table, share),
@@ -240,7 +239,7 @@ class SortPlan final : public Plan {
   }
 
   SortJob job_;
-  int64_t tokens_, width_, values_ = 0;
+  int64_t tokens_, width_, choices_, values_ = 0;
   DenseRows x_, rows_, given_scales_, row_scales_;
   Elements experts_, index_, counts_, row_numbers_, sorted_experts_;
   std::array<Elements, 2> static_terms_;
