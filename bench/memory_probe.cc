@@ -13,13 +13,13 @@ namespace {
 constexpr size_t kLine = 64, kSliceBytes = 32 << 10;
 
 // Touching one word brings in its whole line, so the loop needs no vector instructions.
-template <size_t kStreams, size_t kLookahead>
+template <size_t kStreams, size_t kLookahead, bool kNear = kLookahead <= 1024>
 void read_lines(const char* from, size_t lines, size_t stream_pitch) {
   for (const char* end = from + lines * kLine; from < end; from += kLine) {
 #pragma GCC unroll 8
     for (size_t stream = 0; stream < kStreams; ++stream) {
       const char* line = from + stream * stream_pitch;
-      if (kLookahead != 0) __builtin_prefetch(line + kLookahead, 0, kLookahead > 1024 ? 2 : 3);
+      if (kLookahead != 0) __builtin_prefetch(line + kLookahead, 0, kNear ? 3 : 2);
       static_cast<void>(*reinterpret_cast<const volatile uint64_t*>(line));
     }
   }
@@ -48,9 +48,10 @@ struct Reader {
 };
 using Writer = void (*)(char* to, size_t lines);
 
-constexpr Reader kReaders[] = {{1, read_lines<1, 0>},    {1, read_lines<1, 4096>},
-                               {2, read_lines<2, 4096>}, {4, read_lines<4, 0>},
-                               {4, read_lines<4, 1024>}, {8, read_lines<8, 1024>}};
+constexpr Reader kReaders[] = {{1, read_lines<1, 0>},          {1, read_lines<1, 4096>},
+                               {2, read_lines<2, 4096>},       {4, read_lines<4, 0>},
+                               {4, read_lines<4, 1024>},       {8, read_lines<8, 1024>},
+                               {1, read_lines<1, 8192, true>}, {2, read_lines<2, 4096, true>}};
 constexpr Writer kWriters[] = {
     fill_lines,
     fetch_and_fill,

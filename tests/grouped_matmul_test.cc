@@ -86,7 +86,7 @@ TEST_P(GroupedMatmul, EveryFormMatchesDoubles) {
 
 TEST_P(GroupedMatmul, WholeCellsInTheServersLayoutsMatchDoubles) {
   using enum ExpertForm;
-  for (const ExpertForm form : {kW4A16, kW4A8, kMxFp4}) {
+  for (const ExpertForm form : {kW8A8, kW4A16, kW4A8, kMxFp4}) {
     for_seeds(8, [&](Random& random) {
       const int64_t count = random.between(2, 5), m = random.between(2, 16);
       const Experts experts(random, form, count, m, 64 * random.between(1, 2), 256);
@@ -95,7 +95,8 @@ TEST_P(GroupedMatmul, WholeCellsInTheServersLayoutsMatchDoubles) {
       grouped.x = Placed(experts.x), grouped.scale = Placed(experts.scale);
       grouped.antiquant_scale = Placed(experts.antiquant_scale);
       grouped.antiquant_offset = Placed(experts.antiquant_offset);
-      grouped.weight = form == kW4A8 ? Placed::nz(experts.weight, 64) : Placed(experts.weight);
+      grouped.weight = form == kW4A16 ? Placed(experts.weight)
+                                      : Placed::nz(experts.weight, form == kW8A8 ? 32 : 64);
       if (form == kMxFp4) {
         grouped.weight = Placed(experts.weight.transposed()).transposed();
         grouped.scale = Placed::strided(experts.scale, {experts.scale.count() / count, 2, 8, 1}, 0);

@@ -133,7 +133,29 @@ QuantMatmulCall w4a8_sweep_call(const Experts& expert, Random& random) {
           .y_offset = only(expert.bias)};
 }
 
-bool sweeps_w4a8(std::string_view tier) { return tier == "avx512_vnni" || tier == "avx512"; }
+bool sweeps_strips(std::string_view tier) { return tier == "avx512_vnni" || tier == "avx512"; }
+
+QuantMatmulCall w8a8_sweep_call(const Data& x, const Data& weight, Random& random) {
+  return {.x1 = in_rows(x, random),
+          .x2 = Placed::nz(weight, 32),
+          .x1_scale = {},
+          .x2_scale = Data(ACL_FLOAT, {1}, {1}),
+          .out = Placed::anyhow(Data(ACL_INT32, {x.size(0), weight.size(1)}), random)};
+}
+
+TEST_P(Sweeps, OfW8A8AreExact) {
+  for_seeds(30, [](Random& random) {
+    const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 3 : 32),
+                  k = 32 * random.between(1, n > 999 ? 2 : 6);
+    const Data x = random.any_codes(ACL_INT8, {m, k}), weight = random.any_codes(ACL_INT8, {k, n});
+    const QuantMatmulCall matmul = w8a8_sweep_call(x, weight, random);
+    expect_swept_if(sweeps_strips(GetParam()), matmul.run());
+    EXPECT_TRUE(rounds_sums(matmul.out.read(),
+                            reference::matmul(x.values(), x.shape, weight.values(), weight.shape),
+                            0));
+    EXPECT_TRUE(matmul.out.rest_is_untouched());
+  });
+}
 
 TEST_P(Sweeps, OfW4A8MatchTheReference) {
   for_seeds(30, [](Random& random) {
@@ -141,14 +163,21 @@ TEST_P(Sweeps, OfW4A8MatchTheReference) {
     const Experts expert(random, ExpertForm::kW4A8, 1, m, n,
                          32 * random.between(1, n > 999 ? 2 : 8));
     const QuantMatmulCall matmul = w4a8_sweep_call(expert, random);
-    expect_swept_if(sweeps_w4a8(GetParam()), matmul.run());
+    expect_swept_if(sweeps_strips(GetParam()), matmul.run());
     EXPECT_TRUE(near_sums(matmul.out.read(), expert.product({m}), 4e-6));
   });
 }
 
-TEST_P(Sweeps, OfW4A8HoldTheLargestSums) {
-  if (!sweeps_w4a8(GetParam())) GTEST_SKIP() << "this tier has no such sweep";
+TEST_P(Sweeps, OfStripsHoldTheLargestSums) {
+  if (!sweeps_strips(GetParam())) GTEST_SKIP() << "this tier has no such sweep";
   constexpr int64_t kDepth = 32768;
+  Random random(1);
+  const QuantMatmulCall bytes = w8a8_sweep_call(Data(ACL_INT8, {1, kDepth}, {-128}),
+                                                Data(ACL_INT8, {kDepth, 64}, {127, -128}), random);
+  expect_swept_if(true, bytes.run());
+  EXPECT_EQ(bytes.out.read().values(),
+            Data(ACL_INT32, {1, 64}, {-128 * 127 * kDepth, 128 * 128 * kDepth}).values());
+
   const QuantMatmulCall matmul{
       .x1 = Data(ACL_INT8, {1, kDepth}, {-128}),
       .x2 = Placed::nz(Data(ACL_INT4, {kDepth, 64}, {7, 7, -8, -8}), 64),

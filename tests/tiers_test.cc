@@ -135,6 +135,21 @@ TEST_P(Products, OfInt8) {
                   {"avx512_vnni avx512", "w8a8-direct 25:w8a8-panels"}});
 }
 
+TEST_P(Products, OfWholeStripsOfInt8) {
+  const auto kernel_for = [](int64_t m) {
+    const QuantMatmulCall matmul{{ACL_INT8, {m, 64}},
+                                 Placed::nz(Data(ACL_INT8, {64, 64}), 32),
+                                 {ACL_FLOAT, {m}},
+                                 {ACL_FLOAT, {64}},
+                                 {},
+                                 {ACL_BF16, {m, 64}}};
+    return matmul.run().kernel;
+  };
+  expect_kernels(kernel_for, {{"", "w8a8-direct 5:w8a8-panels"},
+                              {"portable avx2 neon", "w8a8-direct 3:w8a8-panels"},
+                              {"avx512_vnni avx512", "w8a8-sweep 33:w8a8-panels"}});
+}
+
 TEST_P(Products, OfMxfp8) {
   expect_kernels(quant_kernel<ACL_FLOAT8_E4M3FN>, {{"", "f32-mx-direct 2:f32-mx-panels"}});
 }

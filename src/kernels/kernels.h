@@ -62,6 +62,7 @@ struct RowLoad {
   int64_t next_row = 0;  // Bytes from this row to the next, for prefetching.
   // The factors are powers of two, and some so large that the values may be subnormal.
   bool has_huge_factors = false;
+  bool prefetch_near = false;
 };
 
 // All three are NaN if a value is.
@@ -82,7 +83,7 @@ struct Affine {
 struct WeightedRow {
   const uint8_t* x;
   float weight;
-  const uint8_t* next;  // A row to prefetch meanwhile.
+  const uint8_t* next;  // The row that takes its place in the next call, for prefetching.
 };
 
 // Each is multiplied by its weight and added in turn, rounded at both steps.
@@ -90,6 +91,7 @@ struct WeightedRows {
   aclDataType type;
   std::span<const WeightedRow> rows;
   bool starts;  // There are no sums yet.
+  bool prefetch_near;
 };
 
 // Where results go. `past_cache` is as in copy_past_cache, and needs `bytes` to start a cache line.

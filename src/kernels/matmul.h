@@ -125,7 +125,7 @@ struct Multiplication {
 // round.
 struct Sweep {
   aclDataType type, scale_type;
-  const uint8_t *codes, *scales, *offsets;  // The last may be null, or is laid out as the scales.
+  const uint8_t *codes, *scales, *offsets;  // Offsets are laid out as scales. Both may be null.
   int64_t pitch, scale_pitch;               // Bytes from one stored row, or NZ strip, to the next.
   int64_t width, blocks, group_blocks;
   const uint8_t* prepared;
@@ -141,7 +141,7 @@ struct Sweep {
 // As they are stored. The types are undefined if the matmul cannot be swept.
 struct SweepOperands {
   aclDataType x = ACL_DT_UNDEFINED, scales = ACL_DT_UNDEFINED;
-  bool nz = false;  // N-contiguous, in strips as wide as a cell.
+  bool nz = false;  // N-contiguous, in strips of kRunBytes.
   int64_t depth = 0;
 
   bool operator==(const SweepOperands&) const = default;

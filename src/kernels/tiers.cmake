@@ -38,7 +38,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
              float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(avx512_vnni BASE avx512_core LONG_READS FEATURES avx512_vnni FLAGS -mavx512vnni
-    PRODUCTS w4a8_sweep float_sweep:1-8 fp4_sweep:1-4 fp4_direct:1-8 fp4_panels
+    PRODUCTS w8a8_sweep:1-32 w4a8_sweep float_sweep:1-8 fp4_sweep:1-4 fp4_direct:1-8 fp4_panels
              w8a8_along_k:1-24 w8a8_direct:1-4 w8a8_panels fixed_point_direct:1-12 fixed_point_panels)
 
   tier(avx512 BASE avx512_vnni FEATURES avx512_bf16 FLAGS -mavx512bf16

@@ -20,6 +20,8 @@ struct Tier {
   std::span<const Offer> offers;
   bool long_reads;
 
+  // Whether a stream is best prefetched into the first-level cache.
+  bool prefetches_near() const { return !long_reads; }
   // The first that takes these operands and this many rows, or null.
   const Product* product_for(const Operands& operands, int64_t rows) const;
 };

@@ -157,13 +157,20 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
 
 template <aclDataType kType>
 FOOTHILL_KERNEL void add_typed_rows(const WeightedRows& rows, int64_t count, float* sums) {
+  constexpr int64_t kSize = bits_of(kType) / 8;
+  // Whole rows ahead, these would outgrow the first-level cache.
+  const int64_t lead = std::min(2048 / kSize, count);
+  const bool near = rows.prefetch_near;
   const auto add = [&](int64_t i, auto vectors, auto lanes) {
     SomeFloats<vectors> totals;
     unrolled<vectors>([&](auto j) {
       totals[j] = rows.starts ? splat(-0.0F) : load(kFloats, sums + i + j * kLanes, lanes);
     });
     for (const WeightedRow& row : rows.rows) {
-      if constexpr (vectors > 1) prefetch_step<kType>(row.next, i, 0);
+      const uint8_t* ahead =
+          i + lead < count ? row.x + (i + lead) * kSize : row.next + (i + lead - count) * kSize;
+      unrolled<ceil_div(vectors * kLanes * kSize, kCacheLine)>(
+          [&](auto line) { prefetch(ahead + line * kCacheLine, near); });
       unrolled<vectors>([&](auto j) {
         const Floats x = load_floats<kType>(row.x, i + j * kLanes, lanes);
         totals[j] = hn::Add(hn::Mul(x, splat(row.weight)), totals[j]);

@@ -13,7 +13,7 @@ FOOTHILL_KERNEL RowExtent load_typed_row(const RowLoad row, int64_t count, float
   Ints peak = splat(0);
   Floats lowest = splat(kInfinity), highest = splat(-kInfinity);
   for_each_vector(count, [&](int64_t i, auto lanes) {
-    __builtin_prefetch(row.x + i * (bits_of(kType) / 8) + row.next_row, 0, 2);
+    prefetch(row.x + i * (bits_of(kType) / 8) + row.next_row, row.prefetch_near);
     Floats v = load_floats<kType>(row.x, i, lanes);
     if (row.factors != nullptr) {
       Floats factors = load(kFloats, row.factors + i, lanes);

@@ -39,6 +39,7 @@ HWY_INLINE std::pair<int64_t, int64_t> split_pairs(int64_t pairs) {
 // too long for a processor to overlap with the next one, and separate passes would leave the
 // divider and the memory idle in turn.
 constexpr int64_t kLag = 8 * kLanes, kRing = 4 * kLag;
+// To a step of the plain variant. The others are too rare to repay the time it takes to compile.
 constexpr int kMostVectors = HWY_TARGET == HWY_EMU128 ? 1 : kRegisters / 8;
 
 enum class Variant { kPlain, kClamped, kInterleaved };
@@ -61,43 +62,58 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
         prefetch(next + i * kStepBytes + line * kCacheLine, row.prefetch_near);
     });
   };
-  const auto read = [&](int64_t i, auto lanes) {
-    Floats gate;
-    if constexpr (kInterleaved) {
-      const auto [low_lanes, high_lanes] = split_pairs(lanes);
-      const Floats low = dequantize<kType, kBiased>(row.gate, 2 * i, low_lanes);
-      const Floats high = dequantize<kType, kBiased>(row.gate, 2 * i + low_lanes, high_lanes);
-      gate = hn::ConcatEven(kFloats, high, low);
-      store(hn::ConcatOdd(kFloats, high, low), linears + slot(i));
-    } else {
-      gate = dequantize<kType, kBiased>(row.gate, i, lanes);
-    }
-    store(kClamped ? at_most(gate, splat(row.limit)) : gate, gates + slot(i));
+  // Each stage takes the vectors from `first` on, which lie side by side in the rings.
+  const auto read = [&](int64_t first, auto vectors, auto lanes) {
+    unrolled<vectors>([&](auto v) {
+      const int64_t i = first + v * kLanes, at = slot(first) + v * kLanes;
+      Floats gate;
+      if constexpr (kInterleaved) {
+        const auto [low_lanes, high_lanes] = split_pairs(lanes);
+        const Floats low = dequantize<kType, kBiased>(row.gate, 2 * i, low_lanes);
+        const Floats high = dequantize<kType, kBiased>(row.gate, 2 * i + low_lanes, high_lanes);
+        gate = hn::ConcatEven(kFloats, high, low);
+        store(hn::ConcatOdd(kFloats, high, low), linears + at);
+      } else {
+        gate = dequantize<kType, kBiased>(row.gate, i, lanes);
+      }
+      store(kClamped ? at_most(gate, splat(row.limit)) : gate, gates + at);
+    });
   };
-  const auto exponentiate = [&](int64_t i, auto vectors) {
+  const auto exponentiate = [&](int64_t first, auto vectors) {
     SomeFloats<vectors> z;
     unrolled<vectors>([&](auto v) {
-      const Floats gate = load(kFloats, gates + slot(i) + v * kLanes);
+      const Floats gate = load(kFloats, gates + slot(first) + v * kLanes);
       z[v] = kClamped ? hn::Mul(gate, splat(row.alpha)) : gate;
     });
     auto results = sigmoid_denominators(z);
     unrolled<vectors>([&](auto v) {
       store(kClamped ? hn::IfThenElse(hn::Eq(z[v], z[v]), results[v], z[v]) : results[v],
-            denominators + slot(i) + v * kLanes);
+            denominators + slot(first) + v * kLanes);
     });
   };
-  const auto write = [&](int64_t i, auto lanes) {
-    Floats linear = kInterleaved ? load(kFloats, linears + slot(i))
-                                 : dequantize<kType, kBiased>(row.linear, i, lanes);
-    if constexpr (kClamped)
-      linear = hn::Add(at_least(at_most(linear, splat(row.limit)), splat(-row.limit)),
-                       splat(row.linear_bias));
-    Floats v = hn::Mul(
-        quotient_of(load(kFloats, gates + slot(i)), load(kFloats, denominators + slot(i))), linear);
-    if (row.smoothing != nullptr) v = hn::Mul(v, load(kFloats, row.smoothing + i, lanes));
-    store(v, out + i, lanes);
-    // As integers, magnitudes are ordered with NaN above Inf.
-    peak = hn::Max(peak, keep(magnitude_bits(v), lanes));
+  const auto write = [&](int64_t first, auto vectors, auto lanes) {
+    SomeFloats<vectors> results;
+    unrolled<vectors>([&](auto v) {
+      const int64_t at = slot(first) + v * kLanes;
+      Floats linear = kInterleaved
+                          ? load(kFloats, linears + at)
+                          : dequantize<kType, kBiased>(row.linear, first + v * kLanes, lanes);
+      if constexpr (kClamped)
+        linear = hn::Add(at_least(at_most(linear, splat(row.limit)), splat(-row.limit)),
+                         splat(row.linear_bias));
+      results[v] =
+          hn::Mul(quotient_of(load(kFloats, gates + at), load(kFloats, denominators + at)), linear);
+    });
+    if (row.smoothing != nullptr) {
+      unrolled<vectors>([&](auto v) {
+        results[v] = hn::Mul(results[v], load(kFloats, row.smoothing + first + v * kLanes, lanes));
+      });
+    }
+    unrolled<vectors>([&](auto v) {
+      store(results[v], out + first + v * kLanes, lanes);
+      // As integers, magnitudes are ordered with NaN above Inf.
+      peak = hn::Max(peak, keep(magnitude_bits(results[v]), lanes));
+    });
   };
 
   constexpr std::integral_constant<int, 1> kOne;
@@ -107,17 +123,16 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
   for (int64_t front = 0; front < whole + 2 * kLag; front += kStep) {
     if (front < whole) {
       fetch(front, kVectors);
-      unrolled<kVectors>([&](auto v) { read(front + v * kLanes, Whole()); });
+      read(front, kVectors, Whole());
     }
     if (front >= kLag && front < whole + kLag) exponentiate(front - kLag, kVectors);
-    if (front >= 2 * kLag)
-      unrolled<kVectors>([&](auto v) { write(front - 2 * kLag + v * kLanes, Whole()); });
+    if (front >= 2 * kLag) write(front - 2 * kLag, kVectors, Whole());
   }
   for_each_vector(count - whole, [&](int64_t i, auto lanes) {
     fetch(whole + i, kOne);
-    read(whole + i, lanes);
+    read(whole + i, kOne, lanes);
     exponentiate(whole + i, kOne);
-    write(whole + i, lanes);
+    write(whole + i, kOne, lanes);
   });
   return std::bit_cast<float>(largest_lane(peak));
 }

@@ -91,7 +91,7 @@ inline Tensor as_table_rows(Tensor table, int64_t width) {
 [[gnu::noinline]] inline float activate(const Tier& tier, GluRow formula, int64_t width,
                                         float* out) {
   const FlushSubnormals flush(formula.type != ACL_FLOAT16);
-  formula.prefetch_near = !tier.long_reads;
+  formula.prefetch_near = tier.prefetches_near();
   return tier.kernels.swiglu(formula, width, out);
 }
 

@@ -54,7 +54,7 @@ void shape_short_reads(const MatmulProblem& problem, Schedule& schedule) {
 void shape_sweeps(const MatmulProblem& problem, const Tier& tier, Schedule& schedule) {
   schedule.slab_depth = schedule.cell_depth = problem.k();
   schedule.span = 2048;
-  schedule.prefetch_near = !tier.long_reads;
+  schedule.prefetch_near = tier.prefetches_near();
   schedule.reads_whole_rows = !problem.weight.transposed && !problem.weight.nz;
 }
 
@@ -133,11 +133,13 @@ SweepOperands sweep_operands(const MatmulProblem& problem) {
   const bool whole_cells = problem.n() % kCellWidth == 0 && problem.k() % kBlock == 0 &&
                            problem.k() <= kMostSweepBlocks * kBlock;
   const bool in_place = problem.x.has_byte_rows() && weight.has_byte_rows() &&
-                        weight.strip_width == (weight.nz ? kCellWidth : 0) &&
+                        !problem.widens_weight() &&
+                        weight.strip_width * weight.bits() == (weight.nz ? 8 * kRunBytes : 0) &&
                         !(weight.nz && weight.transposed);
   const bool scales_alike =
-      weight.transposed ? scales.has_adjacent_groups()
-                        : scales.column_stride == 1 && scales.pair_stride == 2 * scales.row_stride;
+      !scales || (weight.transposed
+                      ? scales.has_adjacent_groups()
+                      : scales.column_stride == 1 && scales.pair_stride == 2 * scales.row_stride);
   const auto form_of = [](const ScaleTable& table) {
     return std::tuple(table.type, table.row_stride, table.pair_stride, table.column_stride);
   };

@@ -145,7 +145,7 @@ class Task {
         {.type = weight.type,
          .scale_type = scales.kernel_type(),
          .codes = weight_.address(slab),
-         .scales = scales_.address(0, slab.n),
+         .scales = scales ? scales_.address(0, slab.n) : nullptr,
          .offsets = problem_.offsets ? offsets_.address(0, slab.n) : nullptr,
          .pitch = (weight.nz ? weight.strip_stride : weight.row_stride) * weight.bits() / 8,
          .scale_pitch = scale_stride * scales.bits() / 8,

@@ -14,8 +14,8 @@ namespace {
 // Adds rows several at a time, which reads them side by side and spares the sums a pass each.
 class Sums {
  public:
-  Sums(const Kernels& kernels, float* values, int64_t width)
-      : kernels_(kernels), values_(values), width_(width) {}
+  Sums(const Tier& tier, float* values, int64_t width)
+      : tier_(tier), values_(values), width_(width) {}
 
   // The row must stay where it is until flush().
   void add(aclDataType type, const WeightedRow& row) {
@@ -25,8 +25,9 @@ class Sums {
   }
   void flush() {
     if (count_ == 0) return;
-    kernels_.add_rows({type_, {waiting_.data(), std::exchange(count_, 0)}, is_empty_}, width_,
-                      values_);
+    tier_.kernels.add_rows(
+        {type_, {waiting_.data(), std::exchange(count_, 0)}, is_empty_, tier_.prefetches_near()},
+        width_, values_);
     is_empty_ = false;
   }
   const float* finish() {
@@ -36,7 +37,7 @@ class Sums {
   }
 
  private:
-  const Kernels& kernels_;
+  const Tier& tier_;
   float* values_;
   int64_t width_;
   aclDataType type_ = ACL_DT_UNDEFINED;
@@ -90,7 +91,7 @@ class CombinePlan final : public Plan {
   void combine(const Addresses& memory, uint8_t* share, int64_t token) const {
     auto *values = reinterpret_cast<float*>(share + floats_), *biased = values + width_;
     const aclDataType type = out_.rows().dtype();
-    Sums sums(kernels_, values, width_);
+    Sums sums(tier_, values, width_);
     const auto add_now = [&](aclDataType from, const void* row, float weight) {
       const auto* bytes = static_cast<const uint8_t*>(row);
       sums.add(from, {bytes, weight, bytes});
