@@ -70,14 +70,17 @@ struct RowExtent {
   float peak, lowest, highest;
 };
 
-// ((x * factor) * scales + offsets) * last_scales, rounded at each step. Null tables are skipped.
+// ((x * factor) * scales + offsets) * last_scales + last_offsets, rounded at each step. Null tables
+// are skipped.
 struct Affine {
   aclDataType type;  // FLOAT, FLOAT16 or BFLOAT16; INT8 too on the way to the last two.
   const void* x;
   float factor = 1;
-  const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr;
-  bool divides = false;  // By `scales`.
+  const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr, *last_offsets = nullptr;
+  bool divides = false;  // By `last_scales`.
   int64_t next_row = 0;  // How many bytes ahead of x to prefetch, if any.
+  // A row of 16-bit values to prefetch. Where x is in cache, the memory would else be idle.
+  const uint8_t* upcoming = nullptr;
 };
 
 struct WeightedRow {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/cpu.h"
 #include "kernels/kernels.h"
 
 namespace fh {
@@ -21,7 +22,7 @@ struct Tier {
   bool long_reads;
 
   // Whether a stream is best prefetched into the first-level cache.
-  bool prefetches_near() const { return !long_reads; }
+  bool prefetches_near() const { return !long_reads && cpu_has_large_first_level(); }
   // The first that takes these operands and this many rows, or null.
   const Product* product_for(const Operands& operands, int64_t rows) const;
 };

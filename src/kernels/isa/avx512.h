@@ -36,7 +36,7 @@ HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
           Ints{_mm512_permutex2var_epi32(a.raw, high, b.raw)}};
 }
 
-// Only this width has these three.
+// Only this width has these four.
 
 // The low four bits of each index pick one of the table's words.
 HWY_INLINE Ints permute_words(Ints table, Ints indices) {
@@ -51,6 +51,11 @@ HWY_INLINE Ints permute_words(Ints low, Ints high, Ints indices) {
 // The low five bits of each index pick one of the table's 16-bit values.
 HWY_INLINE Ints permute_shorts(Ints table, Ints indices) {
   return Ints{_mm512_permutexvar_epi16(indices.raw, table.raw)};
+}
+
+// v * 2^floor(exponent).
+HWY_INLINE Floats scale_by_power(Floats v, Floats exponent) {
+  return Floats{_mm512_scalef_ps(v.raw, exponent.raw)};
 }
 
 }  // namespace fh::FOOTHILL_ISA

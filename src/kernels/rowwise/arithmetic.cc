@@ -79,13 +79,15 @@ HWY_INLINE std::array<Floats, kVectors> affine_at(const Affine& how, int64_t i, 
         [&](auto j) { v[j] = combine(v[j], load(kFloats, table + i + j * kLanes, lanes)); });
   };
   const auto multiply = [](Floats a, Floats b) { return hn::Mul(a, b); };
+  const auto add = [](Floats a, Floats b) { return hn::Add(a, b); };
+  apply(how.scales, multiply);
+  apply(how.offsets, add);
   if (how.divides) {
-    apply(how.scales, [](Floats a, Floats b) { return quotient_of(a, b); });
+    apply(how.last_scales, [](Floats a, Floats b) { return quotient_of(a, b); });
   } else {
-    apply(how.scales, multiply);
+    apply(how.last_scales, multiply);
   }
-  apply(how.offsets, [](Floats a, Floats b) { return hn::Add(a, b); });
-  apply(how.last_scales, multiply);
+  apply(how.last_offsets, add);
   return v;
 }
 
@@ -95,6 +97,7 @@ FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, const Target o
   int64_t i = 0;
   for (; i + kStep <= count; i += kStep) {
     if (how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
+    if (kFrom == ACL_FLOAT && how.upcoming != nullptr) prefetch_step<ACL_BF16>(how.upcoming, i, 0);
     if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, 1>(out.bytes, i, 2048);
     const FourFloats v = affine_at<kFrom, 4>(how, i, Whole());
     store_step<kTo>(v, out, i);

@@ -9,7 +9,39 @@ namespace fh::FOOTHILL_ISA {
 template <size_t kCount>
 using SomeFloats = std::array<Floats, kCount>;
 
-// exp(-t) + addend, within 3e-7 of itself, for t from -89 to 86. Inf where float32's exp overflows.
+// exp(-t) + addend, within 5e-7 of itself, for t from -89 to 86. Inf where float32's exp overflows.
+#ifdef __AVX512F__
+
+// 2^(j / 32 - 1).
+inline constexpr auto kHalfPowers = [] {
+  std::array<float, 32> powers{};
+  double power = 0.5;
+  for (float& each : powers) each = static_cast<float>(power), power *= 1.0218971486541166;
+  return powers;
+}();
+
+template <size_t kCount>
+HWY_INLINE SomeFloats<kCount> negative_exp_plus(SomeFloats<kCount> t, Floats addend) {
+  // exp(-t) = 2^n * exp(r). The anchor rounds n to 32nds, and leaves those in its low bits. So
+  // small an r needs three terms. They hold the last factor of two, since n may be 128.
+  const Floats anchor = splat(0x1.8p18F);
+  const Ints low = load(kInts, kHalfPowers.data()), high = load(kInts, &kHalfPowers[kLanes]);
+  SomeFloats<kCount> anchored, n, r, twice_exp;
+  const auto each = [](const auto& step) { unrolled<kCount>(step); };
+  each([&](auto v) { anchored[v] = hn::MulAdd(t[v], splat(-1.44269504F), anchor); });
+  each([&](auto v) { n[v] = hn::Sub(anchored[v], anchor); });
+  each([&](auto v) { r[v] = hn::MulSub(n[v], splat(-0.69314718F), t[v]); });
+  each([&](auto v) { twice_exp[v] = hn::Add(r[v], splat(2 * 1.00001466F)); });
+  each([&](auto v) { twice_exp[v] = hn::MulAdd(twice_exp[v], r[v], splat(2.0F)); });
+  each([&](auto v) {
+    const Floats fraction = as_floats(permute_words(low, high, as_ints(anchored[v])));
+    twice_exp[v] = hn::MulAdd(twice_exp[v], scale_by_power(fraction, n[v]), addend);
+  });
+  return twice_exp;
+}
+
+#else
+
 template <size_t kCount>
 HWY_INLINE SomeFloats<kCount> negative_exp_plus(SomeFloats<kCount> t, Floats addend) {
   // exp(-t) = 2^n * exp(r). The anchor rounds n, and leaves the exponent of 2^(n-1) in its low
@@ -33,6 +65,8 @@ HWY_INLINE SomeFloats<kCount> negative_exp_plus(SomeFloats<kCount> t, Floats add
   });
   return twice_exp;
 }
+
+#endif
 
 // 1 + exp(-z). On x86 and Arm alike a NaN z gives some value, so the caller must carry the NaN.
 template <size_t kCount>

@@ -80,36 +80,34 @@ class NormPlan final : public Plan {
       const float rstd =
           1 / std::sqrt(load(memory, share, row, values) / static_cast<float>(width_) + epsilon_);
       if (rstd_) rstd_.set(memory, row, rstd);
+      Affine norm{.type = ACL_FLOAT, .x = values, .factor = rstd, .scales = gamma};
+      if (!x2_.rows() && x1_.rows().is_dense() && row + 1 < end)
+        norm.upcoming = x1_.read(memory, row + 1, share);
       if (normalized_.rows()) {
         normalized_.stream(memory, row, share, [&](Target out) {
-          kernels_.narrowing_affine({ACL_FLOAT, values, rstd, gamma}, width_,
-                                    normalized_.rows().dtype(), out);
+          kernels_.narrowing_affine(norm, width_, normalized_.rows().dtype(), out);
         });
       }
+      norm.offsets = beta;
       for (size_t i = 0; i < branches_.size(); ++i) {
         const Branch& branch = branches_[i];
-        const bool multiplies = branch.row_scales || !divides_;
-        const float peak = kernels_.affine(
-            {ACL_FLOAT, values, rstd, gamma, beta, multiplies ? scales[i] : nullptr}, width_,
-            results);
+        Affine how = norm;
+        how.last_scales = scales[i];
+        how.last_offsets = offsets[i];
+        how.divides = divides_;
+        if (!branch.row_scales && branch.y.type() == ACL_INT8) {
+          branch.y.codes().stream(memory, row, share, [&](Target out) {
+            kernels_.narrowing_affine(how, width_, ACL_INT8, out);
+          });
+          continue;
+        }
+        const float peak = kernels_.affine(how, width_, results);
         if (branch.row_scales) {
           branch.row_scales.set(
               memory, row,
               branch.y.write_for_peak(kernels_, memory, row, share, results, width_, peak));
-        } else if (branch.y.type() == ACL_INT8) {
-          const Affine last{.type = ACL_FLOAT,
-                            .x = results,
-                            .scales = multiplies ? nullptr : scales[i],
-                            .offsets = offsets[i],
-                            .divides = true};
-          branch.y.codes().stream(memory, row, share, [&](Target out) {
-            kernels_.narrowing_affine(last, width_, ACL_INT8, out);
-          });
         } else {
-          branch.y.write(kernels_, memory, row, share, results, width_,
-                         {.type = branch.y.type(),
-                          .divisor = {1, multiplies ? nullptr : scales[i]},
-                          .offset = {-0.0F, offsets[i]}});
+          branch.y.write(kernels_, memory, row, share, results, width_, {branch.y.type()});
         }
       }
     }

@@ -157,7 +157,7 @@ class DynamicColumnPlan final : public DynamicPlan {
     for (int64_t row = 0; row < depth_; ++row) {
       Affine how = smoothed_row(memory, strip, row, buffers);
       if (divides) {
-        how.scales = buffers.divisors, how.divides = true;
+        how.last_scales = buffers.divisors, how.divides = true;
         kernels_.affine(how, strip.count, buffers.values);
         how = {.type = ACL_FLOAT, .x = buffers.values};
       }

@@ -88,9 +88,12 @@ class StaticPlan final : public Plan {
   }
 
   Affine formula(const uint8_t* x, const float* scale, const float* offset) const {
-    Affine how{.type = x_.rows().dtype(), .x = x, .offsets = offset, .next_row = 4096};
-    (form_ == StaticForm::kInverse ? how.last_scales : how.scales) = scale;
-    how.divides = form_ == StaticForm::kDivide;
+    Affine how{.type = x_.rows().dtype(),
+               .x = x,
+               .last_scales = scale,
+               .divides = form_ == StaticForm::kDivide,
+               .next_row = 4096};
+    (form_ == StaticForm::kInverse ? how.offsets : how.last_offsets) = offset;
     return how;
   }
 
