@@ -60,6 +60,10 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
     unrolled<ceil_div(vectors * kLanes * kStepBytes, kCacheLine)>([&](auto line) {
       for (const uint8_t* next : {next_gate, next_linear})
         prefetch(next + i * kStepBytes + line * kCacheLine, row.prefetch_near);
+      if (!kInterleaved && !row.prefetch_near) {
+        prefetch(row.gate.x + (i + 2 * kLag) * kStepBytes + line * kCacheLine, true);
+        prefetch(row.linear.x + i * kStepBytes + line * kCacheLine, true);
+      }
     });
   };
   // Each stage takes the vectors from `first` on, which lie side by side in the rings.

@@ -132,7 +132,7 @@ struct IntegerEncoder {
   HWY_INLINE Ints operator()(Floats v) const {
     constexpr float kLimit = 1 << (kBits - 1);
     if constexpr (!kInRange)
-      v = hn::Min(hn::Max(hn::IfThenElseZero(hn::Eq(v, v), v), splat(-kLimit)), splat(kLimit - 1));
+      v = hn::Min(hn::IfThenElseZero(hn::Eq(v, v), hn::Max(v, splat(-kLimit))), splat(kLimit - 1));
     // The sum's last place is 1, so the addition rounds and leaves the integer in the low bits.
     const Floats anchor = splat(0x1.8p23F);
     return hn::Sub(as_ints(hn::Add(v, anchor)), as_ints(anchor));

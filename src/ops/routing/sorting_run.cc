@@ -10,25 +10,27 @@
 namespace fh {
 namespace {
 
-struct Choice {
-  int64_t expert, slot;
-  int64_t position = -1;  // Stays so if the capacity drops it.
+// A slot is one choice of one token.
+struct Choices {
+  std::vector<int64_t> experts;    // Of each slot.
+  std::vector<int64_t> sorted;     // The slots whose experts are in range, by expert.
+  std::vector<int64_t> positions;  // Of each slot's row, or -1 if it is dropped.
 };
 
-// Stable. Counting is several times faster, where there are not many more experts than choices.
-void sort_by_expert(std::vector<Choice>& choices) {
-  if (choices.empty()) return;
-  const auto [least, most] = std::ranges::minmax(choices, {}, &Choice::expert);
-  if (static_cast<uint64_t>(most.expert) - least.expert > 8 * choices.size()) {
-    std::ranges::stable_sort(choices, {}, &Choice::expert);
+// Stable. Counting is several times faster, where there are not many more experts than slots.
+void sort_by_expert(std::vector<int64_t>& slots, std::span<const int64_t> experts) {
+  if (slots.empty()) return;
+  const auto [least, most] = std::ranges::minmax(experts);
+  if (static_cast<uint64_t>(most) - least > 8 * experts.size()) {
+    std::ranges::stable_sort(slots, {}, [&](int64_t slot) { return experts[slot]; });
     return;
   }
-  std::vector<int64_t> starts(most.expert - least.expert + 2);
-  for (const Choice& choice : choices) ++starts[choice.expert - least.expert + 1];
+  std::vector<int64_t> starts(most - least + 2);
+  for (const int64_t slot : slots) ++starts[experts[slot] - least + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<Choice> sorted(choices.size());
-  for (const Choice& choice : choices) sorted[starts[choice.expert - least.expert]++] = choice;
-  choices = std::move(sorted);
+  std::vector<int64_t> sorted(slots.size());
+  for (const int64_t slot : slots) sorted[starts[experts[slot] - least]++] = slot;
+  slots = std::move(sorted);
 }
 
 class SortPlan final : public Plan {
@@ -54,23 +56,13 @@ class SortPlan final : public Plan {
   const char* method() const override { return "sort"; }
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
-    const std::vector<Choice> choices = sorted_choices(memory);
-    const int64_t count = rows_.rows().count();
-    std::vector<int64_t> row_of_slot(experts_.count(), -1);
-    std::vector<bool> is_taken(job_.capacity > 0 ? count : 0);
-    for (const Choice& choice : choices) {
-      if (choice.position < 0 || choice.position >= count) continue;
-      row_of_slot[choice.slot] = choice.position;
-      if (job_.capacity > 0) is_taken[choice.position] = true;
-    }
+    const Choices choices = sorted_choices(memory);
     write_indices(memory, choices);
     if (counts_) write_counts(memory, choices);
     if (width_ == 0) return;
-    for (int64_t row = 0; row < std::ssize(is_taken); ++row) {
-      if (!is_taken[row]) write_padding(memory, scratch_.share(workspace, 0), row);
-    }
+    if (job_.capacity > 0) write_padding(memory, scratch_.share(workspace, 0), choices);
     parallel_ranges(threads_, experts_.count(), [&](int64_t begin, int64_t end, int thread) {
-      write_rows(memory, scratch_.share(workspace, thread), row_of_slot, begin, end);
+      write_rows(memory, scratch_.share(workspace, thread), choices.positions, begin, end);
     });
   }
 
@@ -100,44 +92,53 @@ class SortPlan final : public Plan {
     }
   }
 
-  std::vector<Choice> sorted_choices(const Addresses& memory) const {
-    std::vector<Choice> choices;
-    choices.reserve(experts_.count());
-    for (int64_t slot = 0; slot < experts_.count(); ++slot) {
-      if (row_numbers_) row_numbers_.checked_index(memory, slot, 0, experts_.count());
+  Choices sorted_choices(const Addresses& memory) const {
+    const int64_t count = experts_.count();
+    std::vector<int64_t> experts(count), sorted, positions(count, -1);
+    sorted.reserve(count);
+    for (int64_t slot = 0; slot < count; ++slot) {
+      if (row_numbers_) row_numbers_.checked_index(memory, slot, 0, count);
       const int64_t expert =
           job_.refuses_others ? experts_.checked_index(memory, slot, job_.lowest, job_.highest + 1)
                               : experts_.integer(memory, slot);
-      if (expert >= job_.lowest && expert <= job_.highest) choices.push_back({expert, slot});
+      experts[slot] = expert;
+      if (expert >= job_.lowest && expert <= job_.highest) sorted.push_back(slot);
     }
-    sort_by_expert(choices);
-    for (int64_t i = 0, place = 0; i < std::ssize(choices); ++i, ++place) {
-      if (i > 0 && choices[i].expert != choices[i - 1].expert) place = 0;
-      if (job_.capacity == 0) choices[i].position = i;
-      if (place < job_.capacity) choices[i].position = choices[i].expert * job_.capacity + place;
-    }
-    return choices;
-  }
-
-  void write_indices(const Addresses& memory, const std::vector<Choice>& choices) const {
-    if (!job_.index_by_position && std::ssize(choices) < index_.count()) {
-      for (int64_t slot = 0; slot < index_.count(); ++slot) index_.set(memory, slot, int64_t{-1});
-    }
-    for (const auto& [expert, slot, position] : choices) {
-      if (job_.index_by_position) {
-        index_.set(memory, position, slot);
-      } else {
-        index_.set(memory, row_numbers_ ? row_numbers_.integer(memory, slot) : slot, position);
+    sort_by_expert(sorted, experts);
+    for (int64_t i = 0, place = 0; i < std::ssize(sorted); ++i, ++place) {
+      const int64_t slot = sorted[i];
+      if (job_.capacity == 0) {
+        positions[slot] = i;
+        continue;
       }
-      if (sorted_experts_) sorted_experts_.set(memory, position, expert);
+      if (i > 0 && experts[slot] != experts[sorted[i - 1]]) place = 0;
+      if (place < job_.capacity) positions[slot] = experts[slot] * job_.capacity + place;
     }
+    return {std::move(experts), std::move(sorted), std::move(positions)};
   }
 
-  void write_counts(const Addresses& memory, const std::vector<Choice>& choices) const {
+  // Each output in address order: scattered stores to cold memory would rival moving the rows.
+  void write_indices(const Addresses& memory, const Choices& choices) const {
+    if (job_.index_by_position) {
+      for (int64_t i = 0; i < std::ssize(choices.sorted); ++i)
+        index_.set(memory, i, choices.sorted[i]);
+    } else {
+      for (int64_t slot = 0; slot < experts_.count(); ++slot)
+        index_.set(memory, row_numbers_ ? row_numbers_.integer(memory, slot) : slot,
+                   choices.positions[slot]);
+    }
+    if (!sorted_experts_) return;
+    for (int64_t i = 0; i < std::ssize(choices.sorted); ++i)
+      sorted_experts_.set(memory, i, choices.experts[choices.sorted[i]]);
+  }
+
+  void write_counts(const Addresses& memory, const Choices& choices) const {
+    const auto expert_of = [&](int64_t slot) { return choices.experts[slot]; };
     int64_t total = 0, written = 0;
     for (int64_t expert = job_.lowest; expert <= job_.highest; ++expert) {
       const int64_t before = total;
-      while (total < std::ssize(choices) && choices[total].expert == expert) ++total;
+      total =
+          std::ranges::upper_bound(choices.sorted, expert, {}, expert_of) - choices.sorted.begin();
       if (job_.count_form == CountForm::kPairs) {
         if (total == before) continue;
         counts_.set(memory, written++, expert);
@@ -148,12 +149,18 @@ class SortPlan final : public Plan {
     for (; written < counts_.count(); ++written) counts_.set(memory, written, int64_t{0});
   }
 
-  void write_padding(const Addresses& memory, uint8_t* share, int64_t row) const {
-    for (const DenseRows* out : {&rows_, &row_scales_}) {
-      if (!out->rows()) continue;
-      out->write(memory, row, share, [&](uint8_t* bytes) {
-        std::memset(bytes, 0, bytes_of(out->rows().dtype(), out->rows().length()));
-      });
+  void write_padding(const Addresses& memory, uint8_t* share, const Choices& choices) const {
+    std::vector<bool> is_taken(rows_.rows().count());
+    for (const int64_t position : choices.positions) {
+      if (position >= 0) is_taken[position] = true;
+    }
+    for (int64_t row = 0; row < std::ssize(is_taken); ++row) {
+      for (const DenseRows* out : {&rows_, &row_scales_}) {
+        if (is_taken[row] || !out->rows()) continue;
+        out->write(memory, row, share, [&](uint8_t* bytes) {
+          std::memset(bytes, 0, bytes_of(out->rows().dtype(), out->rows().length()));
+        });
+      }
     }
   }
 
@@ -166,13 +173,13 @@ class SortPlan final : public Plan {
   }
 
   // In the order of the tokens, so that each is read and quantized once.
-  void write_rows(const Addresses& memory, uint8_t* share, std::span<const int64_t> row_of_slot,
+  void write_rows(const Addresses& memory, uint8_t* share, std::span<const int64_t> positions,
                   int64_t begin, int64_t end) const {
     const DenseRows& out = blocks_ ? blocks_->codes() : codes_.codes();
     int64_t last_token = -1, last_row = 0;
     for (int64_t slot = begin; slot < end; ++slot) {
-      const int64_t row = row_of_slot[slot];
-      if (row < 0) continue;
+      const int64_t row = positions[slot];
+      if (row < 0 || row >= rows_.rows().count()) continue;
       const int64_t token = token_of(memory, slot);
       if (job_.form != RowForm::kCopy && token == last_token && !smooths_by_expert()) {
         for (const DenseRows* rows : {&out, &row_scales_}) {
