@@ -26,6 +26,7 @@ struct Quantization {
   PerColumn offset{-0.0F};  // Unlike +0, adding -0 changes no value.
   // A promise: there is no divisor or table, and every result rounds to a value of the type.
   bool in_range = false;
+  bool past_cache = false;  // As in Target. Only INT8 in range, without an offset, heeds it.
 };
 
 // Values that are to be multiplied by more than this may be mostly subnormal. With a smaller

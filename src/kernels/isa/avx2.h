@@ -16,6 +16,8 @@ struct Float16 {
   }
 };
 
+HWY_INLINE Ints nearest_ints(Floats v) { return Ints{_mm256_cvtps_epi32(v.raw)}; }
+
 template <bool kSigned>
 HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
   const __m256i low = _mm256_packs_epi32(a.raw, b.raw), high = _mm256_packs_epi32(c.raw, d.raw);

@@ -18,6 +18,8 @@ struct Float16 {
   }
 };
 
+HWY_INLINE Ints nearest_ints(Floats v) { return Ints(vcvtnq_s32_f32(v.raw)); }
+
 template <bool kSigned>
 HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
   return generic_to_bytes(a, b, c, d);

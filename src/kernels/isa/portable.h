@@ -12,6 +12,13 @@ inline constexpr int kScaledTileRows = 2;
 
 using Float16 = GenericFloat16;
 
+// Rounds to even, for magnitudes below 2^22.
+HWY_INLINE Ints nearest_ints(Floats v) {
+  // The sum's last place is 1, so the addition rounds and leaves the integer in the low bits.
+  const Floats anchor = splat(0x1.8p23F);
+  return hn::Sub(as_ints(hn::Add(v, anchor)), as_ints(anchor));
+}
+
 // Four vectors of values that fit a signed or an unsigned byte, in order.
 template <bool kSigned>
 HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {

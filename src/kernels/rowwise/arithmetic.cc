@@ -20,14 +20,6 @@ HWY_INLINE void prefetch_step(const void* array, int64_t i, int64_t ahead) {
   });
 }
 
-HWY_INLINE void put(Ints v, uint8_t* to, bool past_cache) {
-#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
-  if (past_cache) return hn::Stream(v, kInts, reinterpret_cast<int32_t*>(to));
-#endif
-  static_cast<void>(past_cache);
-  store(v, to);
-}
-
 template <aclDataType kType>
 HWY_INLINE Ints to_halves(Floats low, Floats high) {
   const hn::ScalableTag<uint16_t> tag;

@@ -133,9 +133,7 @@ struct IntegerEncoder {
     constexpr float kLimit = 1 << (kBits - 1);
     if constexpr (!kInRange)
       v = hn::Min(hn::IfThenElseZero(hn::Eq(v, v), hn::Max(v, splat(-kLimit))), splat(kLimit - 1));
-    // The sum's last place is 1, so the addition rounds and leaves the integer in the low bits.
-    const Floats anchor = splat(0x1.8p23F);
-    return hn::Sub(as_ints(hn::Add(v, anchor)), as_ints(anchor));
+    return nearest_ints(v);
   }
 };
 

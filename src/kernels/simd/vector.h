@@ -69,6 +69,15 @@ HWY_INLINE void store(V v, void* to, int64_t lanes) {
   std::memcpy(to, padded, lanes * sizeof(hn::TFromV<V>));
 }
 
+// `past_cache` is as in Target.
+HWY_INLINE void put(Ints v, uint8_t* to, bool past_cache) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+  if (past_cache) return hn::Stream(v, kInts, reinterpret_cast<int32_t*>(to));
+#endif
+  static_cast<void>(past_cache);
+  store(v, to);
+}
+
 HWY_INLINE Ints splat_word(const void* from) { return splat(load_unaligned<int32_t>(from)); }
 
 // Keeps g++ from loading a vector again for each use, or passing it through the stack.
@@ -170,14 +179,15 @@ HWY_INLINE void store_nibbles(Bytes codes, uint8_t* to) {
 // Stores codes_at(first, lanes) for each vector of a run, four vectors at a time. The codes must
 // fit a signed or an unsigned byte.
 template <int kBits, bool kSigned, typename CodesAt>
-HWY_INLINE void write_codes(int64_t count, uint8_t* codes, const CodesAt& codes_at) {
+HWY_INLINE void write_codes(int64_t count, uint8_t* codes, const CodesAt& codes_at,
+                            bool past_cache = false) {
   int64_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    __builtin_prefetch(codes + i * kBits / 8 + 2048, 1);
+    if (!past_cache) __builtin_prefetch(codes + i * kBits / 8 + 2048, 1);
     const auto at = [&](int v) { return codes_at(i + v * kLanes, Whole()); };
     const Bytes bytes = to_bytes<kSigned>(at(0), at(1), at(2), at(3));
     if constexpr (kBits == 8) {
-      store(bytes, codes + i);
+      put(as_ints(bytes), codes + i, past_cache);
     } else {
       store_nibbles(kSigned ? hn::And(bytes, hn::Set(kBytes, 15)) : bytes, codes + (i >> 1));
     }

@@ -29,8 +29,15 @@ class CodeRows {
   // Returns the row's scale.
   float write_for_peak(const Kernels& kernels, const Addresses& memory, int64_t row, uint8_t* share,
                        const float* values, int64_t count, float peak) const {
-    write(kernels, memory, row, share, values, count,
-          quantization_for_peak(type_, RoundMode::kRint, peak));
+    Quantization how = quantization_for_peak(type_, RoundMode::kRint, peak);
+    if (type_ == ACL_INT8) {
+      y_.stream(memory, row, share, [&](Target out) {
+        how.past_cache = out.past_cache;
+        quantize_row(kernels, how, values, count, out.bytes);
+      });
+    } else {
+      write(kernels, memory, row, share, values, count, how);
+    }
     return peak / largest_of(type_);
   }
 
