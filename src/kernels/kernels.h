@@ -77,7 +77,8 @@ struct Affine {
   aclDataType type;  // FLOAT, FLOAT16 or BFLOAT16; INT8 too on the way to the last two.
   const void* x;
   float factor = 1;
-  const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr, *last_offsets = nullptr;
+  const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr,
+              *last_offsets = nullptr;
   bool divides = false;  // By `last_scales`.
   int64_t next_row = 0;  // How many bytes ahead of x to prefetch, if any.
   // A row of 16-bit values to prefetch. Where x is in cache, the memory would else be idle.
