@@ -40,7 +40,11 @@ HWY_INLINE std::pair<int64_t, int64_t> split_pairs(int64_t pairs) {
 // divider and the memory idle in turn.
 constexpr int64_t kLag = 8 * kLanes, kRing = 4 * kLag;
 // To a step of the plain variant. The others are too rare to repay the time it takes to compile.
-constexpr int kMostVectors = HWY_TARGET == HWY_EMU128 ? 1 : kRegisters / 8;
+#if HWY_TARGET == HWY_EMU128
+constexpr int kMostVectors = 1;
+#else
+constexpr int kMostVectors = kRegisters / 8;
+#endif
 
 enum class Variant { kPlain, kClamped, kInterleaved };
 
