@@ -67,9 +67,7 @@ FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int6
     };
     if (how.type == ACL_INT4) return encode_run(IntegerEncoder<4, true>(), count, codes, sum);
     if (!only_multiplies) return encode_run(IntegerEncoder<8, true>(), count, codes, sum);
-    return write_codes<8, true>(
-        count, codes, [&](int64_t i, auto lanes) { return nearest_ints(product(i, lanes)); },
-        how.past_cache);
+    return encode_run(IntegerEncoder<8, true>(), count, codes, product, how.past_cache);
   }
   if (how.in_range && is_fp8(how.type)) {
     const MinifloatEncoder<8, true, true> encode(minifloat_of(how.type), how.mode,

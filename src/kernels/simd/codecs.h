@@ -284,9 +284,9 @@ class HiFloat8Encoder {
 // Encodes value_at(first, lanes) for each vector of a run.
 template <typename Encoder, typename ValueAt>
 HWY_INLINE void encode_run(const Encoder& encode, int64_t count, uint8_t* codes,
-                           const ValueAt& value_at) {
+                           const ValueAt& value_at, bool past_cache = false) {
   write_codes<Encoder::kBits, Encoder::kSigned>(
-      count, codes, [&](int64_t i, auto lanes) { return encode(value_at(i, lanes)); });
+      count, codes, [&](int64_t i, auto lanes) { return encode(value_at(i, lanes)); }, past_cache);
 }
 
 template <typename ValueAt>

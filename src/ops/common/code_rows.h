@@ -26,11 +26,12 @@ class CodeRows {
     y_.write(memory, row, share,
              [&](uint8_t* codes) { quantize_row(kernels, how, values, count, codes); });
   }
-  // Returns the row's scale.
+  // Returns the row's scale. `keeps_copy` is for a caller that goes on to use codes().written().
   float write_for_peak(const Kernels& kernels, const Addresses& memory, int64_t row, uint8_t* share,
-                       const float* values, int64_t count, float peak) const {
+                       const float* values, int64_t count, float peak,
+                       bool keeps_copy = false) const {
     Quantization how = quantization_for_peak(type_, RoundMode::kRint, peak);
-    if (type_ == ACL_INT8) {
+    if (type_ == ACL_INT8 && !keeps_copy) {
       y_.stream(memory, row, share, [&](Target out) {
         how.past_cache = out.past_cache;
         quantize_row(kernels, how, values, count, out.bytes);

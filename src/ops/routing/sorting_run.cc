@@ -220,10 +220,8 @@ class SortPlan final : public Plan {
       return codes_.write(kernels_, memory, row, share, values, width_,
                           {.type = ACL_INT8, .multiplier = term(0), .offset = {term(1)}});
     }
-    // Not write_for_peak(), which may leave no copy in the cache for the token's other rows.
-    codes_.write(kernels_, memory, row, share, values, width_,
-                 quantization_for_peak(codes_.type(), RoundMode::kRint, peak));
-    const float scale = peak / largest_of(codes_.type());
+    const float scale = codes_.write_for_peak(kernels_, memory, row, share, values, width_, peak,
+                                              /*keeps_copy=*/true);
     row_scales_.write(memory, row, share, [&](uint8_t* out) { store_unaligned(out, scale); });
   }
 
