@@ -97,6 +97,21 @@ TEST_P(StaticQuant, TheInverseIsExact) {
   });
 }
 
+// Rounded as a number, this NaN's payload would carry into its sign and leave -0.
+TEST_P(StaticQuant, ANanInAnyColumnStaysOneInBfloat16) {
+  constexpr int64_t kWidth = 70;
+  for (int64_t column = 0; column < kWidth; ++column) {
+    Data scale(ACL_FLOAT, {kWidth}, {0.5}), expected(ACL_BF16, {1, kWidth}, {1.5});
+    scale.codes[column] = 0x7FFFFFFF;
+    expected.codes[column] = reference::cast(ACL_BF16, NAN);
+    const Placed y(ACL_BF16, {1, kWidth});
+    ASSERT_TRUE(
+        succeeded(call(FOOTHILL_OP(aclnnAscendAntiQuant), Placed(Data(ACL_INT8, {1, kWidth}, {3})),
+                       Placed(scale), nullptr, ACL_BF16, false, y)));
+    EXPECT_TRUE(same_codes(y.read(), expected));
+  }
+}
+
 TEST_P(StaticQuant, TheSwiglusOfFloatsMatchDoubles) {
   for_seeds(80, [](Random& random) {
     const int64_t form = random.between(0, 2), axis = form == 0 ? random.between(0, 2) : 2;

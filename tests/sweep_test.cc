@@ -28,7 +28,7 @@ void expect_swept_if(bool should, const Outcome& outcome) {
 }
 
 TEST_P(Sweeps, Of16BitRowsMatchTheReference) {
-  const bool has_sweep = std::string_view(GetParam()).starts_with("avx512");
+  const bool has_sweep = std::string_view(GetParam()).starts_with("avx");
   for_seeds(60, [&](Random& random) {
     const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16, ACL_BF16});
     const int64_t m = random.between(1, 12), n = swept_width(random),
@@ -109,7 +109,7 @@ TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
     if (m > 1) x_scale.codes[random.between(0, x_scale.count() - 1)] = 255;
 
     const QuantMatmulCall matmul = mx_sweep_call(x, x_scale, rows, scale, random);
-    expect_swept_if(has_sweep && m <= 2, matmul.run());
+    expect_swept_if(has_sweep, matmul.run());
     const Data weight =
         Data(ACL_DOUBLE, rows.shape, reference::dequantize_mx(rows, scale)).transposed();
     EXPECT_TRUE(near_sums(matmul.out.read(),
@@ -133,7 +133,8 @@ QuantMatmulCall w4a8_sweep_call(const Experts& expert, Random& random) {
           .y_offset = only(expert.bias)};
 }
 
-bool sweeps_strips(std::string_view tier) { return tier == "avx512_vnni" || tier == "avx512"; }
+bool sweeps_w4a8(std::string_view tier) { return tier.starts_with("avx") && tier != "avx512_core"; }
+bool sweeps_w8a8(std::string_view tier) { return sweeps_w4a8(tier) && tier != "avx_vnni"; }
 
 QuantMatmulCall w8a8_sweep_call(const Data& x, const Data& weight, Random& random) {
   return {.x1 = in_rows(x, random),
@@ -149,7 +150,7 @@ TEST_P(Sweeps, OfW8A8AreExact) {
                   k = 32 * random.between(1, n > 999 ? 2 : 6);
     const Data x = random.any_codes(ACL_INT8, {m, k}), weight = random.any_codes(ACL_INT8, {k, n});
     const QuantMatmulCall matmul = w8a8_sweep_call(x, weight, random);
-    expect_swept_if(sweeps_strips(GetParam()), matmul.run());
+    expect_swept_if(sweeps_w8a8(GetParam()), matmul.run());
     EXPECT_TRUE(rounds_sums(matmul.out.read(),
                             reference::matmul(x.values(), x.shape, weight.values(), weight.shape),
                             0));
@@ -159,22 +160,22 @@ TEST_P(Sweeps, OfW8A8AreExact) {
 
 TEST_P(Sweeps, OfW4A8MatchTheReference) {
   for_seeds(30, [](Random& random) {
-    const int64_t m = random.between(1, 17), n = swept_width(random);
+    const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 5 : 35);
     const Experts expert(random, ExpertForm::kW4A8, 1, m, n,
                          32 * random.between(1, n > 999 ? 2 : 8));
     const QuantMatmulCall matmul = w4a8_sweep_call(expert, random);
-    expect_swept_if(sweeps_strips(GetParam()), matmul.run());
+    expect_swept_if(sweeps_w4a8(GetParam()), matmul.run());
     EXPECT_TRUE(near_sums(matmul.out.read(), expert.product({m}), 4e-6));
   });
 }
 
 TEST_P(Sweeps, OfStripsHoldTheLargestSums) {
-  if (!sweeps_strips(GetParam())) GTEST_SKIP() << "this tier has no such sweep";
+  if (!sweeps_w4a8(GetParam())) GTEST_SKIP() << "this tier has no such sweep";
   constexpr int64_t kDepth = 32768;
   Random random(1);
   const QuantMatmulCall bytes = w8a8_sweep_call(Data(ACL_INT8, {1, kDepth}, {-128}),
                                                 Data(ACL_INT8, {kDepth, 64}, {127, -128}), random);
-  expect_swept_if(true, bytes.run());
+  expect_swept_if(sweeps_w8a8(GetParam()), bytes.run());
   EXPECT_EQ(bytes.out.read().values(),
             Data(ACL_INT32, {1, 64}, {-128 * 127 * kDepth, 128 * 128 * kDepth}).values());
 

@@ -146,8 +146,8 @@ TEST_P(Products, OfWholeStripsOfInt8) {
     return matmul.run().kernel;
   };
   expect_kernels(kernel_for, {{"", "w8a8-direct 5:w8a8-panels"},
-                              {"portable avx2 neon", "w8a8-direct 3:w8a8-panels"},
-                              {"avx512_vnni avx512", "w8a8-sweep 33:w8a8-panels"}});
+                              {"portable neon", "w8a8-direct 3:w8a8-panels"},
+                              {"avx2 avx512_vnni avx512", "w8a8-sweep 33:w8a8-panels"}});
 }
 
 TEST_P(Products, OfMxfp8) {
@@ -171,15 +171,14 @@ TEST_P(Products, Of16BitsByNibbles) {
 
 TEST_P(Products, OfWholeCellsOfNibbles) {
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true, 64>,
-                 {{"", "int16-direct 9:int16-panels"},
+                 {{"", "f32-sweep 9:int16-panels"},
                   {"avx512_core avx512_vnni", "f32-sweep 9:int16-direct 13:int16-panels"},
                   {"avx512", "bf16-sweep 13:int16-panels"},
                   {"neon neon_dot", "int16-direct 5:f32-panels"},
                   {"portable", "f32-panels"}});
   expect_kernels(whole_mxfp4_kernel,
                  {{"", "int8-direct 5:int8-panels"},
-                  {"avx2", "int8-sweep 3:int8-direct 5:int8-panels"},
-                  {"avx_vnni", "int8-sweep 5:int8-panels"},
+                  {"avx2 avx_vnni", "int8-sweep 5:int8-panels"},
                   {"avx512_core avx512_vnni avx512", "int8-sweep 5:int8-direct 9:int8-panels"},
                   {"portable", "int8-panels"}});
 }

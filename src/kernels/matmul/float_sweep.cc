@@ -1,10 +1,7 @@
-// 16-bit activations times INT4 for a few rows, in floats, in one pass over an N-contiguous weight.
-// Unlike the fixed-point product, it is as fast on values of any range, such as a SwiGLU's.
-// It needs AVX-512's look-up of floats to keep up with that product on other values.
+// The sweep of INT4 in floats, with AVX-512's look-up of whole floats.
 //
 // A lane takes 16 bits of a row, so vector j of a tile has the columns 4 * lane + j.
-#include "kernels/matmul/decoders.h"
-#include "kernels/matmul/row_sweep.h"
+#include "kernels/matmul/float_sweep.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
@@ -84,25 +81,8 @@ void sweep(const Sweep& job) {
   put_in_order(job.sums, job.rows * job.width);
 }
 
-FOOTHILL_KERNEL void prepare_floats(const ActivationRun& run, uint8_t* prepared) {
-  for (int64_t i = 0; i < run.blocks * kBlock; i += kLanes)
-    store_floats<ACL_FLOAT>(load_activations(run.type, run.values, i), prepared, i);
-}
-
 }  // namespace
 
-extern constinit const Product float_sweep{
-    .name = "f32-sweep",
-    .takes =
-        [](const Operands& o) {
-          return bits_of(o.x) == 16 && o.sweep.x == o.x && o.sweep.scales == o.x &&
-                 o.weight == ACL_INT4 && !o.k_contiguous && !o.sweep.nz;
-        },
-    .max_blocks = kMostSweepBlocks,
-    .header_bytes = 0,
-    .block_bytes = kBlock * sizeof(float),
-    .prepare = prepare_floats,
-    .sweep = sweep,
-};
+extern constinit const Product float_sweep = sweep_in_floats(sweep);
 
 }  // namespace fh::FOOTHILL_ISA

@@ -8,7 +8,9 @@ namespace {
 using namespace fp4;
 
 constexpr int kColumns = 4;
-constexpr int64_t kLookahead = 4096;  // Beyond the next tile.
+// With 256-bit vectors a tile's columns lie far apart, for the reason that stream_sweep.h gives.
+constexpr bool kInStreams = kLanes == 8;
+constexpr int64_t kLookahead = kInStreams ? 1024 : 4096;  // In a stream, or beyond the next tile.
 constexpr int64_t kStepBlocks = kLanes / 2, kStepBytes = kStepBlocks * kBlock / 2;
 
 // As PreparedBlock, with a lane's share of each field.
@@ -81,15 +83,19 @@ template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column,
                                    Prefetcher& fetching) {
   const Bytes table = load_table(kLiftedE2M1);
-  const int64_t pitch = job.pitch, scale_pitch = job.scale_pitch, x_pitch = job.prepared_pitch;
-  const uint8_t *codes = job.codes + column * pitch, *exponents = job.scales + column * scale_pitch;
+  const int64_t gap = kInStreams ? job.width / kColumns : 1;
+  const int64_t pitch = gap * job.pitch, scale_pitch = gap * job.scale_pitch,
+                x_pitch = job.prepared_pitch;
+  const uint8_t *codes = job.codes + column * job.pitch,
+                *exponents = job.scales + column * job.scale_pitch;
   const uint8_t* x = job.prepared + row * x_pitch + kHeaderBytes;
   Prefetcher prefetcher = fetching;
   Tile<Floats, kRows, kColumns> parts;
   for (const uint8_t* end = exponents + job.blocks; exponents < end;
        exponents += kStepBlocks, codes += kStepBytes, x += sizeof(PreparedStep)) {
-    prefetcher.advance<kColumns * kStepBytes / kCacheLine>();
+    if constexpr (!kInStreams) prefetcher.advance<kColumns * kStepBytes / kCacheLine>();
     unrolled<kColumns>([&](auto c) {
+      if constexpr (kInStreams) __builtin_prefetch(codes + c * pitch + kLookahead);
       Four weights = decode_step(codes + c * pitch, table);
       const Floats scales = scales_of_step(exponents + c * scale_pitch);
       unrolled<kRows>([&](auto r) {
@@ -104,12 +110,27 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
 
   unrolled<kRows>([&](auto r) {
     const auto headroom = load_unaligned<float>(job.prepared + (row + r) * x_pitch);
+    float sums[kColumns];
     store(hn::Mul(sum_each(parts.sums[r]), hn::Set(hn::Full128<float>(), headroom)),
-          job.sums_at(row + r, column));
+          kInStreams ? sums : job.sums_at(row + r, column));
+    if constexpr (kInStreams)
+      unrolled<kColumns>([&](auto c) { *job.sums_at(row + r, column + c * gap) = sums[c]; });
   });
 }
 
-void sweep(const Sweep& job) {
+[[maybe_unused]] void sweep_in_streams(const Sweep& job) {
+  const int64_t gap = job.width / kColumns;
+  for (int64_t column = 0; column < gap; ++column) {
+    unrolled<kColumns>(
+        [&](auto c) { __builtin_prefetch(job.scales + (column + c * gap + 4) * job.scale_pitch); });
+    for_each_tile<kDirectRows>(job.rows, [&](int64_t row, auto rows) {
+      Prefetcher idle;
+      multiply_tile<rows()>(job, row, column, idle);
+    });
+  }
+}
+
+[[maybe_unused]] void sweep_in_order(const Sweep& job) {
   const int64_t column_lines = job.blocks * kBlock / 2 / kCacheLine;
   const int64_t tile_scale_lines = ceil_div(kColumns * job.scale_pitch, kCacheLine);
   Prefetcher weights(job.codes, column_lines * kCacheLine, job.pitch, job.width, job.prefetch_near);
@@ -139,7 +160,7 @@ extern constinit const Product fp4_sweep{
     .header_bytes = kHeaderBytes,
     .block_bytes = sizeof(PreparedStep) / kStepBlocks,
     .prepare = prepare_steps,
-    .sweep = sweep,
+    .sweep = kInStreams ? sweep_in_streams : sweep_in_order,
 };
 
 }  // namespace fh::FOOTHILL_ISA

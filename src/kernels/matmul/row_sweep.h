@@ -6,9 +6,9 @@
 
 namespace fh::FOOTHILL_ISA {
 
-// Calls multiply(first row, rows as a constant, block, prefetcher).
-template <int kMostRows, typename Multiply>
-HWY_INLINE void for_each_block(const Sweep& job, const Multiply& multiply) {
+// Calls multiply(block, prefetcher).
+template <typename Multiply>
+HWY_INLINE void for_each_fetched_block(const Sweep& job, const Multiply& multiply) {
   const auto prefetcher_of = [&](int64_t block) {
     if (block == job.blocks) return Prefetcher();
     const uint8_t* first = job.codes + block * kBlock * job.pitch;
@@ -21,9 +21,17 @@ HWY_INLINE void for_each_block(const Sweep& job, const Multiply& multiply) {
   for (int64_t block = 0; block < job.blocks; ++block) {
     weights.advance(weights.lines());
     weights = prefetcher_of(block + 1);
+    multiply(block, weights);
+  }
+}
+
+// Calls multiply(first row, rows as a constant, block, prefetcher).
+template <int kMostRows, typename Multiply>
+HWY_INLINE void for_each_block(const Sweep& job, const Multiply& multiply) {
+  for_each_fetched_block(job, [&](int64_t block, Prefetcher& weights) {
     for_each_tile<kMostRows>(job.rows,
                              [&](int64_t row, auto rows) { multiply(row, rows, block, weights); });
-  }
+  });
 }
 
 // Singly, as a longer step that ran over a short row's end would fall behind.
@@ -45,7 +53,9 @@ class GroupTables {
     scales_ = locate(job.scales);
     if (job.offsets == nullptr) return;
     const uint8_t* offsets = locate(job.offsets);
-    const Ints any = hn::Or(load(kInts, offsets), load(kInts, offsets + sizeof(Ints)));
+    Ints any = splat(0);
+    unrolled<kCellVectors / 2>(
+        [&](auto v) { any = hn::Or(any, load(kInts, offsets + v * sizeof(Ints))); });
     // Servers give a symmetric weight a table of zeros.
     if (!hn::AllTrue(kInts, hn::Eq(any, splat(0)))) offsets_ = offsets;
   }
@@ -55,7 +65,6 @@ class GroupTables {
   HWY_INLINE const uint8_t* offsets() const { return offsets_; }
 
  private:
-  static_assert(kCellVectors == 4);
   const uint8_t *scales_, *offsets_ = nullptr;
 };
 

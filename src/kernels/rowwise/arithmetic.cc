@@ -20,15 +20,16 @@ HWY_INLINE void prefetch_step(const void* array, int64_t i, int64_t ahead) {
   });
 }
 
-template <aclDataType kType>
-HWY_INLINE Ints to_halves(Floats low, Floats high) {
-  const hn::ScalableTag<uint16_t> tag;
-  if constexpr (kType == ACL_BF16) {
-    return as_ints(hn::ConcatOdd(tag, hn::BitCast(tag, round_to_bfloat16(high)),
-                                 hn::BitCast(tag, round_to_bfloat16(low))));
+// With AVX2 the care for NaN takes as long as the rounding, so a step without one skips it.
+HWY_INLINE Four round_step_to_bfloat16(const FourFloats& v) {
+  Four bits;
+  const Floats sum = hn::Add(hn::Add(v[0], v[1]), hn::Add(v[2], v[3]));
+  if (HWY_LIKELY(kLanes == 8 && hn::AllTrue(kFloats, hn::Eq(sum, sum)))) {
+    unrolled<4>([&](auto j) { bits[j] = round_number_to_bfloat16(v[j]); });
   } else {
-    return as_ints(hn::Combine(tag, Float16::narrow(high), Float16::narrow(low)));
+    unrolled<4>([&](auto j) { bits[j] = round_to_bfloat16(v[j]); });
   }
+  return bits;
 }
 
 template <aclDataType kType>
@@ -38,8 +39,10 @@ HWY_INLINE Floats rounded_to(Floats v) {
   return v;
 }
 
+// Returns the floats as they are stored, if the type is a floating one.
 template <aclDataType kType>
-HWY_INLINE void store_step(const FourFloats& v, Target out, int64_t i) {
+HWY_INLINE FourFloats store_step(FourFloats v, Target out, int64_t i) {
+  const hn::ScalableTag<uint16_t> halves;
   uint8_t* to = out.bytes + i * (bits_of(kType) / 8);
   const auto put_at = [&](int at, Ints bits) { put(bits, to + at * sizeof bits, out.past_cache); };
   if constexpr (kType == ACL_FLOAT) {
@@ -47,9 +50,21 @@ HWY_INLINE void store_step(const FourFloats& v, Target out, int64_t i) {
   } else if constexpr (kType == ACL_INT8) {
     const IntegerEncoder<8> code;
     put_at(0, as_ints(to_bytes<true>(code(v[0]), code(v[1]), code(v[2]), code(v[3]))));
+  } else if constexpr (kType == ACL_BF16) {
+    Four bits = round_step_to_bfloat16(v);
+    unrolled<2>([&](auto j) {
+      put_at(j, as_ints(hn::ConcatOdd(halves, hn::BitCast(halves, bits[2 * j + 1]),
+                                      hn::BitCast(halves, bits[2 * j]))));
+    });
+    unrolled<4>([&](auto j) { v[j] = as_floats(hn::And(bits[j], splat(-0x10000))); });
   } else {
-    unrolled<2>([&](auto j) { put_at(j, to_halves<kType>(v[2 * j], v[2 * j + 1])); });
+    unrolled<2>([&](auto j) {
+      put_at(j, as_ints(
+                    hn::Combine(halves, Float16::narrow(v[2 * j + 1]), Float16::narrow(v[2 * j]))));
+    });
+    unrolled<4>([&](auto j) { v[j] = rounded_to<kType>(v[j]); });
   }
+  return v;
 }
 
 template <aclDataType kFrom, size_t kVectors, typename Lanes>
@@ -91,7 +106,7 @@ FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, const Target o
     if (how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
     if (kFrom == ACL_FLOAT && how.upcoming != nullptr) prefetch_step<ACL_BF16>(how.upcoming, i, 0);
     if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, 1>(out.bytes, i, 2048);
-    const FourFloats v = affine_at<kFrom, 4>(how, i, Whole());
+    FourFloats v = affine_at<kFrom, 4>(how, i, Whole());
     store_step<kTo>(v, out, i);
     if constexpr (kTo == ACL_FLOAT)
       unrolled<4>([&](auto j) { peak = hn::Max(peak, magnitude_bits(v[j])); });
@@ -116,10 +131,11 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
   double total = 0;
   for (int64_t i = 0; i < count;) {
     const int64_t end = std::min(i + kPiece, count);
-    Floats sums = splat(0.0F);
-    const auto add = [&](Floats v, int64_t at, auto lanes) {
+    SomeFloats<2> sums;  // One would make each vector wait for the last.
+    sums.fill(splat(0.0F));
+    const auto add = [&](Floats v, Floats& sum, int64_t at, auto lanes) {
       store(v, out + at, lanes);
-      sums = hn::MulAdd(v, v, sums);
+      sum = hn::MulAdd(v, v, sum);
     };
     for (; i + kStep <= end; i += kStep) {
       prefetch_step<kType>(row.x1, i, kAhead);
@@ -130,10 +146,10 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
         if (!row.sum.past_cache) prefetch_step<kType, 1>(row.sum.bytes, i, 2048);
         unrolled<4>(
             [&](auto j) { v[j] = hn::Add(v[j], load_floats<kType>(row.x2, i + j * kLanes)); });
-        store_step<kType>(v, row.sum, i);
-        if (row.rounds) unrolled<4>([&](auto j) { v[j] = rounded_to<kType>(v[j]); });
+        FourFloats stored = store_step<kType>(v, row.sum, i);
+        if (row.rounds) unrolled<4>([&](auto j) { v[j] = stored[j]; });
       }
-      unrolled<4>([&](auto j) { add(v[j], i + j * kLanes, Whole()); });
+      unrolled<4>([&](auto j) { add(v[j], sums[j % 2], i + j * kLanes, Whole()); });
     }
     for (; i < end; i += kLanes) {
       const int64_t lanes = std::min(kLanes, end - i);
@@ -143,9 +159,9 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
         store_floats<kType>(v, row.sum.bytes, i, lanes);
         if (row.rounds) v = rounded_to<kType>(v);
       }
-      add(v, i, lanes);
+      add(v, sums[0], i, lanes);
     }
-    total += hn::GetLane(hn::SumOfLanes(kFloats, sums));
+    total += hn::GetLane(hn::SumOfLanes(kFloats, hn::Add(sums[0], sums[1])));
   }
   return static_cast<float>(total);
 }

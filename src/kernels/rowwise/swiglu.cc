@@ -43,7 +43,7 @@ constexpr int64_t kLag = 8 * kLanes, kRing = 4 * kLag;
 #if HWY_TARGET == HWY_EMU128
 constexpr int kMostVectors = 1;
 #else
-constexpr int kMostVectors = kRegisters / 8;
+constexpr int kMostVectors = 4;
 #endif
 
 enum class Variant { kPlain, kClamped, kInterleaved };
