@@ -1,5 +1,6 @@
 // The products that sweep a weight take only whole cells, which random shapes rarely are.
 #include <bit>
+#include <cmath>
 
 #include "support/calls.h"
 #include "support/experts.h"
@@ -38,6 +39,10 @@ TEST_P(Sweeps, Of16BitRowsMatchTheReference) {
     const Data weight = random.any_codes(random.one_in(5) ? ACL_FLOAT4_E2M1 : ACL_INT4, {k, n}),
                scale = random.uniform(type, table, -0.1, 0.2);
     Data x = random.activations(type, {m, k}), offset;
+    // As wide a range as a SwiGLU's, which no one power of two can carry.
+    for (int64_t i = random.one_in(3) ? 0 : m * k; i < m * k; ++i)
+      x.codes[i] =
+          reference::cast(type, std::ldexp(x[i], -static_cast<int>(random.between(0, 14))));
     if (random.one_in(5))
       x.codes[random.between(0, m * k - 1)] = reference::cast(type, random.pick({INFINITY, NAN}));
     if (!random.one_in(3)) {

@@ -171,7 +171,7 @@ TEST_P(Products, Of16BitsByNibbles) {
 
 TEST_P(Products, OfWholeCellsOfNibbles) {
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true, 64>,
-                 {{"", "f32-sweep 9:int16-panels"},
+                 {{"", "int16-sweep 13:int16-panels"},
                   {"avx512_core avx512_vnni", "f32-sweep 9:int16-direct 13:int16-panels"},
                   {"avx512", "bf16-sweep 13:int16-panels"},
                   {"neon neon_dot", "int16-direct 5:f32-panels"},

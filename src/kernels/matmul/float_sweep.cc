@@ -1,7 +1,10 @@
-// The sweep of INT4 in floats, with AVX-512's look-up of whole floats.
+// 16-bit activations times INT4 for a few rows, in floats, in one pass over an N-contiguous weight.
+// Unlike the fixed-point product, it is as fast on values of any range, such as a SwiGLU's.
+// It needs AVX-512's look-up of floats to keep up with that product on other values.
 //
 // A lane takes 16 bits of a row, so vector j of a tile has the columns 4 * lane + j.
-#include "kernels/matmul/float_sweep.h"
+#include "kernels/matmul/decoders.h"
+#include "kernels/matmul/row_sweep.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
@@ -81,8 +84,21 @@ void sweep(const Sweep& job) {
   put_in_order(job.sums, job.rows * job.width);
 }
 
+FOOTHILL_KERNEL void prepare_floats(const ActivationRun& run, uint8_t* prepared) {
+  for (int64_t i = 0; i < run.blocks * kBlock; i += kLanes)
+    store_floats<ACL_FLOAT>(load_activations(run.type, run.values, i), prepared, i);
+}
+
 }  // namespace
 
-extern constinit const Product float_sweep = sweep_in_floats(sweep);
+extern constinit const Product float_sweep{
+    .name = "f32-sweep",
+    .takes = sweeps_rows_of_int4,
+    .max_blocks = kMostSweepBlocks,
+    .header_bytes = 0,
+    .block_bytes = kBlock * sizeof(float),
+    .prepare = prepare_floats,
+    .sweep = sweep,
+};
 
 }  // namespace fh::FOOTHILL_ISA

@@ -6,6 +6,11 @@
 
 namespace fh::FOOTHILL_ISA {
 
+inline bool sweeps_rows_of_int4(const Operands& o) {
+  return bits_of(o.x) == 16 && o.sweep.x == o.x && o.sweep.scales == o.x && o.weight == ACL_INT4 &&
+         !o.k_contiguous && !o.sweep.nz;
+}
+
 // Calls multiply(block, prefetcher).
 template <typename Multiply>
 HWY_INLINE void for_each_fetched_block(const Sweep& job, const Multiply& multiply) {
