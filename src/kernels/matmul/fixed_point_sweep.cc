@@ -88,14 +88,12 @@ HWY_INLINE void multiply_loose(const Patch& patch, int64_t row) {
   dots.scale_into(patch.scales, patch.sums + row * kCellWidth);
 }
 
-FOOTHILL_KERNEL void multiply_patch(const Patch& patch, int64_t rows, Prefetcher& fetching) {
-  Prefetcher prefetcher = fetching;
+HWY_INLINE void multiply_patch(const Patch& patch, int64_t rows, Prefetcher& prefetcher) {
   for (int64_t row = 0; row + 1 < rows; row += 2) {
     multiply_integers<2, 0, 1>(patch, row, prefetcher);
     multiply_integers<2, 1, 1>(patch, row, prefetcher);
   }
   if (rows % 2 == 1) multiply_integers<1, 0, 2>(patch, rows - 1, prefetcher);
-  fetching = prefetcher;
   for (int64_t row = 0; row < rows; ++row) {
     if (patch.row(row).loose == 0) continue;
     patch.has_offsets ? multiply_loose<true>(patch, row) : multiply_loose<false>(patch, row);
