@@ -2,14 +2,10 @@
 // while the next block is fetched in address order.
 #pragma once
 
+#include "kernels/matmul/swept_operands.h"
 #include "kernels/matmul/tile.h"
 
 namespace fh::FOOTHILL_ISA {
-
-inline bool sweeps_rows_of_int4(const Operands& o) {
-  return bits_of(o.x) == 16 && o.sweep.x == o.x && o.sweep.scales == o.x && o.weight == ACL_INT4 &&
-         !o.k_contiguous && !o.sweep.nz;
-}
 
 // Calls multiply(block, prefetcher).
 template <typename Multiply>

@@ -3,6 +3,7 @@
 // own prefetchers lead the way.
 #pragma once
 
+#include "kernels/matmul/swept_operands.h"
 #include "kernels/matmul/tile.h"
 #include "kernels/simd/shuffles.h"
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/matmul/decoders.h"
+#include "kernels/matmul/swept_operands.h"
 #include "kernels/matmul/tile.h"
 
 namespace fh::FOOTHILL_ISA::strip_sweep {

@@ -70,11 +70,7 @@ static_assert(kMostSweepBlocks * kBlock * 240 * (128 + kSplit) <= INT32_MAX);
 
 extern constinit const Product w4a8_sweep{
     .name = "w4a8-sweep",
-    .takes =
-        [](const Operands& o) {
-          return o.sweep.x == ACL_INT8 && o.x == ACL_BF16 && o.weight == ACL_INT4 && o.sweep.nz &&
-                 o.sweep.scales == ACL_UINT64;
-        },
+    .takes = sweeps_strips_of_w4a8,
     .max_blocks = kMostSweepBlocks,
     .header_bytes = 0,
     .block_bytes = sizeof(PreparedBlock),

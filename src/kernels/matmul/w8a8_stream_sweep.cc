@@ -65,7 +65,7 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
 
 extern constinit const Product w8a8_stream_sweep{
     .name = "w8a8-sweep",
-    .takes = [](const Operands& o) { return o.x == ACL_INT8 && o.sweep.x == o.x && o.sweep.nz; },
+    .takes = sweeps_strips_of_w8a8,
     .max_blocks = kMostSweepBlocks,
     .header_bytes = 0,
     .block_bytes = kStepsPerBlock * sizeof(Kernel::Step),
