@@ -165,7 +165,7 @@ TEST_P(Sweeps, OfW8A8AreExact) {
 
 TEST_P(Sweeps, OfW4A8MatchTheReference) {
   for_seeds(30, [](Random& random) {
-    const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 5 : 35);
+    const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 17 : 35);
     const Experts expert(random, ExpertForm::kW4A8, 1, m, n,
                          32 * random.between(1, n > 999 ? 2 : 8));
     const QuantMatmulCall matmul = w4a8_sweep_call(expert, random);

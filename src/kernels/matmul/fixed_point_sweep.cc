@@ -1,5 +1,6 @@
 // The fixed-point product of INT4 for a few rows, in one pass over an N-contiguous weight. Each
 // block keeps its own loose values, so no row is a floating one.
+#include "kernels/matmul/fixed_point_planes.h"
 #include "kernels/matmul/fixed_point_rows.h"
 #include "kernels/matmul/row_planes.h"
 #include "kernels/matmul/row_sweep.h"
@@ -28,49 +29,22 @@ struct Patch {
   }
 };
 
-// Masks leave three codes of a 16-bit word lifted and in place, and so this many bits too high.
-constexpr int rise_of(int column) { return column == 3 ? 0 : 4 * column; }
-static_assert((kBlock * 8 * INT16_MAX << rise_of(2)) <= INT32_MAX);
-
-HWY_INLINE Four split_words(Ints words) {
-  const Ints lifted = hn::Xor(words, splat(0x08880888));
-  return {hn::And(lifted, splat(0x000F000F)), hn::And(lifted, splat(0x00F000F0)),
-          hn::And(lifted, splat(0x0F000F00)),
-          as_ints(hn::ShiftRight<12>(hn::BitCast(kShorts, words)))};
-}
-
-// Takes kCount halves of the planes, from kFirst on.
-template <int kRows, int kFirst, int kCount>
+// Takes kWords vectors of pair_rows(), from kFirst on.
+template <int kRows, int kFirst, int kWords>
 HWY_INLINE void multiply_integers(const Patch& patch, int64_t row, Prefetcher& prefetcher) {
-  const int64_t pitch = patch.pitch;
-  Tile<Ints, kRows, 4> dots[kCount];
-  unrolled<kCount * kRows * 3>([&](auto i) {
-    constexpr int kColumn = i % 3, kRow = i / 3 % kRows;
-    dots[i / 3 / kRows].sums[kRow][kColumn] =
-        hn::ShiftLeft<rise_of(kColumn)>(splat(patch.row(row + kRow).fixed.correction));
-  });
-  const uint8_t* codes = patch.codes;
-#pragma GCC unroll 1
-  for (int64_t k = 0; k < kBlock; k += 8, codes += 8 * pitch) {
-    fetch_lines<2 * kCount>(prefetcher);
-    unrolled<4>([&](auto pair) {
-      auto words = interleave<uint16_t>(in_register(load(kInts, codes + pair * pitch)),
-                                        in_register(load(kInts, codes + (pair + 4) * pitch)));
-      unrolled<kCount>([&](auto half) {
-        dots[half].template step<ShortDot>(split_words(words[kFirst + half]), [&](int r) {
-          return patch.row(row + r).fixed.integers + k + 2 * pair;
-        });
-      });
-    });
-  }
-  unrolled<kCount * kRows * 4>([&](auto i) {
-    constexpr int kColumn = i % 4, kRow = i / 4 % kRows, kHalf = i / 4 / kRows;
-    constexpr int kPlane = 4 * (kFirst + kHalf) + kColumn;
-    const fixed_point::Block& x = patch.row(row + kRow).fixed;
-    Floats dot = to_floats(hn::ShiftRight<rise_of(kColumn)>(dots[kHalf].sums[kRow][kColumn]));
-    if (HWY_UNLIKELY(patch.has_offsets)) dot = hn::MulAdd(patch.offsets[kPlane], splat(x.sum), dot);
-    float* sum = patch.sums + (row + kRow) * kCellWidth + kPlane * kLanes;
-    store(hn::MulAdd(hn::Mul(dot, splat(x.step)), patch.scales[kPlane], load(kFloats, sum)), sum);
+  const auto block_of = [&](int r) -> const fixed_point::Block& {
+    return patch.row(row + r).fixed;
+  };
+  Tile<Ints, kRows, 4 * kWords> dots;
+  fixed_point::dots_of_rows<ACL_INT4, kRows, kFirst, kWords>(
+      dots, patch.codes, patch.pitch, block_of, [&] { fetch_lines<2 * kWords>(prefetcher); });
+  dots.each([&](Ints exact, int r, int64_t lane) {
+    const int64_t plane = 4 * kFirst + lane / kLanes;
+    const fixed_point::Block& x = block_of(r);
+    Floats dot = to_floats(exact);
+    if (HWY_UNLIKELY(patch.has_offsets)) dot = hn::MulAdd(patch.offsets[plane], splat(x.sum), dot);
+    float* sum = patch.sums + (row + r) * kCellWidth + plane * kLanes;
+    store(hn::MulAdd(hn::Mul(dot, splat(x.step)), patch.scales[plane], load(kFloats, sum)), sum);
   });
 }
 
@@ -115,7 +89,11 @@ FOOTHILL_KERNEL void sweep(const Sweep& job) {
       multiply_patch(patch, job.rows, weights);
     }
   });
-  for (int64_t i = 0; i < job.rows * job.width; i += kCellWidth) put_in_order(job.sums + i);
+  for (int64_t i = 0; i < job.rows * job.width; i += kCellWidth) {
+    float planes[kCellWidth];
+    std::memcpy(planes, job.sums + i, sizeof planes);
+    fixed_point::from_plane_order(planes, job.sums + i);
+  }
 }
 
 FOOTHILL_KERNEL void prepare_blocks(const ActivationRun& run, uint8_t* prepared) {

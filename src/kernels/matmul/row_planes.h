@@ -1,5 +1,4 @@
-// A cell's 64 columns in the order that splitting a 256-bit row of INT4 gives them: lane i of piece
-// p of plane 4h + c has column 32p + 16h + 4i + c.
+// A 256-bit row of INT4, and its 16-bit tables, as floats in the order of pairs.h's planes.
 #pragma once
 
 #include "kernels/matmul/decoders.h"
@@ -52,19 +51,6 @@ HWY_INLINE Planes load_table_planes(aclDataType type, const uint8_t* table) {
     });
   });
   return planes;
-}
-
-HWY_INLINE void put_in_order(float* sums) {
-  Planes planes;
-  unrolled<8>([&](auto v) { planes[v] = load(kFloats, sums + v * kLanes); });
-  unrolled<2>([&](auto half) {
-    const auto plane = [&](int column) { return planes[4 * half + column]; };
-    auto fours = interleave_four<uint32_t, uint64_t>(plane(0), plane(1), plane(2), plane(3));
-    unrolled<4>([&](auto i) {
-      store_pieces(fours[i], reinterpret_cast<uint8_t*>(sums + 16 * half + 4 * i),
-                   32 * sizeof(float));
-    });
-  });
 }
 
 }  // namespace fh::FOOTHILL_ISA::row_planes

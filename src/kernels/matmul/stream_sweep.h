@@ -90,15 +90,12 @@ using StepBytes = hn::Full128<int8_t>;
 // Calls fill(step, its x).
 template <typename Step, typename Fill>
 HWY_INLINE void prepare_steps(const ActivationRun& run, uint8_t* prepared, const Fill& fill) {
-  const hn::Full128<uint8_t> bytes;
   auto* steps = reinterpret_cast<Step*>(prepared);
   int32_t sum = 0;
   for (int64_t step = 0; step < run.blocks * kStepsPerBlock; ++step) {
-    const auto x = load(bytes, run.values + step * kStepDepth);
-    const auto raised =
-        hn::SumOfLanes(hn::Full128<uint64_t>(), hn::SumsOf8(hn::Xor(x, hn::Set(bytes, 128))));
-    steps[step].sum = sum += static_cast<int32_t>(hn::GetLane(raised) - kStepDepth * 128);
-    fill(steps[step], hn::BitCast(StepBytes(), x));
+    const auto x = load(StepBytes(), run.values + step * kStepDepth);
+    steps[step].sum = sum += sum_of_bytes(x);
+    fill(steps[step], x);
   }
 }
 

@@ -14,14 +14,11 @@ struct PreparedBlock {
 };
 
 HWY_INLINE void prepare_blocks(const ActivationRun& run, uint8_t* prepared) {
-  const hn::Full256<uint8_t> bytes;
-  const hn::Full256<uint64_t> sums;
   auto* blocks = reinterpret_cast<PreparedBlock*>(prepared);
   for (int64_t block = 0; block < run.blocks; ++block) {
-    const auto values = load(bytes, run.values + block * kBlock);
+    const auto values = load(hn::Full256<int8_t>(), run.values + block * kBlock);
     store(values, blocks[block].values);
-    const auto raised = hn::SumOfLanes(sums, hn::SumsOf8(hn::Xor(values, hn::Set(bytes, 128))));
-    blocks[block].sum = static_cast<int32_t>(hn::GetLane(raised) - kBlock * 128);
+    blocks[block].sum = sum_of_bytes(values);
   }
 }
 

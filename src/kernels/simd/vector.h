@@ -113,6 +113,15 @@ HWY_INLINE Ints keep(Ints v, int64_t lanes) {
 
 HWY_INLINE int32_t largest_lane(Ints v) { return hn::GetLane(hn::MaxOfLanes(kInts, v)); }
 
+// Of signed bytes.
+template <typename V>
+HWY_INLINE int32_t sum_of_bytes(V v) {
+  const hn::RebindToUnsigned<hn::DFromV<V>> bytes;
+  const auto raised = hn::SumsOf8(hn::Xor(hn::BitCast(bytes, v), hn::Set(bytes, 128)));
+  const auto sum = hn::GetLane(hn::SumOfLanes(hn::DFromV<decltype(raised)>(), raised));
+  return static_cast<int32_t>(sum - 128 * hn::MaxLanes(bytes));
+}
+
 using ByteTable = std::array<uint8_t, 16>;
 HWY_INLINE Bytes load_table(const ByteTable& table) { return hn::LoadDup128(kBytes, table.data()); }
 
