@@ -21,7 +21,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 
   tier(avx2 WIDTH avx2 FEATURES ${avx2_features} FLAGS ${avx2_flags}
     PRODUCTS w8a8_stream_sweep:1-32 w4a8_stream_sweep fixed_point_sweep:1-12
-             fp4_sweep:1-4 fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
+             fp4_sweep:1-16 fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
              fixed_point_direct:1-8 fixed_point_panels
              float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 

@@ -1,5 +1,5 @@
-// The MXFP4 product for a few rows, in one pass over a K-contiguous weight. A pair of vectors holds
-// a stretch of one column, with two lanes to a block; the lanes are summed at the column's end.
+// The MXFP4 product for a few rows, in one pass over a K-contiguous weight. A step takes eight
+// blocks of one column, with one or two lanes to a block; the lanes are summed at the column's end.
 #include "kernels/matmul/fp4.h"
 
 namespace fh::FOOTHILL_ISA {
@@ -7,15 +7,16 @@ namespace {
 
 using namespace fp4;
 
-constexpr int kColumns = 4;
+constexpr int kMostRows = 4, kColumns = 4;
 // With 256-bit vectors a tile's columns lie far apart, for the reason that stream_sweep.h gives.
 constexpr bool kInStreams = kLanes == 8;
 constexpr int64_t kLookahead = kInStreams ? 1024 : 4096;  // In a stream, or beyond the next tile.
-constexpr int64_t kStepBlocks = kLanes / 2, kStepBytes = kStepBlocks * kBlock / 2;
+constexpr int64_t kStepBlocks = 8, kStepBytes = kStepBlocks * kBlock / 2;
+constexpr int kStepVectors = kStepBytes / sizeof(Ints);
 
 // As PreparedBlock, with a lane's share of each field.
 struct PreparedStep {
-  uint8_t values[4][sizeof(Ints)];
+  uint8_t values[2 * kStepVectors][sizeof(Ints)];
   int32_t start[kLanes];
   float anchor[kLanes];
 };
@@ -23,11 +24,21 @@ struct PreparedStep {
 // The row's headroom comes first, and leaves the steps aligned.
 constexpr int64_t kHeaderBytes = sizeof(Ints);
 
-// Each 16-byte piece gets two lanes of a block from each of the two vectors.
-HWY_INLINE Four decode_step(const uint8_t* codes, Bytes table) {
-  auto words = interleave<uint64_t>(load(kInts, codes), load(kInts, codes + sizeof(Ints)));
-  return {look_up(table, low_nibbles(words[0])), look_up(table, high_nibbles(words[0])),
-          look_up(table, low_nibbles(words[1])), look_up(table, high_nibbles(words[1]))};
+// Calls use(j, values) for each of a step's vectors of decoded bytes. A block stays in its 16-byte
+// piece, whose lanes it shares with the same piece of the other vectors.
+template <typename Use>
+HWY_INLINE void decode_step(const uint8_t* codes, Bytes table, const Use& use) {
+  const auto at = [&](int v) { return load(kInts, codes + v * sizeof(Ints)); };
+  auto words = [&] {
+    if constexpr (kStepVectors == 2) {
+      return interleave<uint64_t>(at(0), at(1));
+    } else {
+      return interleave_four<uint32_t, uint64_t>(at(0), at(1), at(2), at(3));
+    }
+  }();
+  unrolled<2 * kStepVectors>([&](auto j) {
+    use(j, look_up(table, j % 2 == 0 ? low_nibbles(words[j / 2]) : high_nibbles(words[j / 2])));
+  });
 }
 
 // The E8M0 code of each lane's block.
@@ -35,11 +46,10 @@ HWY_INLINE Ints exponents_of_step(const uint8_t* exponents) {
   alignas(kCacheLine) static constexpr auto kOrder = [] {
     std::array<uint32_t, kLanes> order{};
     for (int lane = 0; lane < kLanes; ++lane)
-      order[lane] = 0x80808000 | (lane / 4 + lane % 4 / 2 * (kLanes / 4));
+      order[lane] = 0x80808000 | (lane / 4 + lane % 4 * kStepVectors / 4 * (kLanes / 4));
     return order;
   }();
-  using Codes = hwy::UnsignedFromSize<kStepBlocks>;
-  const auto codes = hn::Set(hn::ScalableTag<Codes>(), load_unaligned<Codes>(exponents));
+  const auto codes = hn::Set(hn::ScalableTag<uint64_t>(), load_unaligned<uint64_t>(exponents));
   return as_ints(hn::TableLookupBytesOr0(hn::BitCast(kBytes, codes), load(kBytes, kOrder.data())));
 }
 
@@ -48,13 +58,6 @@ HWY_INLINE Floats scales_of_step(const uint8_t* exponents) {
   const Floats powers = as_floats(hn::ShiftLeft<23>(exponents_of_step(exponents)));
   const auto bits = hn::BitCast(kWords, hn::MulAdd(powers, splat(0.0F), powers));
   return hn::BitCast(kFloats, hn::Max(bits, hn::Set(kWords, 0x00400000)));
-}
-
-HWY_INLINE Ints dot_of(Four codes, const PreparedStep& x, Ints start) {
-  Ints dot = ByteDot::kIsWide ? start : splat(0);
-  unrolled<4>([&](auto j) { dot = ByteDot::add(dot, codes[j], load(kInts, x.values[j])); });
-  if constexpr (ByteDot::kIsWide) return dot;
-  return hn::Add(ByteDot::finish(dot), start);
 }
 
 FOOTHILL_KERNEL void prepare_steps(const ActivationRun& run, uint8_t* prepared) {
@@ -67,14 +70,15 @@ FOOTHILL_KERNEL void prepare_steps(const ActivationRun& run, uint8_t* prepared) 
     const Ints field = hn::Add(exponents, splat(kAnchorRise - headroom));
     // The highest scale of all doubles its values instead.
     const auto doubles = hn::Gt(field, splat(254));
-    Four values = decode_step(run.values + block * kBlock / 2, load_table(kSignedE2M1));
-    unrolled<4>([&](auto j) {
-      store(hn::Add(hn::BitCast(kBytes, values[j]),
-                    hn::BitCast(kBytes, hn::IfThenElseZero(doubles, values[j]))),
-            step->values[j]);
+    Ints lifted = splat(0);
+    decode_step(run.values + block * kBlock / 2, load_table(kSignedE2M1), [&](auto j, Ints v) {
+      v = as_ints(
+          hn::Add(hn::BitCast(kBytes, v), hn::BitCast(kBytes, hn::IfThenElseZero(doubles, v))));
+      store(v, step->values[j]);
+      lifted = ByteDot::add(lifted, lifts, v);
     });
     const Ints anchor = hn::Or(hn::ShiftLeft<23>(hn::Min(field, splat(254))), splat(1 << 22));
-    store(hn::Sub(anchor, dot_of({lifts, lifts, lifts, lifts}, *step, splat(0))), step->start);
+    store(hn::Sub(anchor, ByteDot::finish(lifted)), step->start);
     store(hn::Or(anchor, hn::VecFromMask(kInts, hn::Eq(exponents, splat(0xFF)))), step->anchor);
   }
 }
@@ -95,18 +99,34 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
        exponents += kStepBlocks, codes += kStepBytes, x += sizeof(PreparedStep)) {
     if constexpr (!kInStreams) prefetcher.advance<kColumns * kStepBytes / kCacheLine>();
     unrolled<kColumns>([&](auto c) {
-      if constexpr (kInStreams) __builtin_prefetch(codes + c * pitch + kLookahead);
-      Four weights = decode_step(codes + c * pitch, table);
+      if constexpr (kInStreams) {
+        unrolled<kStepBytes / kCacheLine>([&](auto line) {
+          __builtin_prefetch(codes + c * pitch + kLookahead + line * kCacheLine);
+        });
+        // The columns would else share their loads of x, through the stack.
+        x = opaque(x);
+      }
+      std::array<const PreparedStep*, kRows> steps;
+      std::array<Ints, kRows> dots;
+      unrolled<kRows>([&](auto r) {
+        steps[r] = reinterpret_cast<const PreparedStep*>(opaque(x + r * x_pitch));
+        dots[r] = ByteDot::kIsWide ? load(kInts, steps[r]->start) : splat(0);
+      });
+      decode_step(codes + c * pitch, table, [&](auto j, Ints weights) {
+        unrolled<kRows>([&](auto r) {
+          dots[r] = ByteDot::add(dots[r], weights, load(kInts, steps[r]->values[j]));
+        });
+      });
       const Floats scales = scales_of_step(exponents + c * scale_pitch);
       unrolled<kRows>([&](auto r) {
-        const auto& step = *reinterpret_cast<const PreparedStep*>(opaque(x) + r * x_pitch);
-        const Floats dot = as_floats(dot_of(weights, step, load(kInts, step.start)));
-        parts.sums[r][c] =
-            hn::MulAdd(hn::Sub(dot, load(kFloats, step.anchor)), scales, parts.sums[r][c]);
+        if constexpr (!ByteDot::kIsWide)
+          dots[r] = hn::Add(ByteDot::finish(dots[r]), load(kInts, steps[r]->start));
+        const Floats dot = hn::Sub(as_floats(dots[r]), load(kFloats, steps[r]->anchor));
+        parts.sums[r][c] = hn::MulAdd(dot, scales, parts.sums[r][c]);
       });
     });
   }
-  fetching = prefetcher;
+  if constexpr (!kInStreams) fetching = prefetcher;
 
   unrolled<kRows>([&](auto r) {
     const auto headroom = load_unaligned<float>(job.prepared + (row + r) * x_pitch);
@@ -123,7 +143,7 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
   for (int64_t column = 0; column < gap; ++column) {
     unrolled<kColumns>(
         [&](auto c) { __builtin_prefetch(job.scales + (column + c * gap + 4) * job.scale_pitch); });
-    for_each_tile<kDirectRows>(job.rows, [&](int64_t row, auto rows) {
+    for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
       Prefetcher idle;
       multiply_tile<rows()>(job, row, column, idle);
     });
@@ -139,7 +159,7 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
     const uint8_t* next_scales = job.scales + (column + 4 * kColumns) * job.scale_pitch;
     for (int64_t line = 0; line < tile_scale_lines; ++line)
       __builtin_prefetch(next_scales + line * kCacheLine);
-    for_each_tile<kDirectRows>(job.rows, [&](int64_t row, auto rows) {
+    for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
       Prefetcher idle;
       multiply_tile<rows()>(job, row, column, row == 0 ? weights : idle);
     });
@@ -152,9 +172,8 @@ extern constinit const Product fp4_sweep{
     .name = "int8-sweep",
     .takes =
         [](const Operands& o) {
-          // The same depths on every width.
           return o.sweep.x == ACL_FLOAT4_E2M1 && o.k_contiguous &&
-                 o.sweep.scales == ACL_FLOAT8_E8M0 && o.sweep.depth % 256 == 0;
+                 o.sweep.scales == ACL_FLOAT8_E8M0 && o.sweep.depth % (kStepBlocks * kBlock) == 0;
         },
     .max_blocks = kMostSweepBlocks,
     .header_bytes = kHeaderBytes,
