@@ -41,12 +41,10 @@ struct Kernel {
                                         [&](int r) { return step_of(r)->terms[term] + 4 * pair; });
       });
       dots.each([&](Ints dot, int r, int64_t lane) {
-        const auto add = [](int32_t* total, Ints v) {
-          store(hn::Add(load(kInts, total), v), total);
-        };
         int32_t* total = totals + r * kStripWidth + 2 * lane;
-        add(total, hn::ShiftRight<16>(hn::ShiftLeft<16>(dot)));
-        add(total + kLanes, hn::ShiftRight<16>(dot));
+        // A multiplication, since on Zen 2 shifts and stores wait for one unit.
+        store(ShortDot::add(load(kInts, total), dot, splat(1)), total);
+        store(hn::Add(load(kInts, total + kLanes), hn::ShiftRight<16>(dot)), total + kLanes);
       });
     } while (HWY_UNLIKELY(++term < terms));
   }
