@@ -8,7 +8,18 @@ namespace fh::FOOTHILL_ISA {
 HWY_INLINE auto is_nan(Floats v) { return hn::Gt(magnitude_bits(v), splat(0x7F800000)); }
 
 HWY_INLINE Floats widen_bfloat16(Halves halves) {
+#if HWY_TARGET == HWY_AVX2
+  // A load fills both pieces at no cost, and one shuffle then takes the place of two steps.
+  alignas(kCacheLine) static constexpr auto kOrder = [] {
+    std::array<uint32_t, kLanes> order{};
+    for (uint32_t lane = 0; lane < kLanes; ++lane) order[lane] = 0x01008080 + 0x02020000 * lane;
+    return order;
+  }();
+  const Bytes twice{_mm256_broadcastsi128_si256(halves.raw)};
+  return hn::BitCast(kFloats, hn::TableLookupBytesOr0(twice, load(kBytes, kOrder.data())));
+#else
   return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(kInts, halves)));
+#endif
 }
 
 // The nearest BFLOAT16 in the upper half of each lane; the lower half is junk. Not for NaN.
