@@ -70,7 +70,6 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   const int64_t pitch = job.prepared_pitch;
   const uint8_t* x = job.prepared + row * pitch;
   float* sums = job.sums + row * kCellWidth + column;
-  unrolled<kRows>([&](auto r) { __builtin_prefetch(sums + r * kCellWidth); });
 
   for (int64_t block = 0; block < cell.blocks;) {
     const int64_t group = cell.table_row(block);

@@ -3,69 +3,10 @@
 
 #include "kernels/entries.h"
 #include "kernels/simd/exponential.h"
+#include "kernels/simd/steps.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
-
-// Four vectors to a step: the tests for absent tables and the prefetches would else rival the work.
-constexpr int64_t kStep = 4 * kLanes;
-using FourFloats = std::array<Floats, 4>;
-
-template <aclDataType kType, int kWrites = 0>
-HWY_INLINE void prefetch_step(const void* array, int64_t i, int64_t ahead) {
-  constexpr int64_t kBytes = bits_of(kType) / 8;
-  unrolled<ceil_div(kStep * kBytes, kCacheLine)>([&](auto line) {
-    __builtin_prefetch(static_cast<const uint8_t*>(array) + i * kBytes + ahead + line * kCacheLine,
-                       kWrites, 2 + kWrites);
-  });
-}
-
-// With AVX2 the care for NaN takes as long as the rounding, so a step without one skips it.
-HWY_INLINE Four round_step_to_bfloat16(const FourFloats& v) {
-  Four bits;
-  const Floats sum = hn::Add(hn::Add(v[0], v[1]), hn::Add(v[2], v[3]));
-  if (HWY_LIKELY(kLanes == 8 && hn::AllTrue(kFloats, hn::Eq(sum, sum)))) {
-    unrolled<4>([&](auto j) { bits[j] = round_number_to_bfloat16(v[j]); });
-  } else {
-    unrolled<4>([&](auto j) { bits[j] = round_to_bfloat16(v[j]); });
-  }
-  return bits;
-}
-
-template <aclDataType kType>
-HWY_INLINE Floats rounded_to(Floats v) {
-  if constexpr (kType == ACL_FLOAT16) return Float16::widen(Float16::narrow(v));
-  if constexpr (kType == ACL_BF16) return as_floats(hn::And(round_to_bfloat16(v), splat(-0x10000)));
-  return v;
-}
-
-// Returns the floats as they are stored, if the type is a floating one.
-template <aclDataType kType>
-HWY_INLINE FourFloats store_step(FourFloats v, Target out, int64_t i) {
-  const hn::ScalableTag<uint16_t> halves;
-  uint8_t* to = out.bytes + i * (bits_of(kType) / 8);
-  const auto put_at = [&](int at, Ints bits) { put(bits, to + at * sizeof bits, out.past_cache); };
-  if constexpr (kType == ACL_FLOAT) {
-    unrolled<4>([&](auto j) { put_at(j, as_ints(v[j])); });
-  } else if constexpr (kType == ACL_INT8) {
-    const IntegerEncoder<8> code;
-    put_at(0, as_ints(to_bytes<true>(code(v[0]), code(v[1]), code(v[2]), code(v[3]))));
-  } else if constexpr (kType == ACL_BF16) {
-    Four bits = round_step_to_bfloat16(v);
-    unrolled<2>([&](auto j) {
-      put_at(j, as_ints(hn::ConcatOdd(halves, hn::BitCast(halves, bits[2 * j + 1]),
-                                      hn::BitCast(halves, bits[2 * j]))));
-    });
-    unrolled<4>([&](auto j) { v[j] = as_floats(hn::And(bits[j], splat(-0x10000))); });
-  } else {
-    unrolled<2>([&](auto j) {
-      put_at(j, as_ints(
-                    hn::Combine(halves, Float16::narrow(v[2 * j + 1]), Float16::narrow(v[2 * j]))));
-    });
-    unrolled<4>([&](auto j) { v[j] = rounded_to<kType>(v[j]); });
-  }
-  return v;
-}
 
 template <aclDataType kFrom, size_t kVectors, typename Lanes>
 HWY_INLINE std::array<Floats, kVectors> affine_at(const Affine& how, int64_t i, Lanes lanes) {
@@ -103,9 +44,9 @@ FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, const Target o
   Ints peak = splat(0);
   int64_t i = 0;
   for (; i + kStep <= count; i += kStep) {
-    if (how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
+    if (kFrom == ACL_INT8 || how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
     if (kFrom == ACL_FLOAT && how.upcoming != nullptr) prefetch_step<ACL_BF16>(how.upcoming, i, 0);
-    if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, 1>(out.bytes, i, 2048);
+    if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, true>(out.bytes, i, 2048);
     FourFloats v = affine_at<kFrom, 4>(how, i, Whole());
     store_step<kTo>(v, out, i);
     if constexpr (kTo == ACL_FLOAT)
@@ -143,7 +84,7 @@ FOOTHILL_KERNEL float sum_typed_squares(const Residual row, int64_t count, float
       unrolled<4>([&](auto j) { v[j] = load_floats<kType>(row.x1, i + j * kLanes); });
       if (row.x2 != nullptr) {
         prefetch_step<kType>(row.x2, i, kAhead);
-        if (!row.sum.past_cache) prefetch_step<kType, 1>(row.sum.bytes, i, 2048);
+        if (!row.sum.past_cache) prefetch_step<kType, true>(row.sum.bytes, i, 2048);
         unrolled<4>(
             [&](auto j) { v[j] = hn::Add(v[j], load_floats<kType>(row.x2, i + j * kLanes)); });
         FourFloats stored = store_step<kType>(v, row.sum, i);
