@@ -181,6 +181,37 @@ TEST_P(StaticQuant, TheSwiglusOfFloatsMatchDoubles) {
   });
 }
 
+// On AVX2 a large call looks its swishes up, and a small one computes them.
+TEST_P(StaticQuant, ASwigluOfEveryBfloat16EqualsItsRows) {
+  constexpr int64_t kRows = 33, kWidth = 2003;
+  Random random(1);
+  Data x = random.activations(ACL_BF16, {kRows, 2 * kWidth});
+  for (int64_t i = 0; i < kRows * kWidth; ++i)
+    x.codes[i / kWidth * 2 * kWidth + i % kWidth] = i % (1 << 16);
+  const Placed smoothing = random.uniform(ACL_FLOAT, {1, kWidth}, 1, 9);
+  const auto append_results = [&](const Data& rows, std::array<Data, 3>& all) {
+    const Placed y(ACL_BF16, {rows.size(0), kWidth}), codes(ACL_INT8, {rows.size(0), kWidth}),
+        scales(ACL_FLOAT, {rows.size(0)});
+    EXPECT_TRUE(succeeded(call(FOOTHILL_OP(aclnnSwiGlu), Placed(rows), -1, y)));
+    EXPECT_TRUE(succeeded(call(FOOTHILL_OP(aclnnSwiGluQuantV2), Placed(rows), smoothing, nullptr,
+                               nullptr, true, text("dynamic"), 0, ACL_INT8, codes, scales)));
+    const std::array results{y.read(), codes.read(), scales.read()};
+    for (size_t i = 0; i < all.size(); ++i) {
+      all[i].type = results[i].type;
+      std::ranges::copy(results[i].codes, std::back_inserter(all[i].codes));
+      all[i].shape = {all[i].count()};
+    }
+  };
+  std::array<Data, 3> at_once, by_row;
+  append_results(x, at_once);
+  for (int64_t i = 0; i < kRows; ++i) {
+    Data row(ACL_BF16, {1, 2 * kWidth});
+    std::copy_n(x.codes.begin() + i * row.count(), row.count(), row.codes.begin());
+    append_results(row, by_row);
+  }
+  for (size_t i = 0; i < at_once.size(); ++i) EXPECT_TRUE(same_codes(at_once[i], by_row[i])) << i;
+}
+
 // Columns without a usual scale: with a NaN or an infinity, or all zero, equal or tiny.
 void spoil_some_columns(Data& x, Random& random) {
   const int64_t width = x.shape.back();

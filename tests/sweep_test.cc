@@ -94,7 +94,7 @@ QuantMatmulCall mx_sweep_call(const Data& x, const Data& x_scale, const Data& ro
 TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
   const bool has_sweep = std::string_view(GetParam()).starts_with("avx");
   for_seeds(40, [&](Random& random) {
-    const int64_t m = random.between(1, 4), n = swept_width(random),
+    const int64_t m = random.between(1, random.one_in(3) ? 16 : 4), n = swept_width(random),
                   k = 256 * random.between(1, n > 999 ? 1 : 4), blocks = k / 32;
     const Data x = random.any_codes(ACL_FLOAT4_E2M1, {m, k}),
                rows = random.any_codes(ACL_FLOAT4_E2M1, {n, k});
@@ -114,7 +114,7 @@ TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
     if (m > 1) x_scale.codes[random.between(0, x_scale.count() - 1)] = 255;
 
     const QuantMatmulCall matmul = mx_sweep_call(x, x_scale, rows, scale, random);
-    expect_swept_if(has_sweep, matmul.run());
+    expect_swept_if(has_sweep && (m <= 4 || GetParam() == "avx2"), matmul.run());
     const Data weight =
         Data(ACL_DOUBLE, rows.shape, reference::dequantize_mx(rows, scale)).transposed();
     EXPECT_TRUE(near_sums(matmul.out.read(),

@@ -94,6 +94,17 @@ TEST_P(DequantSwigluQuant, MatchesTheReference) {
   });
 }
 
+// Enough values that AVX2 looks their swishes up.
+TEST_P(DequantSwigluQuant, ManyBfloat16RowsMatchTheReference) {
+  for_seeds(6, [](Random& random) {
+    Swiglu op{.x = random.activations(ACL_BF16, {67, 2 * random.between(980, 1040)}, 2)};
+    op.mode = random.pick({0, 0, 2});
+    op.activate_left = random.one_in(2);
+    if (random.one_in(2)) op.quant_scale = random.uniform(ACL_FLOAT, {op.x.size(1) / 2}, 0.05, 1.5);
+    expect_matches_reference(op, Rounding::kRint, random);
+  });
+}
+
 // A row of one value reports it as its scale, which shows the activation's own error.
 TEST_P(DequantSwigluQuant, SwishIsAccurateOverItsWholeRange) {
   constexpr int64_t kRowCount = 4000;

@@ -94,13 +94,4 @@ inline Tensor as_table_rows(Tensor table, int64_t width) {
   return table;
 }
 
-// Not inlined, so that no arithmetic of the caller's moves under the flush. FLOAT16's subnormals
-// are normal floats, which qemu would lose as it widens them.
-[[gnu::noinline]] inline float activate(const Tier& tier, GluRow formula, int64_t width,
-                                        float* out) {
-  const FlushSubnormals flush(formula.type != ACL_FLOAT16);
-  formula.prefetch_near = tier.prefetches_near();
-  return tier.kernels.swiglu(formula, width, out);
-}
-
 }  // namespace fh

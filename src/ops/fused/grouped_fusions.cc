@@ -2,6 +2,7 @@
 
 #include "ops/common/code_rows.h"
 #include "ops/common/elements.h"
+#include "ops/fused/activation.h"
 #include "ops/matmul/grouped.h"
 #include "ops/matmul/grouped_driver.h"
 #include "tensor/rules.h"
@@ -78,10 +79,11 @@ class GroupedSwigluPlan final : public TwoStagePlan {
           GluRow glu{.type = ACL_FLOAT,
                      .smoothing = smoothing_.read(kernels_, memory, group, share),
                      .next_row = n_ * 4};
+          const Activation activation(tier_, glu, (end - begin) * width);
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = reinterpret_cast<const uint8_t*>(products + row * n_);
             glu.linear.x = glu.gate.x + width * 4;
-            const float peak = activate(tier_, glu, width, values);
+            const float peak = activation.to_floats(glu, width, values);
             if (blocks_) {
               blocks_->write(kernels_, memory, row, share, ACL_FLOAT, values);
             } else {

@@ -4,6 +4,7 @@
 #include "ops/common/elements.h"
 #include "ops/common/groups.h"
 #include "ops/common/no_work.h"
+#include "ops/fused/activation.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -28,6 +29,7 @@ class PlainSwigluPlan final : public Plan {
         offsets_(job.offsets, scratch_),
         scale_(job.scale),
         groups_(job.groups),
+        activation_(tier_, {job.x.dtype}, job.x.count() / 2),
         next_row_(job.x.rank() > 1 ? bytes_of(job.x.dtype, job.x.stride(-2)) : 0),
         values_(scratch_.reserve(gate_.rows().length() * 4)) {
     if (kFloatTypes.contains(job.type)) {
@@ -53,12 +55,14 @@ class PlainSwigluPlan final : public Plan {
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = gate_.read(memory, row, share);
             glu.linear.x = linear_.read(memory, row, share);
-            const float peak = activate(tier_, glu, width, values);
             if (!codes_) {
               floats_.stream(memory, row, share, [&](Target out) {
-                kernels_.narrowing_affine({ACL_FLOAT, values}, width, glu.type, out);
+                activation_.to_type_of_x(glu, width, values, out);
               });
-            } else if (scale_) {
+              continue;
+            }
+            const float peak = activation_.to_floats(glu, width, values);
+            if (scale_) {
               codes_.write_for_peak(kernels_, memory, row, share, values, width, peak);
               scale_.set(memory, row, largest_of(codes_.type()) / peak);
             } else {
@@ -82,6 +86,7 @@ class PlainSwigluPlan final : public Plan {
   CodeRows codes_;
   Elements scale_;
   Groups groups_;
+  Activation activation_;
   int64_t next_row_, values_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "ops/common/code_rows.h"
 #include "ops/common/groups.h"
+#include "ops/fused/activation.h"
 #include "runtime/checks.h"
 
 namespace fh {
@@ -12,7 +13,10 @@ namespace {
 class SwigluPlan final : public Plan {
  public:
   explicit SwigluPlan(const SwigluJob& job)
-      : formula_(job.formula), dynamic_(job.dynamic), round_mode_(job.round_mode) {
+      : formula_(job.formula),
+        activation_(tier_, formula_, job.tensors.y.count()),
+        dynamic_(job.dynamic),
+        round_mode_(job.round_mode) {
     const SwigluTensors& tensors = job.tensors;
     const bool integer_bias = tensors.bias && tensors.bias->dtype == ACL_INT32;
     gate_ = operand(job.gate);
@@ -84,7 +88,7 @@ class SwigluPlan final : public Plan {
     for (int64_t row = begin; row < end; ++row) {
       formula.gate = input_of(gate_, tables, memory, row, share);
       formula.linear = input_of(linear_, tables, memory, row, share);
-      const float peak = activate(tier_, formula, width, activations);
+      const float peak = activation_.to_floats(formula, width, activations);
       if (dynamic_) {
         how = quantization_for_peak(type, round_mode_, peak);
         store_unaligned(scale_.row(memory, row).address(), peak / largest_of(type));
@@ -106,6 +110,7 @@ class SwigluPlan final : public Plan {
   }
 
   GluRow formula_;
+  Activation activation_;
   bool dynamic_, poisons_ = is_checking();
   RoundMode round_mode_;
   Operand gate_, linear_;
