@@ -178,7 +178,8 @@ TEST_P(Products, OfWholeCellsOfNibbles) {
                   {"portable", "f32-panels"}});
   expect_kernels(whole_mxfp4_kernel,
                  {{"", "int8-direct 5:int8-panels"},
-                  {"avx2 avx_vnni", "int8-sweep 5:int8-panels"},
+                  {"avx2", "int8-sweep 17:int8-panels"},
+                  {"avx_vnni", "int8-sweep 5:int8-panels"},
                   {"avx512_core avx512_vnni avx512", "int8-sweep 5:int8-direct 9:int8-panels"},
                   {"portable", "int8-panels"}});
 }
