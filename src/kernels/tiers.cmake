@@ -7,7 +7,7 @@
 #             wins, and the base's products come after a tier's own. A _direct file, and
 #             bf16_nibble_sweep, need their _panels file beside them.
 #   LONG_READS  Its processors stream fastest in long runs, into the second-level cache. Intel's
-#             servers do. It is not inherited.
+#             servers do, and Zen 2. It is not inherited.
 
 # With emulated vectors the few-row 4-bit products take longer to compile than all the rest.
 tier(portable WIDTH portable
@@ -19,7 +19,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_features avx2 fma f16c bmi1 bmi2)
   set(avx2_flags -DHWY_COMPILE_ONLY_STATIC -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=haswell)
 
-  tier(avx2 WIDTH avx2 FEATURES ${avx2_features} FLAGS ${avx2_flags}
+  tier(avx2 WIDTH avx2 LONG_READS FEATURES ${avx2_features} FLAGS ${avx2_flags}
     PRODUCTS w8a8_stream_sweep:1-32 w4a8_stream_sweep fixed_point_sweep:1-12
              fp4_sweep:1-16 fp4_direct:1-4 fp4_panels w8a8_along_k:1-8 w8a8_direct:1-2 w8a8_panels
              fixed_point_direct:1-8 fixed_point_panels
