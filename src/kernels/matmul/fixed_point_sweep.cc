@@ -54,10 +54,10 @@ HWY_INLINE void multiply_loose(const Patch& patch, int64_t row) {
   Tile<Floats, 1, 8> dots;
   for (uint32_t rest = x.loose; rest != 0; rest &= rest - 1) {
     const int k = std::countr_zero(rest);
-    Planes weights = decode_row(load(kInts, patch.codes + k * patch.pitch));
-    if constexpr (kOffsets)
-      unrolled<8>([&](auto j) { weights[j] = hn::Add(weights[j], patch.offsets[j]); });
-    dots.step<FloatDot>(weights, [&](int /*row*/) { return x.values + k; });
+    decode_row(load(kInts, patch.codes + k * patch.pitch), [&](int plane, Floats weights) {
+      if constexpr (kOffsets) weights = hn::Add(weights, patch.offsets[plane]);
+      dots.sums[0][plane] = hn::MulAdd(weights, splat(x.values[k]), dots.sums[0][plane]);
+    });
   }
   dots.scale_into(patch.scales, patch.sums + row * kCellWidth);
 }

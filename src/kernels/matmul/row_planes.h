@@ -16,17 +16,16 @@ inline constexpr BytePatch kBytesOfCodes = [] {
 }();
 
 // Looks up the two bytes of each code's BFLOAT16, since a conversion would take a multiplier's
-// turn.
-HWY_INLINE Planes decode_row(Ints codes) {
-  Planes planes;
+// turn. Calls use(plane, values) at once, as eight planes and their sums outnumber the registers.
+template <typename Use>
+HWY_INLINE void decode_row(Ints codes, const Use& use) {
   unrolled<2>([&](auto odd) {
     const Ints nibbles = odd == 0 ? low_nibbles(codes) : high_nibbles(codes);
     auto pairs = interleave<uint8_t>(look_up(load_table(kBytesOfCodes.low), nibbles),
                                      look_up(load_table(kBytesOfCodes.high), nibbles));
     auto wide = widen_bfloat16_pairs(pairs[0], pairs[1]);
-    unrolled<4>([&](auto j) { planes[j % 2 * 4 + j / 2 * 2 + odd] = wide[j]; });
+    unrolled<4>([&](auto j) { use(j % 2 * 4 + j / 2 * 2 + odd, wide[j]); });
   });
-  return planes;
 }
 
 // The first four 16-bit values of each piece, and the last four.
