@@ -44,6 +44,7 @@ FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, const Target o
   Ints peak = splat(0);
   int64_t i = 0;
   for (; i + kStep <= count; i += kStep) {
+    // Codes always come from memory. With the test, g++ makes their loop a tenth slower.
     if (kFrom == ACL_INT8 || how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
     if (kFrom == ACL_FLOAT && how.upcoming != nullptr) prefetch_step<ACL_BF16>(how.upcoming, i, 0);
     if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, true>(out.bytes, i, 2048);
