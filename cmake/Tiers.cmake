@@ -70,6 +70,9 @@ foreach(name ${known_tiers})
   # parameter, g++ copies small arrays of vectors through the stack.
   target_compile_options(foothill_${name} PRIVATE -fno-trapping-math -fno-strict-aliasing
     $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=512> ${${name}_FLAGS})
+  # g++ takes a lambda that only prefetches to have no effect, and would drop its calls.
+  target_compile_options(foothill_${name} PRIVATE
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-ipa-pure-const;-fno-ipa-modref>")
   if("address" IN_LIST FOOTHILL_SANITIZE)
     # The same checks as calls: unrolled kernels compile much sooner.
     target_compile_options(foothill_${name} PRIVATE

@@ -112,6 +112,23 @@ TEST_P(StaticQuant, ANanInAnyColumnStaysOneInBfloat16) {
   }
 }
 
+TEST_P(StaticQuant, Bfloat16ResultsRoundToEvenOnEachSideOfATie) {
+  std::vector<uint64_t> floats;
+  for (const uint64_t upper : {0x0000, 0x0001, 0x3F80, 0x3F81, 0x3FFF, 0x7F7F, 0xBF80, 0xFF7F}) {
+    for (const uint64_t lower : {0, 1, 0x7FFE, 0x7FFF, 0x8000, 0x8001, 0x8002, 0xFFFF})
+      floats.push_back(upper << 16 | lower);
+  }
+  const int64_t width = std::ssize(floats);
+  Data scale(ACL_FLOAT, {width}), expected(ACL_BF16, {1, width});
+  scale.codes = floats;
+  for (int64_t i = 0; i < width; ++i) expected.codes[i] = reference::cast(ACL_BF16, scale[i]);
+  const Placed y(ACL_BF16, {1, width});
+  ASSERT_TRUE(
+      succeeded(call(FOOTHILL_OP(aclnnAscendAntiQuant), Placed(Data(ACL_INT8, {1, width}, {1})),
+                     Placed(scale), nullptr, ACL_BF16, false, y)));
+  EXPECT_TRUE(same_codes(y.read(), expected));
+}
+
 TEST_P(StaticQuant, TheSwiglusOfFloatsMatchDoubles) {
   for_seeds(80, [](Random& random) {
     const int64_t form = random.between(0, 2), axis = form == 0 ? random.between(0, 2) : 2;

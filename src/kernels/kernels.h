@@ -76,7 +76,7 @@ struct RowExtent {
 struct Affine {
   aclDataType type;  // FLOAT, FLOAT16 or BFLOAT16; INT8 too on the way to the last two.
   const void* x;
-  float factor = 1;
+  float factor = 1;  // Not for INT8.
   const float *scales = nullptr, *offsets = nullptr, *last_scales = nullptr,
               *last_offsets = nullptr;
   bool divides = false;  // By `last_scales`.

@@ -31,15 +31,9 @@ inline constexpr TypeSet kResultTypes{kFloatTypes, ACL_INT8, ACL_INT32};
 
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
 
-// Use these, not the builtin: g++ takes a lambda that only prefetches to have no effect, and drops
-// its calls. `near` asks for the first-level cache, not the second.
-[[gnu::always_inline]] inline void prefetch(const void* line, bool near = true) {
+// `near` asks for the first-level cache, not the second.
+[[gnu::always_inline]] inline void prefetch(const void* line, bool near) {
   near ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
-  asm volatile("");
-}
-[[gnu::always_inline]] inline void prefetch_to_write(const void* line) {
-  __builtin_prefetch(line, 1);
-  asm volatile("");
 }
 
 // Walks a rectangle of memory in address order, asking the cache for it a line at a time.

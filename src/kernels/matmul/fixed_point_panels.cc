@@ -75,9 +75,12 @@ FOOTHILL_KERNEL void multiply_loose(const Multiplication& job, const RowList& li
     values[i] = row_of(job, list.rows[i]).loose_in(first_block, end_block);
   for (int64_t i = 0; i < list.count; ++i) {
     const int64_t ahead = std::min(i + 2, list.count - 1);
-    unrolled<2>(
-        [&](auto line) { prefetch(values[ahead].data() + line * kCacheLine / sizeof(Loose)); });
-    unrolled<4>([&](auto line) { prefetch(job.sums + list.rows[ahead] * kCellWidth + line * 16); });
+    unrolled<2>([&](auto line) {
+      __builtin_prefetch(values[ahead].data() + line * kCacheLine / sizeof(Loose));
+    });
+    unrolled<4>([&](auto line) {
+      __builtin_prefetch(job.sums + list.rows[ahead] * kCellWidth + line * 16);
+    });
     job.prefetcher.advance();
     add_loose(values[i], weights_at, job.sums + list.rows[i] * kCellWidth);
   }

@@ -15,7 +15,7 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   const auto block_of = [&](int r) -> const PreparedBlock& {
     return *reinterpret_cast<const PreparedBlock*>(x + r * sizeof(PreparedRow));
   };
-  unrolled<kRows>([&](auto r) { prefetch(job.sums + (row + r) * kCellWidth + column); });
+  unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
   Prefetcher prefetcher = job.prefetcher;
   Tile<Floats, kRows, kVectors> parts;
   const float* scales = cell.scales + column;

@@ -100,8 +100,9 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
     if constexpr (!kInStreams) prefetcher.advance<kColumns * kStepBytes / kCacheLine>();
     unrolled<kColumns>([&](auto c) {
       if constexpr (kInStreams) {
-        unrolled<kStepBytes / kCacheLine>(
-            [&](auto line) { prefetch(codes + c * pitch + kLookahead + line * kCacheLine); });
+        unrolled<kStepBytes / kCacheLine>([&](auto line) {
+          __builtin_prefetch(codes + c * pitch + kLookahead + line * kCacheLine);
+        });
         // The columns would else share their loads of x, through the stack.
         x = opaque(x);
       }
@@ -141,7 +142,7 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
   const int64_t gap = job.width / kColumns;
   for (int64_t column = 0; column < gap; ++column) {
     unrolled<kColumns>(
-        [&](auto c) { prefetch(job.scales + (column + c * gap + 4) * job.scale_pitch); });
+        [&](auto c) { __builtin_prefetch(job.scales + (column + c * gap + 4) * job.scale_pitch); });
     for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
       Prefetcher idle;
       multiply_tile<rows()>(job, row, column, idle);
@@ -157,7 +158,7 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
   for (int64_t column = 0; column < job.width; column += kColumns) {
     const uint8_t* next_scales = job.scales + (column + 4 * kColumns) * job.scale_pitch;
     for (int64_t line = 0; line < tile_scale_lines; ++line)
-      prefetch(next_scales + line * kCacheLine);
+      __builtin_prefetch(next_scales + line * kCacheLine);
     for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
       Prefetcher idle;
       multiply_tile<rows()>(job, row, column, row == 0 ? weights : idle);

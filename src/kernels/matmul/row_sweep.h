@@ -48,7 +48,7 @@ class GroupTables {
   HWY_INLINE GroupTables(const Sweep& job, int64_t group, int64_t column) {
     const auto locate = [&](const uint8_t* table) {
       const uint8_t* at = table + group * job.scale_pitch + 2 * column;
-      unrolled<2>([&](auto line) { prefetch(at + job.scale_pitch + line * kCacheLine); });
+      unrolled<2>([&](auto line) { prefetch(at + job.scale_pitch + line * kCacheLine, true); });
       return at;
     };
     scales_ = locate(job.scales);

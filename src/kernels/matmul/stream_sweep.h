@@ -15,7 +15,7 @@ inline constexpr int64_t kStepsPerBlock = kBlock / kStepDepth;
 inline constexpr int64_t kPassRows = 16;  // That meet the streams at once.
 
 // Asks for the line that the stream's next step has here.
-HWY_INLINE void fetch_ahead(const uint8_t* codes) { prefetch(codes + kStepBytes); }
+HWY_INLINE void fetch_ahead(const uint8_t* codes) { __builtin_prefetch(codes + kStepBytes); }
 
 // The steps of one group, for one row and strip.
 struct Part {

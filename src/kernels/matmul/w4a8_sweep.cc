@@ -54,7 +54,7 @@ void sweep(const Sweep& job) {
     for (int64_t group = 0; group * job.group_blocks < job.blocks; ++group) {
       const uint8_t* scales = job.scales + group * job.scale_pitch + column * sizeof(uint64_t);
       for (size_t byte = 0; byte < kCellWidth * sizeof(uint64_t); byte += kCacheLine)
-        prefetch(scales + byte);
+        __builtin_prefetch(scales + byte);
       for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
         Prefetcher idle;
         multiply_group<rows()>(job, row, column, group, row == 0 ? weights : idle);

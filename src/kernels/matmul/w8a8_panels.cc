@@ -42,7 +42,7 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
                                    const int32_t* slice) {
   const int64_t pitch = job.prepared_pitch;
   const uint8_t* x = job.prepared + row * pitch + kHeaderBytes;
-  unrolled<kRows>([&](auto r) { prefetch(job.sums + (row + r) * kCellWidth + column); });
+  unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
   Tile<Ints, kRows> tile;
   for (int64_t block = 0; block < job.cell.blocks; ++block, x += kBlock * kSteps) {
     job.prefetcher.advance<kTileWidth / 8>();

@@ -17,9 +17,8 @@ HWY_INLINE std::array<Floats, kVectors> affine_at(const Affine& how, int64_t i, 
       const auto* x = static_cast<const uint8_t*>(how.x) + i + j * kLanes;
       v[j] = to_floats(hn::PromoteTo(kInts, load(codes, x, lanes)));
     } else {
-      v[j] = load_floats<kFrom>(how.x, i + j * kLanes, lanes);
+      v[j] = hn::Mul(load_floats<kFrom>(how.x, i + j * kLanes, lanes), splat(how.factor));
     }
-    v[j] = hn::Mul(v[j], splat(how.factor));
   });
   const auto apply = [&](const float* table, const auto& combine) {
     if (table == nullptr) return;
@@ -44,8 +43,7 @@ FOOTHILL_KERNEL float affine_row(const Affine how, int64_t count, const Target o
   Ints peak = splat(0);
   int64_t i = 0;
   for (; i + kStep <= count; i += kStep) {
-    // Codes always come from memory. With the test, g++ makes their loop a tenth slower.
-    if (kFrom == ACL_INT8 || how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
+    if (how.next_row != 0) prefetch_step<kFrom>(how.x, i, how.next_row);
     if (kFrom == ACL_FLOAT && how.upcoming != nullptr) prefetch_step<ACL_BF16>(how.upcoming, i, 0);
     if (kTo != ACL_FLOAT && !out.past_cache) prefetch_step<kTo, true>(out.bytes, i, 2048);
     FourFloats v = affine_at<kFrom, 4>(how, i, Whole());

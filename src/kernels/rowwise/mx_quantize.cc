@@ -121,7 +121,7 @@ template <aclDataType kType, typename Lanes>
 HWY_INLINE Floats stream_floats(const uint8_t* x, int64_t first, Lanes lanes) {
   constexpr int64_t kLookahead = 4096;
   if (first % (kCacheLine * 8 / bits_of(kType)) == 0)
-    prefetch(x + bytes_of(kType, first) + kLookahead, false);
+    __builtin_prefetch(x + bytes_of(kType, first) + kLookahead, 0, 2);
   return load_floats<kType>(x, first, lanes);
 }
 

@@ -115,7 +115,7 @@ HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const uint8_t* upcoming
   for (uint64_t byte = 0; byte < static_cast<uint64_t>(blocks * kBlockBytes);
        byte += 2 * kVectorBytes) {
     for (int64_t line = 0; line < 2 * kVectorBytes; line += kCacheLine)
-      prefetch(upcoming + byte + line, false);
+      __builtin_prefetch(upcoming + byte + line, 0, 2);
     const Shorts first = load(kShorts, x + byte), second = load(kShorts, x + byte + kVectorBytes);
     const Bytes steps = steps_in(first, second, byte);
     const Bytes capped =

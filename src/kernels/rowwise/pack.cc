@@ -24,7 +24,7 @@ FOOTHILL_KERNEL void pack_nibbles(aclDataType from_type, const uint8_t* from, in
   constexpr int64_t kLookahead = 2048;
   const bool floats = from_type == ACL_FLOAT;
   write_codes<4, false>(count, to, [&](int64_t i, auto lanes) {
-    prefetch(from + i * 4 + kLookahead);
+    __builtin_prefetch(from + i * 4 + kLookahead);
     const Ints words = load(kInts, from + i * 4, lanes);
     return floats ? cut_to_e2m1(words) : hn::And(words, splat(15));
   });

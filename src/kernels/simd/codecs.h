@@ -22,16 +22,12 @@ HWY_INLINE Floats widen_bfloat16(Halves halves) {
 #endif
 }
 
-// The nearest BFLOAT16 in the upper half of each lane; the lower half is junk. Not for NaN.
-HWY_INLINE Ints round_number_to_bfloat16(Floats v) {
+// The nearest BFLOAT16 in the upper half of each lane; the lower half is junk.
+HWY_INLINE Ints round_to_bfloat16(Floats v) {
   const auto bits = hn::BitCast(kWords, v);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
-  return as_ints(hn::Add(hn::Add(bits, odd), hn::Set(kWords, 0x7FFF)));
-}
-
-HWY_INLINE Ints round_to_bfloat16(Floats v) {
   return hn::IfThenElse(is_nan(v), hn::Or(as_ints(v), splat(0x00400000)),
-                        round_number_to_bfloat16(v));
+                        as_ints(hn::Add(hn::Add(bits, odd), hn::Set(kWords, 0x7FFF))));
 }
 
 HWY_INLINE Floats widen_e8m0(Ints codes) {

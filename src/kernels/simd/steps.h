@@ -1,7 +1,7 @@
 // Prefetches and stores for the row-wise kernels that take a step of vectors at a time.
 #pragma once
 
-#include "kernels/simd/codecs.h"
+#include "kernels/simd/shuffles.h"
 
 namespace fh::FOOTHILL_ISA {
 
@@ -14,21 +14,28 @@ HWY_INLINE void prefetch_step(const void* array, int64_t i, int64_t ahead) {
   constexpr int64_t kSize = bits_of(kType) / 8;
   unrolled<ceil_div(kStep * kSize, kCacheLine)>([&](auto line) {
     const auto* at = static_cast<const uint8_t*>(array) + i * kSize + ahead + line * kCacheLine;
-    kWrites ? prefetch_to_write(at) : prefetch(at, false);
+    __builtin_prefetch(at, kWrites ? 1 : 0, kWrites ? 3 : 2);
   });
 }
 
-// With AVX2 the care for NaN takes as long as the rounding, so a step without one skips it.
-HWY_INLINE Four round_step_to_bfloat16(const FourFloats& v) {
-  Four bits;
-  const Floats sum = hn::Add(hn::Add(v[0], v[1]), hn::Add(v[2], v[3]));
-  if (HWY_LIKELY(kLanes == 8 && hn::AllTrue(kFloats, hn::Eq(sum, sum)))) {
-    unrolled<4>([&](auto j) { bits[j] = round_number_to_bfloat16(v[j]); });
-  } else {
-    unrolled<4>([&](auto j) { bits[j] = round_to_bfloat16(v[j]); });
-  }
-  return bits;
+#if HWY_TARGET == HWY_AVX2
+// Splits the halves first, so that each step of the rounding serves both vectors. Each 16-byte
+// piece gets four values of each. Not for NaN.
+HWY_INLINE Ints narrow_numbers_to_bfloat16(Floats first, Floats second) {
+  alignas(16) static constexpr ByteTable kLowerFirst = {0, 1, 4, 5, 8,  9,  12, 13,
+                                                        2, 3, 6, 7, 10, 11, 14, 15};
+  const auto split = [](Floats v) {
+    return hn::BitCast(kShorts,
+                       hn::TableLookupBytes(hn::BitCast(kBytes, v), load_table(kLowerFirst)));
+  };
+  auto [lower, upper] = interleave<uint64_t>(split(first), split(second));
+  // An odd upper half lifts a tie above the middle.
+  const Shorts beyond_middle =
+      hn::Xor(hn::Or(lower, hn::And(upper, hn::Set(kShorts, 1))), hn::Set(kShorts, INT16_MIN));
+  return as_ints(
+      hn::Sub(upper, hn::VecFromMask(kShorts, hn::Gt(beyond_middle, hn::Zero(kShorts)))));
 }
+#endif
 
 template <aclDataType kType>
 HWY_INLINE Floats rounded_to(Floats v) {
@@ -49,7 +56,21 @@ HWY_INLINE FourFloats store_step(FourFloats v, Target out, int64_t i) {
     const IntegerEncoder<8> code;
     put_at(0, as_ints(to_bytes<true>(code(v[0]), code(v[1]), code(v[2]), code(v[3]))));
   } else if constexpr (kType == ACL_BF16) {
-    Four bits = round_step_to_bfloat16(v);
+#if HWY_TARGET == HWY_AVX2
+    // The care for NaN takes as long as the rounding, so a step without one skips it.
+    const Floats sum = hn::Add(hn::Add(v[0], v[1]), hn::Add(v[2], v[3]));
+    if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Eq(sum, sum)))) {
+      unrolled<2>([&](auto j) {
+        const Ints both = narrow_numbers_to_bfloat16(v[2 * j], v[2 * j + 1]);
+        put_at(j, Ints{_mm256_permute4x64_epi64(both.raw, 0xD8)});
+        auto stored = interleave<uint16_t>(splat(0), both);
+        unrolled<2>([&](auto k) { v[2 * j + k] = as_floats(stored[k]); });
+      });
+      return v;
+    }
+#endif
+    Four bits;
+    unrolled<4>([&](auto j) { bits[j] = round_to_bfloat16(v[j]); });
     unrolled<2>([&](auto j) {
       put_at(j, as_ints(hn::ConcatOdd(halves, hn::BitCast(halves, bits[2 * j + 1]),
                                       hn::BitCast(halves, bits[2 * j]))));

@@ -192,7 +192,7 @@ HWY_INLINE void write_codes(int64_t count, uint8_t* codes, const CodesAt& codes_
                             bool past_cache = false) {
   int64_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    if (!past_cache) prefetch_to_write(codes + i * kBits / 8 + 2048);
+    if (!past_cache) __builtin_prefetch(codes + i * kBits / 8 + 2048, 1);
     const auto at = [&](int v) { return codes_at(i + v * kLanes, Whole()); };
     const Bytes bytes = to_bytes<kSigned>(at(0), at(1), at(2), at(3));
     if constexpr (kBits == 8) {
