@@ -1,7 +1,7 @@
 # Makes an object library of each row of src/kernels/tiers.cmake, and tier_list.h of them all.
 
 macro(tier name)
-  cmake_parse_arguments(${name} "LONG_READS" "WIDTH;BASE" "FEATURES;FLAGS;PRODUCTS" ${ARGN})
+  cmake_parse_arguments(${name} "LONG_READS" "WIDTH;BASE;SLOW_WITH" "FEATURES;FLAGS;PRODUCTS" ${ARGN})
   list(APPEND known_tiers ${name})
 endmacro()
 include(${PROJECT_SOURCE_DIR}/src/kernels/tiers.cmake)
@@ -61,7 +61,7 @@ foreach(name ${known_tiers})
   list(JOIN ${name}_FEATURES " " features)
   string(TOLOWER ${${name}_LONG_READS} long_reads)
   string(APPEND tier_lines " \\\n  tier(${name}, \"${features}\", ${${name}_ROOT}, "
-    "FOOTHILL_PRODUCTS_OF_${name}, ${long_reads})")
+    "FOOTHILL_PRODUCTS_OF_${name}, ${long_reads}, \"${${name}_SLOW_WITH}\")")
 
   add_library(foothill_${name} OBJECT ${sources})
   target_compile_definitions(foothill_${name} PRIVATE FOOTHILL_ISA=${name}
@@ -86,7 +86,8 @@ file(CONFIGURE OUTPUT tiers/tier_list.h CONTENT "// Generated from src/kernels/t
 #pragma once
 
 // Each calls product(tier that compiles it, name, least rows, most rows), in order of preference.
-${product_macros}// Calls tier(name, features, tier that has its row-wise kernels, products, long reads), worst first.
+${product_macros}// Calls tier(name, features, tier that has its row-wise kernels, products, long reads, slow with),
+// worst first.
 #define FOOTHILL_TIERS(tier)${tier_lines}
 ")
 add_library(foothill_tier_list INTERFACE)

@@ -32,7 +32,7 @@ TEST_P(Sweeps, Of16BitRowsMatchTheReference) {
   const bool has_sweep = std::string_view(GetParam()).starts_with("avx");
   for_seeds(60, [&](Random& random) {
     const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16, ACL_BF16});
-    const int64_t m = random.between(1, 12), n = swept_width(random),
+    const int64_t m = random.between(1, 16), n = swept_width(random),
                   k = 32 * random.between(1, n > 999 ? 3 : 9);
     const int64_t group_size = 32 * random.between(0, k / 32 - 1);
     const Shape table{group_size == 0 ? 1 : (k + group_size - 1) / group_size, n};
@@ -79,6 +79,37 @@ TEST_P(Sweeps, GiveZeroForWeightsThatTheirOffsetCancels) {
     ASSERT_TRUE(succeeded(matmul.run()));
     EXPECT_EQ(matmul.y.read().values(), std::vector<double>(128));
   }
+}
+
+// A block's integers are at their largest, and every place in a word meets both extreme codes.
+TEST_P(Sweeps, Of16BitRowsHoldTheLargestSums) {
+  const Data weight(ACL_INT4, {32, 64}, {-8, -8, -8, -8, 7, 7, 7, 7});
+  for (const double x : {255, -255}) {
+    const WeightQuantCall matmul{.x = Data(ACL_BF16, {1, 32}, {x}),
+                                 .weight = weight,
+                                 .scale = Data(ACL_BF16, {1, 64}, {1}),
+                                 .group_size = 0,
+                                 .y = {ACL_BF16, {1, 64}}};
+    ASSERT_TRUE(succeeded(matmul.run()));
+    const double low = 32 * -8 * x, high = 32 * 7 * x;
+    EXPECT_EQ(matmul.y.read().values(),
+              Data(ACL_BF16, {1, 64}, {low, low, low, low, high, high, high, high}).values());
+  }
+}
+
+// Large enough to be fetched across pages, where the processor asks for that.
+TEST_P(Sweeps, OfALongWeightMatchTheReference) {
+  Random random(1);
+  constexpr int64_t kM = 7, kN = 448, kK = 1120;
+  const Data x = random.activations(ACL_BF16, {kM, kK}),
+             weight = random.any_codes(ACL_INT4, {kK, kN}),
+             scale = random.uniform(ACL_BF16, {kK / 32, kN}, -0.1, 0.2);
+  const WeightQuantCall matmul{
+      .x = x, .weight = weight, .scale = scale, .group_size = 32, .y = {ACL_BF16, {kM, kN}}};
+  ASSERT_TRUE(succeeded(matmul.run()));
+  const std::vector<double> values = reference::dequantize_weight(weight, scale, {}, 32);
+  EXPECT_TRUE(near_sums(matmul.y.read(),
+                        reference::matmul(x.values(), x.shape, values, weight.shape), 4e-6));
 }
 
 QuantMatmulCall mx_sweep_call(const Data& x, const Data& x_scale, const Data& rows,

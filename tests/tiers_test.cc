@@ -5,6 +5,10 @@
 #include <set>
 #include <sstream>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "support/calls.h"
 #include "tier_list.h"
 
@@ -39,6 +43,16 @@ std::set<std::string> features_of_the_system() {
   return {};
 }
 
+// Older kernels do not list it.
+bool has_amx() {
+#if defined(__x86_64__)
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx >> 22 & 1) != 0;
+#else
+  return false;
+#endif
+}
+
 TEST(Tiers, ALimitGivesTheBestThatTheSystemListsAtOrBelowIt) {
   const std::set<std::string> features = features_of_the_system();
   std::string best;
@@ -51,7 +65,7 @@ TEST(Tiers, ALimitGivesTheBestThatTheSystemListsAtOrBelowIt) {
     }
   }
   ASSERT_EQ(foothillSetIsa(nullptr), 0);
-  EXPECT_EQ(active_tier(), best);
+  EXPECT_EQ(active_tier(), best == "avx512" && has_amx() ? "avx512_vnni" : best);
 }
 
 std::string dual_level_kernel(int64_t m) {
@@ -172,8 +186,14 @@ TEST_P(Products, Of16BitsByNibbles) {
 TEST_P(Products, OfWholeCellsOfNibbles) {
   expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true, 64>,
                  {{"", "int16-sweep 13:int16-panels"},
-                  {"avx512_core avx512_vnni", "f32-sweep 9:int16-direct 13:int16-panels"},
-                  {"avx512", "bf16-sweep 13:int16-panels"},
+                  {"avx512_core", "f32-sweep 9:int16-direct 13:int16-panels"},
+                  {"avx512_vnni", "int16-sweep 17:int16-panels"},
+                  {"avx512", "bf16-sweep 13:int16-sweep 17:int16-panels"},
+                  {"neon neon_dot", "int16-direct 5:f32-panels"},
+                  {"portable", "f32-panels"}});
+  expect_kernels(weight_quant_kernel<ACL_FLOAT16, ACL_INT4, true, 64>,
+                 {{"", "int16-sweep 13:int16-panels"},
+                  {"avx512_core avx512_vnni avx512", "f32-sweep 9:int16-direct 13:int16-panels"},
                   {"neon neon_dot", "int16-direct 5:f32-panels"},
                   {"portable", "f32-panels"}});
   expect_kernels(whole_mxfp4_kernel,

@@ -45,6 +45,8 @@ constexpr Feature kFeatures[] = {
     {"avx512_vnni", 7, 0, kEcx, 11, kZmm},
     {"avx_vnni", 7, 1, kEax, 4, kYmm},
     {"avx512_bf16", 7, 1, kEax, 5, kZmm},
+    // No kernel uses it. It tells Intel's recent servers apart, whatever the system allows.
+    {"amx_bf16", 7, 0, kEdx, 22, 0},
 };
 
 // All zeros for a leaf that the processor lacks.
@@ -122,6 +124,11 @@ bool cpu_has_large_first_level() {
 bool cpu_is_short_of_loads() {
   static const bool is_short = cpu_has_large_first_level() && !cpu_has("avx512_bf16");
   return is_short;
+}
+
+bool cpu_needs_many_streams() {
+  static const bool needs = cpu_has("amx_bf16");
+  return needs;
 }
 
 }  // namespace fh

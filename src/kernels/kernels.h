@@ -52,6 +52,7 @@ struct GluRow {
   const float* smoothing;  // Multiplies the result; may be null.
   int64_t next_row;        // Bytes from this row of x to the next, for prefetching.
   bool prefetch_near;      // Into the first-level cache.
+  Prefetcher* pages;       // If given, it is advanced by a row, and next_row is not used.
 };
 
 // Widens FLOAT, FLOAT16 or BFLOAT16 values, and multiplies them by their factors if given.

@@ -10,6 +10,7 @@
 
 #include "acl/acl_base.h"
 #include "base/integer.h"
+#include "kernels/prefetcher.h"
 #include "numeric/dtype.h"
 
 namespace fh {
@@ -30,55 +31,6 @@ inline constexpr TypeSet kScaleTypes{kHalfTypes, ACL_FLOAT8_E8M0, ACL_FLOAT, ACL
 inline constexpr TypeSet kResultTypes{kFloatTypes, ACL_INT8, ACL_INT32};
 
 inline constexpr int64_t kProductScratchBytes = 80 << 10;
-
-// `near` asks for the first-level cache, not the second.
-[[gnu::always_inline]] inline void prefetch(const void* line, bool near) {
-  near ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
-}
-
-// Walks a rectangle of memory in address order, asking the cache for it a line at a time.
-// Kernels advance it as they compute, so that the next cells arrive without a burst.
-class Prefetcher {
- public:
-  Prefetcher() = default;
-  Prefetcher(const uint8_t* start, int64_t row_bytes, int64_t pitch, int64_t rows,
-             bool near = false)
-      : next_(start),
-        row_end_(start + (pitch == row_bytes ? rows : 1) * row_bytes),
-        pitch_(pitch),
-        row_bytes_(row_bytes),
-        rows_left_(pitch == row_bytes ? 0 : rows - 1),
-        near_(near) {}
-
-  // Asks for kLines more, even if the row ends before them.
-  template <int64_t kLines = 1>
-  [[gnu::always_inline]] void advance() {
-    if (next_ >= row_end_) [[unlikely]] {
-      if (rows_left_ <= 0) return;
-      --rows_left_;
-      row_end_ += pitch_;
-      next_ = row_end_ - row_bytes_;
-    }
-    if (near_) {
-      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * kCacheLine, true);
-    } else {
-      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * kCacheLine, false);
-    }
-    next_ += kLines * kCacheLine;
-  }
-  [[gnu::always_inline]] void advance(int64_t lines) {
-    for (; lines > 0 && (next_ < row_end_ || rows_left_ > 0); --lines) advance();
-  }
-  int64_t lines() const {
-    return rows_left_ * ceil_div(row_bytes_, kCacheLine) +
-           ceil_div(std::max<int64_t>(row_end_ - next_, 0), kCacheLine);
-  }
-
- private:
-  const uint8_t *next_ = nullptr, *row_end_ = nullptr;
-  int64_t pitch_ = 0, row_bytes_ = 0, rows_left_ = 0;
-  bool near_ = false;
-};
 
 // Byte b of stored row r lies at codes + r * row_pitch + b / 32 * run_pitch + b % 32.
 // Cells are always whole: the driver pads ragged ones with code 0, which is 0 in every format.
@@ -131,10 +83,19 @@ struct Sweep {
   const uint8_t* prepared;
   int64_t prepared_pitch, rows;
   float* sums;  // For each 64 columns, rows x 64 zeros.
-  bool prefetch_near;
+  bool prefetch_near, across_pages;
 
   float* sums_at(int64_t row, int64_t column) const {
     return sums + (column / kCellWidth * rows + row) * kCellWidth + column % kCellWidth;
+  }
+  // The weight has `runs` rows or strips.
+  bool fetches_across_pages(int64_t run_bytes, int64_t runs) const {
+    return across_pages && pitch == run_bytes && runs * run_bytes >= 2 * Prefetcher::kWindow;
+  }
+  Prefetcher prefetcher_of_pages(int64_t runs, int64_t lead) const {
+    Prefetcher pages = Prefetcher::across_pages(codes, runs * pitch);
+    pages.advance((lead + Prefetcher::kLeastLead) / kCacheLine);
+    return pages;
   }
 };
 

@@ -10,13 +10,13 @@ namespace fh {
   extern const Product product;                               \
   }
 #define OFFER(tier, product, least_rows, most_rows) {fh::tier::product, least_rows, most_rows},
-#define DECLARE_TIER(name, features, width, products, long_reads)              \
+#define DECLARE_TIER(name, features, width, products, long_reads, slow_with)   \
   products(DECLARE_PRODUCT) namespace width { extern const Kernels kKernels; } \
   namespace name {                                                             \
   constexpr Offer kOffers[] = {products(OFFER)};                               \
   }
-#define TIER(name, features, width, products, long_reads) \
-  {#name, features, width::kKernels, name::kOffers, long_reads},
+#define TIER(name, features, width, products, long_reads, slow_with) \
+  {#name, features, width::kKernels, name::kOffers, long_reads, slow_with},
 // NOLINTEND(bugprone-macro-parentheses)
 
 FOOTHILL_TIERS(DECLARE_TIER)

@@ -6,6 +6,7 @@
 #   PRODUCTS  Files in matmul/, each with the rows that it takes: 1-4, 9-, or any. The first match
 #             wins, and the base's products come after a tier's own. A _direct file, and
 #             bf16_nibble_sweep, need their _panels file beside them.
+#   SLOW_WITH A feature whose processors do better with the base. They get this tier only by name.
 #   LONG_READS  Its processors stream fastest in long runs, into the second-level cache. Intel's
 #             servers do, and Zen 2. It is not inherited.
 
@@ -40,10 +41,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
              float_direct:1-1 float_panels mxfp8_direct:1-1 mxfp8_panels wide_panels)
 
   tier(avx512_vnni BASE avx512_core LONG_READS FEATURES avx512_vnni FLAGS -mavx512vnni
-    PRODUCTS w8a8_sweep:1-32 w4a8_sweep float_sweep:1-8 fp4_sweep:1-4 fp4_direct:1-8 fp4_panels
+    PRODUCTS w8a8_sweep:1-32 w4a8_sweep fixed_point_tile_sweep:1-16 float_sweep:1-8
+             fp4_sweep:1-4 fp4_direct:1-8 fp4_panels
              w8a8_along_k:1-24 w8a8_direct:1-4 w8a8_panels fixed_point_direct:1-12 fixed_point_panels)
 
-  tier(avx512 BASE avx512_vnni FEATURES avx512_bf16 FLAGS -mavx512bf16
+  # On Sapphire Rapids, a BFLOAT16 dot product takes as long as four 16-bit integer ones.
+  tier(avx512 BASE avx512_vnni SLOW_WITH amx_bf16 FEATURES avx512_bf16 FLAGS -mavx512bf16
     PRODUCTS w4a8_sweep bf16_nibble_sweep:1-12 bf16_nibble_direct:1-12
              bf16_nibble_panels:9- bf16_byte_panels:2-)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

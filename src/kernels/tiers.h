@@ -20,7 +20,10 @@ struct Tier {
   const Kernels& kernels;
   std::span<const Offer> offers;
   bool long_reads;
+  std::string_view slow_with;  // A feature, or empty.
 
+  // Whether the processor is better off with a lower tier.
+  bool is_slow_here() const { return !slow_with.empty() && cpu_has(slow_with); }
   // Whether a stream is best prefetched into the first-level cache.
   bool prefetches_near() const { return !long_reads && cpu_has_large_first_level(); }
   // The first that takes these operands and this many rows, or null.

@@ -57,7 +57,8 @@ int parse_isa(const char* name, const char* text) {
   std::vector<const char*> names;
   int best = 0;
   for (const Tier& tier : tiers()) {
-    if (cpu_has(tier.features)) best = static_cast<int>(names.size());
+    if (cpu_has(tier.features) && (wanted == tier.name || !tier.is_slow_here()))
+      best = static_cast<int>(names.size());
     if (wanted == tier.name) return best;
     names.push_back(tier.name);
   }

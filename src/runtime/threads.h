@@ -35,7 +35,10 @@ class FlushSubnormals {
   ~FlushSubnormals() { __builtin_ia32_ldmxcsr(saved_); }
 
  private:
-  unsigned saved_ = __builtin_ia32_stmxcsr();
+  // Sapphire Rapids stalls on reading flags that have changed, so all stay raised from here on.
+  // DefaultFloatModes gives the caller its own back.
+  static constexpr unsigned kFlags = 0x3F;
+  unsigned saved_ = __builtin_ia32_stmxcsr() | kFlags;
 #else
   explicit FlushSubnormals(bool /*operands*/) {}
 #endif

@@ -7,22 +7,6 @@ namespace {
 
 using namespace bf16_nibbles;
 
-HWY_INLINE Floats low_half(Ints pairs) { return as_floats(hn::ShiftLeft<16>(pairs)); }
-HWY_INLINE Floats high_half(Ints pairs) { return as_floats(hn::And(pairs, splat(0xFFFF0000))); }
-
-// 64 BFLOAT16 values, in the order of the planes.
-HWY_INLINE Planes load_planes(const uint8_t* table) {
-  alignas(kCacheLine) static constexpr auto kOrder = [] {
-    std::array<int32_t, 2 * kLanes> order{};
-    for (int i = 0; i < 2 * kLanes; ++i) order[i] = i % 4 * 8 + i % kLanes / 4 * 2 + i / kLanes;
-    return order;
-  }();
-  const Ints first = load(kInts, table), second = load(kInts, table + sizeof(Ints));
-  const Ints low = permute_words(first, second, load(kInts, kOrder.data())),
-             high = permute_words(first, second, load(kInts, kOrder.data() + kLanes));
-  return {low_half(low), high_half(low), low_half(high), high_half(high)};
-}
-
 // A code plus its offset is not exact in BFLOAT16, so this multiplies floats.
 template <int kRows>
 HWY_INLINE Tile<Floats, kRows, 4> dots_with_offsets(const Sweep& job, const PlaneDecoder& decode,

@@ -1,20 +1,13 @@
-// The fixed-point product of INT4 for a few rows, in one pass over an N-contiguous weight. Each
-// block keeps its own loose values, so no row is a floating one.
-#include "kernels/matmul/fixed_point_planes.h"
-#include "kernels/matmul/fixed_point_rows.h"
+// The fixed-point sweep for 256-bit vectors: all rows meet a block of a cell in turn.
+#include "kernels/matmul/fixed_point_sweeps.h"
 #include "kernels/matmul/row_planes.h"
 #include "kernels/matmul/row_sweep.h"
 
 namespace fh::FOOTHILL_ISA {
 namespace {
 
+using namespace fixed_point_sweeps;
 using namespace row_planes;
-
-struct PreparedBlock {
-  fixed_point::Block fixed;
-  uint32_t loose;  // A bit for each k.
-  float values[kBlock];
-};
 
 // One block of one cell.
 struct Patch {
@@ -89,20 +82,7 @@ FOOTHILL_KERNEL void sweep(const Sweep& job) {
       multiply_patch(patch, job.rows, weights);
     }
   });
-  for (int64_t i = 0; i < job.rows * job.width; i += kCellWidth) {
-    float planes[kCellWidth];
-    std::memcpy(planes, job.sums + i, sizeof planes);
-    fixed_point::from_plane_order(planes, job.sums + i);
-  }
-}
-
-FOOTHILL_KERNEL void prepare_blocks(const ActivationRun& run, uint8_t* prepared) {
-  auto* out = reinterpret_cast<PreparedBlock*>(prepared);
-  for (int64_t block = 0; block < run.blocks; ++block, ++out) {
-    for (int64_t i = 0; i < kBlock; i += kLanes)
-      store(load_activations(run.type, run.values, block * kBlock + i), out->values + i);
-    out->loose = fixed_point::write_block(out->values, run.weight_type, out->fixed);
-  }
+  put_in_order(job);
 }
 
 }  // namespace

@@ -32,15 +32,34 @@ inline constexpr int kRowVectors = kCellVectors / 4;
 inline constexpr int64_t kPieceColumns = 4;
 constexpr int column_of(int /*v*/, int j) { return 16 * j; }
 
-HWY_INLINE std::array<Ints, 1> pair_rows(const uint8_t* first, const uint8_t* second) {
+HWY_INLINE Ints pair_halves(Ints rows) {
   alignas(kCacheLine) static constexpr auto kOrder = [] {
     std::array<uint16_t, 32> order{};
     for (int i = 0; i < 32; ++i) order[i] = i % 2 * 16 + i / 2 % 4 * 4 + i / 8;
     return order;
   }();
+  return permute_shorts(rows, load(kInts, kOrder.data()));
+}
+
+HWY_INLINE std::array<Ints, 1> pair_rows(const uint8_t* first, const uint8_t* second) {
   const hn::Full256<int32_t> half;
-  return {permute_shorts(hn::Combine(kInts, load(half, second), load(half, first)),
-                         load(kInts, kOrder.data()))};
+  return {pair_halves(hn::Combine(kInts, load(half, second), load(half, first)))};
+}
+
+HWY_INLINE Floats low_half(Ints pairs) { return as_floats(hn::ShiftLeft<16>(pairs)); }
+HWY_INLINE Floats high_half(Ints pairs) { return as_floats(hn::And(pairs, splat(0xFFFF0000))); }
+
+// 64 BFLOAT16 values, in the order of the planes.
+HWY_INLINE std::array<Floats, 4> load_planes(const uint8_t* table) {
+  alignas(kCacheLine) static constexpr auto kOrder = [] {
+    std::array<int32_t, 2 * kLanes> order{};
+    for (int i = 0; i < 2 * kLanes; ++i) order[i] = i % 4 * 8 + i % kLanes / 4 * 2 + i / kLanes;
+    return order;
+  }();
+  const Ints first = load(kInts, table), second = load(kInts, table + sizeof(Ints));
+  const Ints low = permute_words(first, second, load(kInts, kOrder.data())),
+             high = permute_words(first, second, load(kInts, kOrder.data() + kLanes));
+  return {low_half(low), high_half(low), low_half(high), high_half(high)};
 }
 
 #else

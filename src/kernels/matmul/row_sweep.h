@@ -1,5 +1,5 @@
 // Sweeps an N-contiguous weight of nibbles: a block of its rows at a time, across all the columns,
-// while the next block is fetched in address order.
+// while the next block is fetched.
 #pragma once
 
 #include "kernels/matmul/swept_operands.h"
@@ -26,13 +26,20 @@ HWY_INLINE void for_each_fetched_block(const Sweep& job, const Multiply& multipl
   }
 }
 
-// Calls multiply(first row, rows as a constant, block, prefetcher).
+// Calls multiply(first row, rows as a constant, block, prefetcher), which is to ask for a line for
+// each that it reads.
 template <int kMostRows, typename Multiply>
 HWY_INLINE void for_each_block(const Sweep& job, const Multiply& multiply) {
-  for_each_fetched_block(job, [&](int64_t block, Prefetcher& weights) {
-    for_each_tile<kMostRows>(job.rows,
-                             [&](int64_t row, auto rows) { multiply(row, rows, block, weights); });
-  });
+  const auto multiply_tiles = [&](int64_t block, Prefetcher& weights) {
+    for_each_tile<kMostRows>(job.rows, [&](int64_t row, auto rows) {
+      Prefetcher idle;
+      multiply(row, rows, block, row == 0 ? weights : idle);
+    });
+  };
+  if (!job.fetches_across_pages(job.width / 2, job.blocks * kBlock))
+    return for_each_fetched_block(job, multiply_tiles);
+  Prefetcher pages = job.prefetcher_of_pages(job.blocks * kBlock, kBlock * job.pitch);
+  for (int64_t block = 0; block < job.blocks; ++block) multiply_tiles(block, pages);
 }
 
 // Singly, as a longer step that ran over a short row's end would fall behind.

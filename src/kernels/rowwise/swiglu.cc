@@ -61,9 +61,13 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
   Ints peak = splat(0);
 
   const auto fetch = [&](int64_t i, auto vectors) {
+    if (row.pages != nullptr)
+      row.pages->advance<ceil_div(vectors * kLanes * bits_of(kType) / 4, kCacheLine)>();
     unrolled<ceil_div(vectors * kLanes * kStepBytes, kCacheLine)>([&](auto line) {
-      for (const uint8_t* next : {next_gate, next_linear})
-        prefetch(next + i * kStepBytes + line * kCacheLine, row.prefetch_near);
+      if (row.pages == nullptr) {
+        for (const uint8_t* next : {next_gate, next_linear})
+          prefetch(next + i * kStepBytes + line * kCacheLine, row.prefetch_near);
+      }
       if (!kInterleaved && !row.prefetch_near) {
         prefetch(row.gate.x + (i + 2 * kLag) * kStepBytes + line * kCacheLine, true);
         prefetch(row.linear.x + i * kStepBytes + line * kCacheLine, true);

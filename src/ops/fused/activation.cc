@@ -37,6 +37,18 @@ Activation::Activation(const Tier& tier, const GluRow& formula, int64_t count) :
     swishes_ = swishes_of_bfloat16(tier);
 }
 
+std::optional<Prefetcher> Activation::pages_of(const Rows& gate, int64_t width,
+                                               const Addresses& memory, int64_t begin,
+                                               int64_t end) {
+  const int64_t row_bytes = bytes_of(gate.dtype(), 2 * width), bytes = (end - begin) * row_bytes;
+  if (!cpu_needs_many_streams() || bytes < 16 * Prefetcher::kWindow) return {};
+  const uint8_t* first = gate.row(memory, begin).address();
+  if (gate.row(memory, end - 1).address() - first != bytes - row_bytes) return {};
+  Prefetcher pages = Prefetcher::across_pages(first, bytes);
+  pages.advance((row_bytes + Prefetcher::kLeastLead) / kCacheLine);
+  return pages;
+}
+
 // Not inlined, so that no arithmetic of the caller's moves under the flush. FLOAT16's subnormals
 // are normal floats, which qemu would lose as it widens them.
 [[gnu::noinline]] float Activation::to_floats(GluRow row, int64_t width, float* out) const {

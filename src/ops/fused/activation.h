@@ -1,7 +1,10 @@
 // The SwiGLU of one row.
 #pragma once
 
+#include <optional>
+
 #include "kernels/tiers.h"
+#include "tensor/rows.h"
 
 namespace fh {
 
@@ -9,6 +12,10 @@ class Activation {
  public:
   // For a call with `count` results, whose rows all have this formula's type and variant.
   Activation(const Tier& tier, const GluRow& formula, int64_t count);
+
+  // For GluRow::pages, where that repays starting and rows `begin` to `end` of x lie end to end.
+  static std::optional<Prefetcher> pages_of(const Rows& gate, int64_t width,
+                                            const Addresses& memory, int64_t begin, int64_t end);
 
   // Returns the largest magnitude in `out`, NaN if there is one.
   float to_floats(GluRow row, int64_t width, float* out) const;

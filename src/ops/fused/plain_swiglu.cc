@@ -48,9 +48,11 @@ class PlainSwigluPlan final : public Plan {
           uint8_t* share = scratch_.share(workspace, thread);
           auto* values = reinterpret_cast<float*>(share + values_);
           const int64_t width = gate_.rows().length();
+          auto pages = Activation::pages_of(gate_.rows(), width, memory, begin, end);
           GluRow glu{.type = gate_.rows().dtype(),
                      .smoothing = smoothing_.read(kernels_, memory, group, share),
-                     .next_row = next_row_};
+                     .next_row = next_row_,
+                     .pages = pages ? &*pages : nullptr};
           const float* offsets = offsets_.read(kernels_, memory, group, share);
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = gate_.read(memory, row, share);

@@ -83,6 +83,8 @@ class SwigluPlan final : public Plan {
                      {0, quant_offset_.read(kernels_, memory, group, share)}};
     GluRow formula = formula_;
     formula.smoothing = dynamic_ ? quant_scale : nullptr;
+    auto pages = Activation::pages_of(gate_.x.rows(), width, memory, begin, end);
+    formula.pages = pages ? &*pages : nullptr;
     auto* activations = reinterpret_cast<float*>(share + activations_);
 
     for (int64_t row = begin; row < end; ++row) {

@@ -23,6 +23,8 @@ constexpr int64_t kLongReadRows = 8;
 // A slab of a streamed weight is a few runs of memory in its layout, which the host likes long.
 void shape_long_reads(const MatmulProblem& problem, Schedule& schedule) {
   const Matrix& weight = problem.weight;
+  // The short strips of a transposed NZ slab are fetched faster one by one.
+  schedule.across_pages = cpu_needs_many_streams() && !(weight.nz && weight.transposed);
   if (weight.nz) {
     schedule.span = 256;
   } else if (weight.transposed) {
@@ -55,6 +57,7 @@ void shape_sweeps(const MatmulProblem& problem, const Tier& tier, Schedule& sche
   schedule.slab_depth = schedule.cell_depth = problem.k();
   schedule.span = 2048;
   schedule.prefetch_near = tier.prefetches_near();
+  schedule.across_pages = cpu_needs_many_streams();
   schedule.reads_whole_rows = !problem.weight.transposed && !problem.weight.nz;
 }
 

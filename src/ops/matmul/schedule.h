@@ -18,6 +18,7 @@ struct Schedule {
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;
   bool prefetch_near;     // Into the first-level cache.
+  bool across_pages;      // Several at a time, where the layout allows it.
   bool reads_whole_rows;  // Parts of the weight's rows would be read at half the speed.
   int64_t prepared_pitch;
   // All of K when a block's prepared rows are small enough to keep from span to span, else 1.

@@ -56,15 +56,21 @@ const uint8_t* WeightSource::address(const Region& region) const {
   return weight_.address(block.row, block.column);
 }
 
-Prefetcher WeightSource::prefetcher(const Region& region, bool near) const {
+Prefetcher WeightSource::prefetcher(const Region& region, bool near, bool across_pages) const {
   if (!byte_rows_ || region.width <= 0) return {};
   const Matrix& layout = weight_.layout;
   const Block block = stored(region);
   const uint8_t* start = address(region);
   const auto bytes = [&](int64_t values) { return values * bits_ >> 3; };
-  if (!layout.nz) return {start, bytes(block.columns), bytes(layout.row_stride), block.rows, near};
-  return {start, bytes(block.rows * layout.strip_width), bytes(layout.strip_stride),
-          ceil_div(block.columns, layout.strip_width), near};
+  const int64_t run_bytes = bytes(layout.nz ? block.rows * layout.strip_width : block.columns),
+                pitch = bytes(layout.nz ? layout.strip_stride : layout.row_stride),
+                runs = layout.nz ? ceil_div(block.columns, layout.strip_width) : block.rows;
+  if (across_pages && pitch == run_bytes && runs * pitch >= 2 * Prefetcher::kWindow)
+    return Prefetcher::across_pages(start, runs * pitch);
+  // Products ask for four lines at once.
+  if (across_pages && run_bytes >= Prefetcher::kPage && runs % 4 == 0 && runs <= 16)
+    return Prefetcher::across_rows(start, run_bytes, pitch, runs);
+  return {start, run_bytes, pitch, runs, near};
 }
 
 ScaleSource::ScaleSource(const ScaleTable& table, const Addresses& memory, int64_t batch_offset)

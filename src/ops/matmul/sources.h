@@ -24,7 +24,7 @@ class WeightSource {
   // Sets the cell's codes, pitches and blocks.
   void locate(const Kernels& kernels, const Region& region, uint8_t* spare, Cell& cell) const;
   const uint8_t* address(const Region& region) const;
-  Prefetcher prefetcher(const Region& region, bool near) const;
+  Prefetcher prefetcher(const Region& region, bool near, bool across_pages) const;
 
  private:
   Block stored(const Region& region) const;

@@ -156,13 +156,14 @@ class Task {
          .prepared_pitch = schedule_.prepared_pitch,
          .rows = rows_,
          .sums = sums_,
-         .prefetch_near = schedule_.prefetch_near});
+         .prefetch_near = schedule_.prefetch_near,
+         .across_pages = schedule_.across_pages});
   }
 
   void multiply_slab(const Region& slab, const Region& next) {
     const int64_t cells =
         ceil_div(slab.depth, schedule_.cell_depth) * ceil_div(slab.width, kCellWidth);
-    Prefetcher weights = weight_.prefetcher(next, schedule_.prefetch_near),
+    Prefetcher weights = weight_.prefetcher(next, schedule_.prefetch_near, schedule_.across_pages),
                scales = table_prefetcher(scales_, next), offsets = table_prefetcher(offsets_, next);
     Prefetcher outer_scales =
         outer_scales_.prefetcher(-1, next.k / kLevel0Size, 1, next.n, next.width);
