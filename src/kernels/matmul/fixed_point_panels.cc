@@ -12,6 +12,12 @@ using PairPanel = Panel<kScaledTileWidth>;
 constexpr int64_t kPanelBlocks = 8, kFloatBlocks = 4;
 constexpr int64_t kPanelBytes = kPanelBlocks * kBlock * kCellWidth * 2;
 static_assert(kPanelBytes + kFloatBlocks * kBlock * kCellWidth * 4 <= kProductScratchBytes);
+static_assert(kPanelBlocks * kScaledTileWidth <= kFloatBlocks * kCellWidth);
+
+// Room for a panel of floats, or for one slice of the pairs as floats.
+HWY_INLINE int32_t* wide_words_of(const Multiplication& job) {
+  return reinterpret_cast<int32_t*>(job.scratch + kPanelBytes);
+}
 
 // A floating row has two chains of sums for each vector.
 constexpr int kFloatingRows = kRegisters == 32 ? 4 : 2;
@@ -94,34 +100,63 @@ FOOTHILL_KERNEL void fill_with_floats(const Cell cell, const PairPanel pairs, in
   }
 }
 
-template <int kRows>
+using TileWeights = std::array<Floats, kScaledTileVectors>;
+using WidePair = std::array<TileWeights, 2>;
+
+// One step of a slice as unscaled floats, with the offsets from `entry` on.
+HWY_INLINE WidePair widen_pair(const Cell& cell, int64_t entry, const int32_t* step) {
+  WidePair wide;
+  unrolled<kScaledTileVectors>([&](auto v) {
+    const Ints pairs = load(kInts, step + v * kLanes);
+    wide[0][v] = to_floats(hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)));
+    wide[1][v] = to_floats(hn::ShiftRight<16>(pairs));
+    if (HWY_LIKELY(cell.offsets == nullptr)) return;
+    const Floats offset = load(kFloats, cell.offsets + entry + v * kLanes);
+    unrolled<2>([&](auto half) {
+      wide[half][v] = hn::MulAdd(offset, splat(1 / unit_of(cell.type)), wide[half][v]);
+    });
+  });
+  return wide;
+}
+
+FOOTHILL_KERNEL void widen_slice(const Cell cell, int64_t first_block, int64_t column,
+                                 const PairPanel panel, float* out) {
+  for (int64_t step = 0; step < panel.steps; ++step, out += 2 * kScaledTileWidth) {
+    const int64_t entry = cell.table_row(first_block + step / kPairsPerBlock) + column;
+    WidePair wide = widen_pair(cell, entry, panel.at(column, step));
+    unrolled<2 * kScaledTileVectors>([&](auto i) {
+      store(wide[i / kScaledTileVectors][i % kScaledTileVectors], out + i * kLanes);
+    });
+  }
+}
+
+// With kWidened, it takes the same weights from widen_slice()'s copy.
+template <int kRows, bool kWidened>
 FOOTHILL_KERNEL void multiply_floats(const Multiplication& job, const int16_t* list,
                                      int64_t first_block, int64_t column, const PairPanel panel) {
   using Sums = Tile<Floats, kRows, kScaledTileVectors>;
-  using Weights = std::array<Floats, kScaledTileVectors>;
   const Cell cell = job.cell;
   const TileRows<kRows> rows(job, list);
-  const Floats unit = splat(unit_of(cell.type)), per_unit = splat(1 / unit_of(cell.type));
-  const int32_t* slice = panel.at(column);
+  const Floats unit = splat(unit_of(cell.type));
+  const int32_t* slice = kWidened ? wide_words_of(job) : panel.at(column);
   Sums totals;
   for (int64_t block = first_block; block < first_block + panel.steps / kPairsPerBlock; ++block) {
     job.prefetcher.advance<ceil_div(kScaledTileWidth, 4)>();
     const int64_t entry = cell.table_row(block) + column;
     Sums dots[2];
     const auto take_pair = [&](int64_t k) {
-      Weights low, high;
-      unrolled<kScaledTileVectors>([&](auto v) {
-        const Ints pairs = load(kInts, slice + v * kLanes);
-        low[v] = to_floats(hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)));
-        high[v] = to_floats(hn::ShiftRight<16>(pairs));
-        if (HWY_LIKELY(cell.offsets == nullptr)) return;
-        const Floats offset = load(kFloats, cell.offsets + entry + v * kLanes);
-        low[v] = hn::MulAdd(offset, per_unit, low[v]);
-        high[v] = hn::MulAdd(offset, per_unit, high[v]);
-      });
-      slice += kScaledTileWidth;
-      dots[0].template step<FloatDot>(low, [&](int r) { return rows.x[r]->floats() + k; });
-      dots[1].template step<FloatDot>(high, [&](int r) { return rows.x[r]->floats() + k + 4; });
+      WidePair wide;
+      if constexpr (kWidened) {
+        unrolled<2 * kScaledTileVectors>([&](auto i) {
+          wide[i / kScaledTileVectors][i % kScaledTileVectors] =
+              as_floats(in_register(load(kInts, slice + i * kLanes)));
+        });
+      } else {
+        wide = widen_pair(cell, entry, slice);
+      }
+      slice += (kWidened ? 2 : 1) * kScaledTileWidth;
+      dots[0].template step<FloatDot>(wide[0], [&](int r) { return rows.x[r]->floats() + k; });
+      dots[1].template step<FloatDot>(wide[1], [&](int r) { return rows.x[r]->floats() + k + 4; });
     };
 #pragma GCC unroll 1
     for (int64_t k = block * kBlock; k < (block + 1) * kBlock; k += 8)
@@ -134,14 +169,24 @@ FOOTHILL_KERNEL void multiply_floats(const Multiplication& job, const int16_t* l
   totals.add_to([&](int r) { return rows.sums[r] + column; });
 }
 
+void multiply_floating(const Multiplication& job, const RowList& list, int64_t first_block,
+                       int64_t column, const PairPanel pairs) {
+  const bool shares = list.count > kFloatingRows;
+  if (shares)
+    widen_slice(job.cell, first_block, column, pairs, reinterpret_cast<float*>(wide_words_of(job)));
+  for_each_tile<kFloatingRows>(list.count, [&](int64_t i, auto rows) {
+    (shares ? multiply_floats<rows(), true>
+            : multiply_floats<rows(), false>)(job, list.rows + i, first_block, column, pairs);
+  });
+}
+
 // Loose values get the same weights from a panel as from their codes, only faster.
 void multiply_many_loose(const Multiplication& job, const RowList& fixed, int64_t first_block,
                          const PairPanel pairs) {
   const int64_t end_block = first_block + pairs.steps / kPairsPerBlock;
   for (int64_t block = first_block; block < end_block; block += kFloatBlocks) {
     const int64_t end = std::min(block + kFloatBlocks, end_block), first_k = block * kBlock;
-    const Panel<kCellWidth> floats{reinterpret_cast<int32_t*>(job.scratch + kPanelBytes),
-                                   (end - block) * kBlock};
+    const Panel<kCellWidth> floats{wide_words_of(job), (end - block) * kBlock};
     fill_with_floats(job.cell, pairs, first_block * kBlock, floats, first_k);
     multiply_loose(job, fixed, block, end, [=](uint32_t k) {
       const int32_t* row = floats.at(0, k - first_k);
@@ -171,9 +216,7 @@ void fixed_point::multiply_panels(const Multiplication& job) {
       for_each_tile<kScaledTileRows>(fixed.count, [&](int64_t i, auto rows) {
         multiply_integers<rows()>(job, fixed.rows + i, first, column, pairs);
       });
-      for_each_tile<kFloatingRows>(floating.count, [&](int64_t i, auto rows) {
-        multiply_floats<rows()>(job, floating.rows + i, first, column, pairs);
-      });
+      multiply_floating(job, floating, first, column, pairs);
     }
     if (loose_count > 2 * job.cell.blocks * kBlock) {
       multiply_many_loose(job, fixed, first, pairs);
