@@ -127,7 +127,8 @@ bool cpu_is_short_of_loads() {
 }
 
 bool cpu_needs_many_streams() {
-  static const bool needs = cpu_has("amx_bf16");
+  static const bool needs =
+      cpu_has("amx_bf16") || (cpu_has("avx512_vnni") && cpu_is_short_of_loads());
   return needs;
 }
 

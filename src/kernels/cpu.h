@@ -14,7 +14,7 @@ bool cpu_has_large_first_level();
 // Whether a tile waits for its loads rather than its multipliers, as on Ice Lake.
 bool cpu_is_short_of_loads();
 
-// Whether one stream of reads gets two thirds of the speed of eight, as on Sapphire Rapids.
+// Whether one stream of reads is much slower than eight, as on Ice Lake and Sapphire Rapids.
 bool cpu_needs_many_streams();
 
 }  // namespace fh
