@@ -66,8 +66,12 @@ FOOTHILL_KERNEL void quantize(const Quantization& how, const float* values, int6
       return hn::Add(product(i, lanes), splat(offset.value));
     };
     if (how.type == ACL_INT4) return encode_run(IntegerEncoder<4, true>(), count, codes, sum);
-    if (!only_multiplies) return encode_run(IntegerEncoder<8, true>(), count, codes, sum);
-    return encode_run(IntegerEncoder<8, true>(), count, codes, product, how.past_cache);
+    if (!only_multiplies || huge) return encode_run(IntegerEncoder<8, true>(), count, codes, sum);
+    // The common case. By value, or each store of bytes would make the loop load these again.
+    const auto plain = [values, multiplier](int64_t i, auto lanes) {
+      return hn::Mul(load(kFloats, values + i, lanes), multiplier);
+    };
+    return encode_run(IntegerEncoder<8, true>(), count, codes, plain, how.past_cache);
   }
   if (how.in_range && is_fp8(how.type)) {
     const MinifloatEncoder<8, true, true> encode(minifloat_of(how.type), how.mode,

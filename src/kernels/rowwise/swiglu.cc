@@ -133,6 +133,17 @@ FOOTHILL_KERNEL float activate_row(const GluRow row, int64_t count, float* out) 
   constexpr int64_t kStep = kVectors * kLanes;
   const int64_t whole = count / kStep * kStep;
   for (int64_t front = 0; front < whole + 2 * kLag; front += kStep) {
+    // While all three stages run, the divisions come in two halves, so that fewer wait at once.
+    if constexpr (kVectors > 1) {
+      constexpr std::integral_constant<int, kVectors / 2> kHalf;
+      for (; front >= 2 * kLag && front < whole; front += kStep) {
+        write(front - 2 * kLag, kHalf, Whole());
+        exponentiate(front - kLag, kVectors);
+        write(front - 2 * kLag + kStep / 2, kHalf, Whole());
+        fetch(front, kVectors);
+        read(front, kVectors, Whole());
+      }
+    }
     if (front < whole) {
       fetch(front, kVectors);
       read(front, kVectors, Whole());
