@@ -14,6 +14,7 @@ class Indexer {
   Indexer(std::span<const int64_t> shape, std::span<const int64_t> strides);
 
   int64_t count() const { return count_; }
+  bool is_linear() const { return inner_.empty(); }
   int64_t operator()(int64_t position) const {
     int64_t offset = 0;
     for (const Axis& axis : inner_) {
@@ -83,6 +84,7 @@ class Rows {
   int64_t count() const { return starts_.count(); }
   int64_t length() const { return length_; }
   bool is_dense() const { return stride_ == 1 || length_ == 1; }
+  bool are_evenly_spaced() const { return starts_.is_linear(); }
 
   Run row(const Addresses& memory, int64_t index) const {
     return {memory[slot_], offset_ + starts_(index), stride_, length_, bits_of(dtype_)};

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <bit>
+#include <span>
+#include <vector>
 
 #include "base/error.h"
 #include "runtime/plan.h"
@@ -27,6 +29,13 @@ class Elements {
     return rows_.dtype() == ACL_INT32 ? load_unaligned<int32_t>(address(memory, index))
                                       : load_unaligned<int64_t>(address(memory, index));
   }
+  std::vector<int64_t> integers(const Addresses& memory) const {
+    std::vector<int64_t> values(count());
+    for_each_integer(memory, count(), [out = values.data()](int64_t i, uint8_t* at, auto type) {
+      out[i] = load_unaligned<decltype(type)>(at);
+    });
+    return values;
+  }
   int64_t checked_index(const Addresses& memory, int64_t index, int64_t lowest, int64_t end) const {
     const int64_t value = integer(memory, index);
     require(value >= lowest && value < end, "{} has {} at entry {}; it must be {} to {}", name_,
@@ -49,8 +58,29 @@ class Elements {
   void set(const Addresses& memory, int64_t index, float value) const {
     store_unaligned(address(memory, index), value);
   }
+  void set_first(const Addresses& memory, std::span<const int64_t> values) const {
+    for_each_integer(memory, std::ssize(values), [values](int64_t i, uint8_t* at, auto type) {
+      store_unaligned(at, static_cast<decltype(type)>(values[i]));
+    });
+  }
 
  private:
+  // Calls visit(index, address, a value of the type). Finding each address anew would take several
+  // times as long as the visit.
+  template <typename Visit>
+  void for_each_integer(const Addresses& memory, int64_t count, const Visit visit) const {
+    const auto walk = [&](auto type) {
+      if (count < 2 || !rows_.are_evenly_spaced()) {
+        for (int64_t i = 0; i < count; ++i) visit(i, address(memory, i), type);
+        return;
+      }
+      uint8_t* const first = address(memory, 0);
+      const int64_t step = address(memory, 1) - first;
+      for (int64_t i = 0, end = count; i < end; ++i) visit(i, first + i * step, type);
+    };
+    rows_.dtype() == ACL_INT32 ? walk(int32_t{}) : walk(int64_t{});
+  }
+
   const char* name_ = "";
   Rows rows_;
 };

@@ -17,20 +17,27 @@ struct Choices {
   std::vector<int64_t> positions;  // Of each slot's row, or -1 if it is dropped.
 };
 
-// Stable. Counting is several times faster, where there are not many more experts than slots.
-void sort_by_expert(std::vector<int64_t>& slots, std::span<const int64_t> experts) {
-  if (slots.empty()) return;
-  const auto [least, most] = std::ranges::minmax(experts);
+// The slots whose experts are `least` to `most`, by expert, and in order within each.
+std::vector<int64_t> sorted_slots(std::span<const int64_t> experts, int64_t least, int64_t most) {
+  if (least > most) return {};
+  const auto for_each_slot = [=](const auto& visit) {
+    for (int64_t slot = 0; slot < std::ssize(experts); ++slot) {
+      if (experts[slot] >= least && experts[slot] <= most) visit(slot);
+    }
+  };
+  std::vector<int64_t> sorted;
+  // Counting is several times faster, where there are not many more experts than slots.
   if (static_cast<uint64_t>(most) - least > 8 * experts.size()) {
-    std::ranges::stable_sort(slots, {}, [&](int64_t slot) { return experts[slot]; });
-    return;
+    for_each_slot([&](int64_t slot) { sorted.push_back(slot); });
+    std::ranges::stable_sort(sorted, {}, [&](int64_t slot) { return experts[slot]; });
+    return sorted;
   }
   std::vector<int64_t> starts(most - least + 2);
-  for (const int64_t slot : slots) ++starts[experts[slot] - least + 1];
+  for_each_slot([&](int64_t slot) { ++starts[experts[slot] - least + 1]; });
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<int64_t> sorted(slots.size());
-  for (const int64_t slot : slots) sorted[starts[experts[slot] - least]++] = slot;
-  slots = std::move(sorted);
+  sorted.resize(starts.back());
+  for_each_slot([&](int64_t slot) { sorted[starts[experts[slot] - least]++] = slot; });
+  return sorted;
 }
 
 class SortPlan final : public Plan {
@@ -94,17 +101,17 @@ class SortPlan final : public Plan {
 
   Choices sorted_choices(const Addresses& memory) const {
     const int64_t count = experts_.count();
-    std::vector<int64_t> experts(count), sorted, positions(count, -1);
-    sorted.reserve(count);
-    for (int64_t slot = 0; slot < count; ++slot) {
+    std::vector<int64_t> experts = experts_.integers(memory), positions(count, -1);
+    int64_t least = INT64_MAX, most = INT64_MIN;
+    for (const int64_t expert : experts)
+      least = std::min(least, expert), most = std::max(most, expert);
+    const bool refuses = job_.refuses_others && (least < job_.lowest || most > job_.highest);
+    for (int64_t slot = 0; (row_numbers_ || refuses) && slot < count; ++slot) {
       if (row_numbers_) row_numbers_.checked_index(memory, slot, 0, count);
-      const int64_t expert =
-          job_.refuses_others ? experts_.checked_index(memory, slot, job_.lowest, job_.highest + 1)
-                              : experts_.integer(memory, slot);
-      experts[slot] = expert;
-      if (expert >= job_.lowest && expert <= job_.highest) sorted.push_back(slot);
+      if (refuses) experts_.checked_index(memory, slot, job_.lowest, job_.highest + 1);
     }
-    sort_by_expert(sorted, experts);
+    std::vector<int64_t> sorted =
+        sorted_slots(experts, std::max(least, job_.lowest), std::min(most, job_.highest));
     for (int64_t i = 0, place = 0; i < std::ssize(sorted); ++i, ++place) {
       const int64_t slot = sorted[i];
       if (job_.capacity == 0) {
@@ -120,12 +127,12 @@ class SortPlan final : public Plan {
   // Each output in address order: scattered stores to cold memory would rival moving the rows.
   void write_indices(const Addresses& memory, const Choices& choices) const {
     if (job_.index_by_position) {
-      for (int64_t i = 0; i < std::ssize(choices.sorted); ++i)
-        index_.set(memory, i, choices.sorted[i]);
-    } else {
+      index_.set_first(memory, choices.sorted);
+    } else if (row_numbers_) {
       for (int64_t slot = 0; slot < experts_.count(); ++slot)
-        index_.set(memory, row_numbers_ ? row_numbers_.integer(memory, slot) : slot,
-                   choices.positions[slot]);
+        index_.set(memory, row_numbers_.integer(memory, slot), choices.positions[slot]);
+    } else {
+      index_.set_first(memory, choices.positions);
     }
     if (!sorted_experts_) return;
     for (int64_t i = 0; i < std::ssize(choices.sorted); ++i)
