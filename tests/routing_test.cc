@@ -276,6 +276,10 @@ TEST(RoutingForms, AgreeOnOneExample) {
   EXPECT_TRUE(refused(call(FOOTHILL_OP(aclnnMoeInitRoutingV2), given.x, given.experts, 0, 0, 3, 0,
                            0, false, rows, index, nullptr, nullptr),
                       {"expertIdx has 3 at entry 3"}));
+  EXPECT_TRUE(refused(call(FOOTHILL_OP(aclnnMoeInitRoutingV2), given.x,
+                           Placed(Data(ACL_INT32, {3, 2}, {0, 1, 2, 0, -1, 1})), 0, 0, 3, 0, 0,
+                           false, rows, index, nullptr, nullptr),
+                      {"expertIdx has -1 at entry 4", "0 to 2"}));
 
   const Placed fewer(ACL_BF16, {4, 4});
   ASSERT_TRUE(succeeded(call(FOOTHILL_OP(aclnnMoeTokenPermute), given.x,
