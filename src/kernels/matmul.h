@@ -90,12 +90,16 @@ struct Sweep {
   }
   // The weight has `runs` rows or strips.
   bool fetches_across_pages(int64_t run_bytes, int64_t runs) const {
-    return across_pages && pitch == run_bytes && runs * run_bytes >= 2 * Prefetcher::kWindow;
+    return across_pages && Prefetcher::fills_windows(run_bytes, pitch, runs);
   }
-  Prefetcher prefetcher_of_pages(int64_t runs, int64_t lead) const {
-    Prefetcher pages = Prefetcher::across_pages(codes, runs * pitch);
-    pages.advance((lead + Prefetcher::kLeastLead) / kCacheLine);
-    return pages;
+  // For all of them, and already `lead` bytes ahead.
+  [[gnu::always_inline]] Prefetcher prefetcher(int64_t run_bytes, int64_t runs,
+                                               int64_t lead) const {
+    Prefetcher weights = fetches_across_pages(run_bytes, runs)
+                             ? Prefetcher::ahead_across_pages(codes, runs * pitch)
+                             : Prefetcher(codes, run_bytes, pitch, runs, prefetch_near);
+    weights.advance(lead / kCacheLine);
+    return weights;
   }
 };
 

@@ -18,8 +18,6 @@ namespace fh {
 class Prefetcher {
  public:
   static constexpr int64_t kPage = 4096, kWindow = 8 * kPage;
-  // A window's pages arrive together, so across_pages() has to start most of one ahead.
-  static constexpr int64_t kLeastLead = 5 * kPage;
 
   Prefetcher() = default;
   // In address order.
@@ -45,6 +43,17 @@ class Prefetcher {
                                    (bytes + kWindow / 2) / kWindow * kPage, kPage, kWindow / kPage);
     pages.skip_ = kWindow - kPage;
     return pages;
+  }
+  // The same for a reader that follows closely. A window's pages arrive together, so it starts most
+  // of one ahead.
+  static Prefetcher ahead_across_pages(const uint8_t* start, int64_t bytes) {
+    Prefetcher pages = across_pages(start, bytes);
+    pages.advance(5 * kPage / kCacheLine);
+    return pages;
+  }
+  // Whether a rectangle is one run of memory, and long enough to be fetched across pages.
+  static bool fills_windows(int64_t row_bytes, int64_t pitch, int64_t rows) {
+    return pitch == row_bytes && rows * row_bytes >= 2 * kWindow;
   }
 
   // Asks for kLines more, even if the row ends before them.

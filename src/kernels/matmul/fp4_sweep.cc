@@ -153,10 +153,9 @@ FOOTHILL_KERNEL void multiply_tile(const Sweep& job, int64_t row, int64_t column
 [[maybe_unused]] void sweep_in_order(const Sweep& job) {
   const int64_t column_lines = job.blocks * kBlock / 2 / kCacheLine;
   const int64_t tile_scale_lines = ceil_div(kColumns * job.scale_pitch, kCacheLine);
-  Prefetcher weights(job.codes, column_lines * kCacheLine, job.pitch, job.width, job.prefetch_near);
-  if (job.fetches_across_pages(column_lines * kCacheLine, job.width))
-    weights = job.prefetcher_of_pages(job.width, 0);
-  weights.advance(kColumns * column_lines + kLookahead / kCacheLine);
+  const int64_t column_bytes = column_lines * kCacheLine;
+  Prefetcher weights =
+      job.prefetcher(column_bytes, job.width, kColumns * column_bytes + kLookahead);
   for (int64_t column = 0; column < job.width; column += kColumns) {
     const uint8_t* next_scales = job.scales + (column + 4 * kColumns) * job.scale_pitch;
     for (int64_t line = 0; line < tile_scale_lines; ++line)

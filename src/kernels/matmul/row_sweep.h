@@ -38,7 +38,7 @@ HWY_INLINE void for_each_block(const Sweep& job, const Multiply& multiply) {
   };
   if (!job.fetches_across_pages(job.width / 2, job.blocks * kBlock))
     return for_each_fetched_block(job, multiply_tiles);
-  Prefetcher pages = job.prefetcher_of_pages(job.blocks * kBlock, kBlock * job.pitch);
+  Prefetcher pages = job.prefetcher(job.width / 2, job.blocks * kBlock, kBlock * job.pitch);
   for (int64_t block = 0; block < job.blocks; ++block) multiply_tiles(block, pages);
 }
 

@@ -73,12 +73,7 @@ HWY_INLINE std::array<int32_t, kRows> walk_strip(const Sweep& job, int64_t row, 
 // One that is already some way ahead.
 HWY_INLINE Prefetcher prefetcher_of(const Sweep& job, int64_t strips) {
   constexpr int64_t kLookahead = 8192;
-  const int64_t strip_bytes = job.blocks * kBlock * kRunBytes;
-  if (job.fetches_across_pages(strip_bytes, strips))
-    return job.prefetcher_of_pages(strips, kLookahead);
-  Prefetcher weights(job.codes, strip_bytes, job.pitch, strips, job.prefetch_near);
-  weights.advance(kLookahead / kCacheLine);
-  return weights;
+  return job.prefetcher(job.blocks * kBlock * kRunBytes, strips, kLookahead);
 }
 
 }  // namespace fh::FOOTHILL_ISA::strip_sweep

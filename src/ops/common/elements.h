@@ -76,7 +76,7 @@ class Elements {
       }
       uint8_t* const first = address(memory, 0);
       const int64_t step = address(memory, 1) - first;
-      for (int64_t i = 0, end = count; i < end; ++i) visit(i, first + i * step, type);
+      for (int64_t i = 0; i < count; ++i) visit(i, first + i * step, type);
     };
     rows_.dtype() == ACL_INT32 ? walk(int32_t{}) : walk(int64_t{});
   }

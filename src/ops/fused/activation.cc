@@ -44,8 +44,8 @@ std::optional<Prefetcher> Activation::pages_of(const Rows& gate, int64_t width,
   if (!cpu_needs_many_streams() || bytes < 16 * Prefetcher::kWindow) return {};
   const uint8_t* first = gate.row(memory, begin).address();
   if (gate.row(memory, end - 1).address() - first != bytes - row_bytes) return {};
-  Prefetcher pages = Prefetcher::across_pages(first, bytes);
-  pages.advance((row_bytes + Prefetcher::kLeastLead) / kCacheLine);
+  Prefetcher pages = Prefetcher::ahead_across_pages(first, bytes);
+  pages.advance(row_bytes / kCacheLine);
   return pages;
 }
 

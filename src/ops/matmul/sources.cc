@@ -65,7 +65,7 @@ Prefetcher WeightSource::prefetcher(const Region& region, bool near, bool across
   const int64_t run_bytes = bytes(layout.nz ? block.rows * layout.strip_width : block.columns),
                 pitch = bytes(layout.nz ? layout.strip_stride : layout.row_stride),
                 runs = layout.nz ? ceil_div(block.columns, layout.strip_width) : block.rows;
-  if (across_pages && pitch == run_bytes && runs * pitch >= 2 * Prefetcher::kWindow)
+  if (across_pages && Prefetcher::fills_windows(run_bytes, pitch, runs))
     return Prefetcher::across_pages(start, runs * pitch);
   // Products ask for four lines at once.
   if (across_pages && run_bytes >= Prefetcher::kPage && runs % 4 == 0 && runs <= 16)
