@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from foothill.nn import DualLevelLinear, load, quantize_
+from foothill.nn import QuantizedLinear, load, quantize_
 from foothill.nn.speed import decode_rate
 
 ROUNDS, TOKENS, TARGET = 15, 4, 5
@@ -21,7 +21,7 @@ class LookUpLinear(torch.nn.Module):
     It is spared quantizing the activations, and both levels of scales are folded ahead of time.
     """
 
-    def __init__(self, layer: DualLevelLinear) -> None:
+    def __init__(self, layer: QuantizedLinear) -> None:
         super().__init__()
         state = layer.state_dict()
         self.codes = state["weight"]
@@ -46,7 +46,7 @@ class TunedLookUpLinear(LookUpLinear):
 
 def emulated(model: Any, emulation: type[LookUpLinear]) -> Any:
     for name, layer in list(model.named_modules()):
-        if isinstance(layer, DualLevelLinear):
+        if isinstance(layer, QuantizedLinear):
             stand_in, x = emulation(layer), torch.randn(8, layer.in_features)
             if (stand_in(x) - layer(x)).norm() > 0.3 * layer(x).norm():
                 raise RuntimeError(f"the emulation of {name} is wrong")
@@ -57,7 +57,7 @@ def emulated(model: Any, emulation: type[LookUpLinear]) -> Any:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    name, scheme = parser.parse_args().model, DualLevelLinear.scheme
+    name, scheme = parser.parse_args().model, "w4a4_mxfp4_dualscale"
     models = {
         "dual-level": quantize_(load(name), scheme),
         "table look-up": emulated(quantize_(load(name), scheme), LookUpLinear),

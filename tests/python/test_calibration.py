@@ -12,9 +12,8 @@ import transformers
 
 import sheet
 from emulation import error_of, rough
-from foothill.nn import load, quantize_
+from foothill.nn import QuantizedLinear, load, quantize_
 from foothill.nn.gptq import Noise, Rounder
-from foothill.nn.linear import make_linear
 from foothill.schemes import SCHEMES
 from tiny_models import (
     TEXT,
@@ -101,7 +100,7 @@ def test_weights_allow_for_the_noise_of_their_inputs():
     errors, gains = [], []
     for noise in None, Noise(x, noisy):
         (stored,) = Rounder(x.T @ x, 400, noise).quantize(scheme, [weight.numpy()], half, 0)
-        layer = make_linear(scheme.name, stored, torch.float16, 32)
+        layer = QuantizedLinear(stored, torch.float16, scheme=scheme.name)
         given, wanted = noisy @ layer(torch.eye(64)), x @ weight.T
         errors.append((given - wanted).norm())
         gains.append(float((given * wanted).sum() / wanted.square().sum()))

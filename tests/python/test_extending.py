@@ -8,7 +8,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -47,12 +46,11 @@ def test_a_scheme_is_one_file_and_one_row(llama, tmp_path, cli, monkeypatch):
 
 
 def test_only_the_schemes_name_a_scheme():
-    released_classes = r"\b(W8A8|W4A16|DualLevel)(Linear|FeedForward)\b|scheme = released\.\w+"
     stems = "|".join({name.partition("_")[0] for name in SCHEMES})
     naming = [
         str(path.relative_to(PACKAGE))
         for path in PACKAGE.rglob("*.py")
-        if re.search(stems, re.sub(released_classes, "", path.read_text()), re.IGNORECASE)
+        if re.search(stems, path.read_text().replace("W8A8FeedForward", ""), re.IGNORECASE)
     ]
     assert naming and [name for name in naming if not name.startswith("schemes/")] == []
 
@@ -75,37 +73,6 @@ def test_one_file_has_torch_s_private_names():
     found = {path.name: set(private_names_of_torch(path)) for path in PACKAGE.rglob("*.py")}
     assert {"torch._lazy_clone", "_forward_hooks", "_apply"} <= found.pop("_compat.py")
     assert {name: names for name, names in found.items() if names} == {}
-
-
-@pytest.mark.parametrize(
-    ("path", "names"),
-    [
-        ("comparison", "Comparison compare"),
-        ("formats", "cast decode encode pack_fp4 unpack_int4"),
-        ("layouts", "NZ from_nz to_nz"),
-        ("operators", "convert_weight_to_int4pack dequant_swiglu_quant quant_matmul quant_param"),
-        ("quantizers", "DualLevel dynamic_quantize mx_dequantize"),
-        ("torch_npu.formats", "Format npu_format_cast"),
-        ("torch_npu.matmuls", "npu_quant_matmul npu_trans_quant_param"),
-        ("torch_npu.quantizers", "npu_dynamic_quant npu_swiglu"),
-    ],
-)
-def test_released_module_paths(path, names):
-    module = import_module(f"foothill.{path}")
-    parent, _, last = module.__name__.rpartition(".")
-    assert getattr(sys.modules[parent], last) is module
-    assert all(
-        getattr(module, name) is getattr(sys.modules[parent], name) for name in names.split()
-    )
-
-
-def test_released_names_of_schemes():
-    from foothill.checkpoint import schemes
-
-    assert schemes.SCHEMES[:3] == (schemes.DUAL_LEVEL, schemes.W4A16, schemes.W8A8)
-    assert schemes.checked_group_size("w8a8_dynamic", None) == schemes.DEFAULT_GROUP_SIZE == 32
-    tensors = schemes.quantize_weight(torch.ones(2, 64).numpy(), "w4a16", 32)
-    assert tensors["weight_scale"].shape == (2, 2)
 
 
 @pytest.mark.slow

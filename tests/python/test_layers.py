@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import foothill
 from emulation import error_of, rough
 from foothill import FoothillError
-from foothill.nn import QuantizedLinear, W8A8FeedForward, quantize_
+from foothill.nn import W8A8FeedForward, quantize_
 from tiny_models import DUAL_LEVEL, SCHEMES, TOKENS, W4A16, W8A8, float_model, logits_of
 
 # Planned once and replayed; and planned for each call.
@@ -76,7 +75,7 @@ def test_the_operator_passes_opcheck():
 EDITS = {
     "in place": lambda layer, name, value: getattr(layer, name).copy_(value),
     "through data": lambda layer, name, value: getattr(layer, name).data.copy_(value),
-    "through NumPy": lambda layer, name, value: layer.arrays[name].__setitem__(
+    "through NumPy": lambda layer, name, value: layer.packed()[name].__setitem__(
         ..., foothill.nn._arrays.to_array(value)
     ),
     "new data": lambda layer, name, value: setattr(getattr(layer, name), "data", value.clone()),
@@ -167,16 +166,3 @@ def test_a_block_multiplies_its_halves_in_one_call(way, capfd):
     foothill.set_log(True)
     block(rough(1, 64))
     assert capfd.readouterr().err.count("aclnnQuantMatmul") == 2
-
-
-def test_pickles_of_the_first_release_open():
-    """It holds modules, NumPy types, an input, and each module's output. Never write it again."""
-    saved = pickle.loads((Path(__file__).parents[1] / "data/v1.pickle").read_bytes())
-    assert len(saved["modules"]) == 4
-    for module, expected in zip(saved["modules"], saved["outputs"], strict=True):
-        assert isinstance(module, QuantizedLinear | W8A8FeedForward)
-        assert error_of(module(saved["x"]), expected) < 0.002
-        module.load_state_dict(module.state_dict())
-        assert error_of(module(saved["x"]), expected) < 0.002
-    kinds = foothill.NZ, foothill.DualLevel, foothill.Comparison, foothill.torch_npu.Format
-    assert tuple(map(type, saved["values"])) == kinds

@@ -3,16 +3,7 @@
 from foothill.nn.convert import quantize_
 from foothill.nn.experts import QuantizedExperts
 from foothill.nn.feed_forward import W8A8FeedForward
-from foothill.nn.linear import DualLevelLinear, QuantizedLinear, W4A16Linear, W8A8Linear
+from foothill.nn.linear import QuantizedLinear
 from foothill.nn.loading import load
 
-__all__ = [
-    "DualLevelLinear",
-    "QuantizedExperts",
-    "QuantizedLinear",
-    "W4A16Linear",
-    "W8A8FeedForward",
-    "W8A8Linear",
-    "load",
-    "quantize_",
-]
+__all__ = ["QuantizedExperts", "QuantizedLinear", "W8A8FeedForward", "load", "quantize_"]

@@ -19,7 +19,7 @@ from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.experts import Expert, StreamedExperts
 from foothill.nn.gptq import Noise, Rounder
 from foothill.nn.inputs import Inputs, observing
-from foothill.nn.linear import make_linear
+from foothill.nn.linear import QuantizedLinear
 from foothill.nn.progress import Progress, silently
 from foothill.nn.replacing import arrays_of, half_dtype_for
 from foothill.nn.selection import linear_layers
@@ -206,7 +206,9 @@ class Calibration:
         part, values = scheme.rounded(to_array(weight), self._half, size)
         stored = scheme.joined([part], weight.shape[1])
         tensors = scheme.completed(stored, Surroundings("", self._half, None, inputs))
-        layer = make_linear(scheme.name, tensors, half_dtype_for(self._dtype), size)
+        layer = QuantizedLinear(
+            tensors, half_dtype_for(self._dtype), scheme=scheme.name, group_size=size
+        )
         return layer, to_tensor(values)
 
     def _noise_of(self, scheme: Scheme, inputs: Inputs) -> Noise | None:

@@ -13,7 +13,7 @@ from foothill.checkpoint.files import PathLike
 from foothill.nn._arrays import to_array
 from foothill.nn.calibration import Calibration
 from foothill.nn.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
-from foothill.nn.linear import QuantizedLinear, make_linear
+from foothill.nn.linear import QuantizedLinear
 from foothill.nn.replacing import apply_stash, arrays_of, half_dtype_for, replace_layers
 from foothill.nn.selection import select_layers
 from foothill.nn.stacked import (
@@ -77,7 +77,8 @@ def _rounded(model: torch.nn.Module, name: str, scheme: Scheme, recipe: Recipe) 
             tensors = recipe.rounded(scheme, name, *floats)
         except ValueError as error:
             raise ValueError(f"{name}.weight {error}") from error
-        return make_linear(scheme.name, tensors, half, recipe.group_size_of(scheme))
+        size = recipe.group_size_of(scheme)
+        return QuantizedLinear(tensors, half, scheme=scheme.name, group_size=size)
 
     def members(number: int) -> list[QuantizedLinear]:
         layers = zip(ROLES, _layers_of(module, number), strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foothill.nn._arrays import to_tensor
 from foothill.nn.linear import QuantizedLinear
 from foothill.nn.operators import FEED_FORWARD, Options
 from foothill.nn.packed import Packed
@@ -75,10 +76,9 @@ def _join_halves(block: W8A8FeedForward, *_: object) -> None:
         return
     scheme = SCHEMES[gate.scheme]
     assert isinstance(scheme, FusingScheme)
-    for layer, moved in zip(
-        (gate, up), scheme.join(dict(gate.arrays), dict(up.arrays)), strict=True
-    ):
-        layer.arrays.update(moved)
+    for layer, moved in zip((gate, up), scheme.join(gate.packed(), up.packed()), strict=True):
+        for name, array in moved.items():
+            setattr(layer, name, to_tensor(array))
         layer.forget()
     block.forget()
 

@@ -1,17 +1,13 @@
 """Linear layers whose weights stay packed. They are for inference, on the CPU."""
 
-from collections.abc import Iterator, MutableMapping
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from foothill.arrays._backend import Array
 from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.operators import LINEAR, Options
 from foothill.nn.packed import Packed
-from foothill.schemes import SCHEMES, released, scheme_named
+from foothill.schemes import SCHEMES, scheme_named
 from foothill.schemes.scheme import EXTRAS, Sizes, Tensors
 from foothill.torch_npu._compat import SelfStoring
 
@@ -23,23 +19,18 @@ class QuantizedLinear(Packed, SelfStoring):
     reads that directly fails, rather than take the codes for values.
     """
 
-    scheme: str
-    group_size = 0
-    """0 for a scale for each channel, and where the scheme has none to choose."""
-
     def __init__(
         self,
         tensors: Tensors,
         half_dtype: torch.dtype = torch.bfloat16,
         *,
+        scheme: str,
         group_size: int = 0,
-        scheme: str | None = None,
     ) -> None:
         super().__init__()
         if half_dtype not in (torch.bfloat16, torch.float16):
             raise ValueError(f"half_dtype is {half_dtype}; it must be bfloat16 or float16")
-        self.scheme = scheme or str(getattr(self, "scheme", ""))
-        self.half_dtype, self.group_size = half_dtype, group_size
+        self.scheme, self.half_dtype, self.group_size = scheme, half_dtype, group_size
         self._adopt(tensors)
 
     def _adopt(self, tensors: Tensors) -> None:
@@ -49,9 +40,6 @@ class QuantizedLinear(Packed, SelfStoring):
             if name == "bias" and SCHEMES[self.scheme].holds_bias:
                 continue
             packed[name] = tensors[name].astype(np.float32).reshape(-1)
-        self._hold(packed)
-
-    def _hold(self, packed: Tensors) -> None:
         for name in self._names():
             if hasattr(self, name):
                 delattr(self, name)  # The user may have made it a parameter.
@@ -77,16 +65,13 @@ class QuantizedLinear(Packed, SelfStoring):
         y = self._run(LINEAR, x, self.in_features, [*packed, inner, None], options)
         return y if outer is None else y + outer.to(y)
 
-    @property
-    def arrays(self) -> MutableMapping[str, Array]:
-        """The buffers, as NumPy arrays on the same memory."""
-        return _Arrays(self)
+    def packed(self) -> Tensors:
+        """The buffers, as NumPy arrays."""
+        buffers = zip(self._names(), self.operands(), strict=True)
+        return {name: to_array(each) for name, each in buffers if each is not None}
 
     def stored(self) -> Tensors:
-        arrays, sizes = (
-            dict(self.arrays),
-            Sizes(self.out_features, self.in_features, self.group_size),
-        )
+        arrays, sizes = self.packed(), Sizes(self.out_features, self.in_features, self.group_size)
         extras = {name: arrays[name] for name in EXTRAS if name in arrays}
         return SCHEMES[self.scheme].unpack(arrays, sizes) | extras
 
@@ -96,8 +81,11 @@ class QuantizedLinear(Packed, SelfStoring):
         return sum(array.nbytes for array in self.stored().values())
 
     def extra_repr(self) -> str:
-        words = [] if type(self) is not QuantizedLinear else [self.scheme]
-        words += [f"in_features={self.in_features}", f"out_features={self.out_features}"]
+        words = [
+            self.scheme,
+            f"in_features={self.in_features}",
+            f"out_features={self.out_features}",
+        ]
         words.append(f"bias={self.bias is not None}")
         if SCHEMES[self.scheme].group_size:
             words.append(f"group_size={self.group_size}")
@@ -108,58 +96,3 @@ class QuantizedLinear(Packed, SelfStoring):
 
     def _restore(self, state: dict[str, Tensor]) -> None:
         self._adopt({name: to_array(tensor) for name, tensor in state.items()})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """The first release's pickles hold `arrays` in place of buffers."""
-        arrays = state.pop("arrays", None)
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if arrays is not None:
-            self._hold(arrays)
-
-
-class _Arrays(MutableMapping[str, Array]):
-    def __init__(self, layer: QuantizedLinear) -> None:
-        self._layer = layer
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in self._layer._names() if getattr(self._layer, name) is not None)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __getitem__(self, name: str) -> Array:
-        if name not in iter(self):
-            raise KeyError(name)
-        return to_array(getattr(self._layer, name))
-
-    def __setitem__(self, name: str, array: Array) -> None:
-        if name not in self._layer._names():
-            raise KeyError(name)
-        setattr(self._layer, name, to_tensor(array))
-
-    def __delitem__(self, name: str) -> None:
-        setattr(self._layer, name, None)
-
-
-# The released schemes have a class each, which pickles hold. Others need none.
-class DualLevelLinear(QuantizedLinear):
-    scheme = released.DUAL_LEVEL
-
-
-class W4A16Linear(QuantizedLinear):
-    scheme = released.W4A16
-
-
-class W8A8Linear(QuantizedLinear):
-    scheme = released.W8A8
-
-
-_CLASSES = {each.scheme: each for each in QuantizedLinear.__subclasses__()}
-
-
-def make_linear(
-    scheme: str, tensors: Tensors, half_dtype: torch.dtype, group_size: int
-) -> QuantizedLinear:
-    return _CLASSES.get(scheme, QuantizedLinear)(
-        tensors, half_dtype, group_size=group_size, scheme=scheme
-    )

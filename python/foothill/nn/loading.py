@@ -16,7 +16,7 @@ from foothill.checkpoint.shards import Entry
 from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.architecture import blaming, model_class_and_config, skeleton_of
 from foothill.nn.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
-from foothill.nn.linear import QuantizedLinear, make_linear
+from foothill.nn.linear import QuantizedLinear
 from foothill.nn.matching import Match, match_tensors
 from foothill.nn.replacing import half_dtype_for, replace_layers
 from foothill.nn.selection import is_in_language_part, obstacle_to, outputs_and_inputs
@@ -204,7 +204,7 @@ def _plus_bias(module: Any, inputs: object, output: torch.Tensor) -> torch.Tenso
 def _read_layer(stored: StoredLayer, shape: tuple[int, int], half: torch.dtype) -> QuantizedLinear:
     tensors = stored.read()
     try:
-        layer = make_linear(stored.scheme, tensors, half, stored.group_size)
+        layer = QuantizedLinear(tensors, half, scheme=stored.scheme, group_size=stored.group_size)
     except ValueError as error:
         raise stored.weight.error(str(error)) from error
     n, k = shape

@@ -8,7 +8,7 @@ import torch
 from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.experts import Members, QuantizedExperts, StreamedExperts
 from foothill.nn.feed_forward import fuse_feed_forwards
-from foothill.nn.linear import QuantizedLinear, make_linear
+from foothill.nn.linear import QuantizedLinear
 from foothill.nn.selection import is_transposed
 from foothill.nn.stacked import ROLES, FloatLayer, is_stack
 from foothill.nn.stash import Stash
@@ -58,9 +58,8 @@ def apply_stash(
     """Gives the modules under `root`, whose name is `prefix`, what calibration made of them."""
 
     def layer(scheme: Scheme, name: str) -> QuantizedLinear:
-        return make_linear(
-            scheme.name, stash[scheme.name, name], half, recipe.group_size_of(scheme)
-        )
+        size = recipe.group_size_of(scheme)
+        return QuantizedLinear(stash[scheme.name, name], half, scheme=scheme.name, group_size=size)
 
     def members(scheme: Scheme, name: str) -> Members:
         return lambda number: [layer(scheme, f"{name}.{number}.{role}") for role in ROLES]

@@ -1,12 +1,13 @@
 """One layer of each of a block's experts, on rows that are sorted by expert."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from foothill.nn._arrays import to_array, to_tensor
-from foothill.nn.linear import QuantizedLinear, make_linear
+from foothill.nn.linear import QuantizedLinear
 from foothill.nn.operators import GROUPED, Options
 from foothill.nn.packed import Packed
 from foothill.schemes import SCHEMES
@@ -69,12 +70,8 @@ class Stack(Packed, SelfStoring):
         for key, tensor in state.items():
             number, _, name = key.partition(".")
             members[int(number)][name] = to_array(tensor)
-        self._hold(
-            [
-                make_linear(self.scheme, each, self.half_dtype, self.sizes.group_size)
-                for each in members
-            ]
-        )
+        make = partial(QuantizedLinear, scheme=self.scheme, group_size=self.sizes.group_size)
+        self._hold([make(each, self.half_dtype) for each in members])
 
 
 class Singly(torch.nn.ModuleList):
