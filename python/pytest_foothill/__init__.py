@@ -12,13 +12,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         nargs="?",
         const="",
         metavar="SOC",
-        help="stand in for torch_npu on the CPU; --foothill=a2|a3|950 enforces that chip's rules",
+        help="stand in for torch_npu and a device; --foothill=a2|a3|950 enforces that chip's rules",
     )
     parser.addoption(
         "--foothill-device",
-        choices=["npu", "cpu"],
-        help='npu makes "npu" a device of its own, so that a forgotten transfer fails; '
-        "cpu makes it mean the CPU. Either implies --foothill",
+        choices=["npu"],
+        help="the same as --foothill",
     )
 
 

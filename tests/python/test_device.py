@@ -32,7 +32,6 @@ def on_two_ranks(*words, **variables):
 
 def test_what_code_for_the_chip_expects(tmp_path):
     shutil.copy(HERE / "chip_suite/on_the_device.py", tmp_path / "test_on_the_device.py")
-    shutil.copy(HERE / "chip_suite/what_code_imports.py", tmp_path / "test_imports.py")
     for name in "conftest.py", "test_attention.py", "test_rotary_and_cache.py":
         shutil.copy(HERE / name, tmp_path)
     words = "-m", "pytest", "-p", "no:cacheprovider", "--foothill=a2", "--foothill-device=npu"
@@ -98,8 +97,8 @@ def test_code_for_cuda_is_transferred():
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
-        ({"FOOTHILL_DEVICE": "gpu"}, "FOOTHILL_DEVICE is 'gpu'; it must be 'npu' or 'cpu'"),
-        ({"FOOTHILL_DEVICE": "npu", "CXX": "no-such-compiler"}, "needs a C++20 compiler"),
+        ({"FOOTHILL_DEVICE": "cpu"}, "FOOTHILL_DEVICE is 'cpu'; it must be 'npu', or be left out"),
+        ({"FOOTHILL_DEVICE": "npu", "CXX": "no-such-compiler"}, "Install g++ 11 or newer"),
     ],
 )
 def test_a_bad_set_up_names_the_fix(variables, message, tmp_path):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import BaseTorchFunctionMode
 
-from foothill.torch_npu._alias import NpuIsCpu
+from foothill.torch_npu._device.cuda import CudaIsNpu
 from foothill.torch_npu._registry import operator
 from foothill.torch_npu._signature import InPlace, Signature
 
@@ -46,7 +46,7 @@ def test_the_schema_has_lists_and_says_what_changes():
 def test_only_foothill_s_own_mode_keeps_the_shortcut():
     parts = [torch.ones(2)]
     assert not is_dispatched(parts)
-    with NpuIsCpu():
+    with CudaIsNpu():
         assert not is_dispatched(parts)
         with BaseTorchFunctionMode():
             assert is_dispatched(parts)

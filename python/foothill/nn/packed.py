@@ -7,7 +7,6 @@ from torch import Tensor
 
 from foothill import _core, settings
 from foothill.nn.operators import Operands, Operator, Options
-from foothill.torch_npu import _mode
 from foothill.torch_npu._backends import CPU, TORCH, Torch
 from foothill.torch_npu._compat import is_watched, without_modes
 from foothill.torch_npu._signature import is_plain
@@ -62,7 +61,7 @@ class Packed(torch.nn.Module):
     def _run(
         self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
     ) -> Tensor:
-        if _mode.on_device and x.device.type == "npu":  # The weights stay on the host.
+        if x.device.type == "npu":  # The weights stay on the host.
             operands = [each if each is None else each.cpu() for each in operands]
             return self._run(operator, x.cpu(), k, operands, options).to(x.device)
         if not is_watched():

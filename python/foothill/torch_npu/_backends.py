@@ -8,7 +8,7 @@ from foothill._calls.backend import Backend, run
 from foothill._calls.view import NIBBLES, Shape, Type, View
 from foothill._error import refusal
 from foothill.settings import _follow_threads
-from foothill.torch_npu import _mode
+from foothill.torch_npu import _device
 from foothill.torch_npu._compat import is_fake
 
 DTYPES: dict[Type, torch.dtype] = {
@@ -97,10 +97,10 @@ TORCH, META = Torch(), Meta(torch.device("meta"))
 
 
 def backend_for(tensor: torch.Tensor) -> Torch:
-    """With an npu device, a host tensor gets one that will refuse it."""
+    """After install(), a host tensor gets one that will refuse it."""
     if tensor.is_meta:
         return Fake(tensor.device) if is_fake(tensor) else META
-    if not _mode.on_device:
+    if not _device.is_installed:
         return Fake(tensor.device) if is_fake(tensor) else TORCH
     device = tensor.device
     if device.type != "npu":

@@ -166,7 +166,8 @@ def require_unclaimed_backend() -> None:
     name = torch._C._get_privateuse1_backend_name()
     if name not in ("privateuseone", "npu"):
         raise RuntimeError(
-            f"torch has room for one outside device, and {name!r} has it; use install(device='cpu')"
+            f"torch has room for one outside device, and {name!r} has it. Uninstall that plug-in, "
+            "or give host tensors to foothill.torch_npu without install()"
         )
 
 

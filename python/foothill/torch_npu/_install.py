@@ -7,16 +7,16 @@ import sys
 import torch
 
 from foothill.settings import set_soc
-from foothill.torch_npu import _alias, _device, _mode, npu
-
-_DEVICES = ("cpu", "npu")
+from foothill.torch_npu import _compat, _device, npu
+from foothill.torch_npu._device import hccl, recurrent
+from foothill.torch_npu._device.build import built_library
+from foothill.torch_npu._registry import OPERATORS, name_overloads
 
 
 def install(soc: str | None = None, device: str | None = None) -> None:
-    """Makes `import torch_npu` give this module, for this process.
+    """Makes `import torch_npu` give this module, and "npu" a device, here and in child processes.
 
-    With `device="npu"`, "npu" is a device of its own, here and in child processes. With "cpu" it
-    means the CPU. The default is FOOTHILL_DEVICE, else "cpu". `soc` also selects a chip profile.
+    `soc` also selects a chip profile. `device` can only be "npu".
     Raises RuntimeError rather than hide another torch_npu.
     """
     package = sys.modules["foothill.torch_npu"]
@@ -27,14 +27,17 @@ def install(soc: str | None = None, device: str | None = None) -> None:
             f"torch_npu is already present ({origin}), and Foothill will not hide it. "
             "Remove it if it is a mock; else import foothill.torch_npu under its own name"
         )
-    chosen = _chosen_device(device, is_installed=present is package)
+    variable = os.environ.get("FOOTHILL_DEVICE", "").strip() or None
+    for name, value in ("device", device), ("FOOTHILL_DEVICE", variable):
+        if value not in (None, "npu"):
+            raise ValueError(f"{name} is {value!r}; it must be 'npu', or be left out")
     if soc is not None:
         set_soc(soc)
-    if present is not package:
-        (_device if chosen == "npu" else _alias).install()
-        _publish()
-    if _mode.on_device:
-        os.environ.update({"FOOTHILL_DEVICE": "npu"} | ({"FOOTHILL_SOC": soc} if soc else {}))
+    if not _device.is_installed:
+        _start_device()
+        name_overloads(vars(package))
+    _publish()
+    os.environ.update({"FOOTHILL_DEVICE": "npu"} | ({"FOOTHILL_SOC": soc} if soc else {}))
 
 
 def _find_another() -> object:
@@ -42,19 +45,19 @@ def _find_another() -> object:
     return None if spec is None or spec.origin == "foothill" else spec
 
 
-def _chosen_device(device: str | None, is_installed: bool) -> str:
-    name, value = "device", device
-    if device is None:
-        name, value = "FOOTHILL_DEVICE", os.environ.get("FOOTHILL_DEVICE", "").strip() or "cpu"
-    if value not in _DEVICES:
-        raise ValueError(f"{name} is {value!r}; it must be 'npu' or 'cpu'")
-    current = _DEVICES[_mode.on_device]
-    if is_installed and device not in (None, current):
-        raise RuntimeError(
-            f"device is {device!r}; it must be {current!r}, which this process has already "
-            "installed, through install(), a pytest option or FOOTHILL_DEVICE"
-        )
-    return str(value)
+def _start_device() -> None:
+    _compat.require_unclaimed_backend()
+    count = npu.devices.starting_count()
+    torch.ops.load_library(built_library())
+    _device.is_installed = True
+    _device.native().raise_device_count(count)
+    _compat.name_backend(npu)
+    _device.native().start()
+    recurrent.register()
+    hccl.register()
+    for entry in OPERATORS:
+        if entry.space is not None:
+            entry.define_in(entry.space)
 
 
 def _publish() -> None:
@@ -63,4 +66,3 @@ def _publish() -> None:
             sys.modules[name.removeprefix("foothill.")] = module
         if name.startswith(npu.__name__):
             sys.modules[name.replace("foothill.torch_npu", "torch")] = module
-    vars(torch)["npu"] = npu

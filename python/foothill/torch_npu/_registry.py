@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from foothill.torch_npu import _mode
+from foothill.torch_npu import _device
 from foothill.torch_npu._compat import is_watched, without_modes
 from foothill.torch_npu._signature import Signature
 
@@ -53,7 +53,7 @@ class Entry:
             return
         library.impl(name, torch.library.fallthrough_kernel, "Autograd")
         if space == "npu":
-            _mode.native.forbid_backward(name)
+            _device.native().forbid_backward(name)
 
 
 OPERATORS: list[Entry] = []
@@ -106,7 +106,7 @@ def operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
     # The dispatcher costs more than a small operator, so skip it where it would add nothing.
     @functools.wraps(function)
     def shortcut(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if not (is_watched() or (_mode.on_device and torch.is_grad_enabled())):
+        if not (is_watched() or (_device.is_installed and torch.is_grad_enabled())):
             with without_modes():
                 if signature.takes_as_is(args, kwargs):
                     return kernel(*args, **kwargs)

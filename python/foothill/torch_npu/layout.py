@@ -11,7 +11,7 @@ from torch import Tensor
 from foothill import _calls, _core
 from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import lacking, refusal
-from foothill.torch_npu import _mode, _tiles, npu
+from foothill.torch_npu import _device, _tiles, npu
 from foothill.torch_npu._backends import Fake, Torch, backend_for, hidden_backend_for, tensor_of
 from foothill.torch_npu._registry import cast_operator, composite_operator, known_as, operator
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
@@ -83,7 +83,7 @@ def npu_format_cast(
     """
     if isinstance(acl_format, Tensor):
         acl_format = get_npu_format(acl_format)
-    if _mode.on_device and not torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling():
         backend_for(self).type_of("self", self)
     if has_known_layout(self) and get_npu_format(self) == acl_format:
         return self
@@ -112,8 +112,7 @@ def _cast(
             raise lacking(f"{message}, and {Format(acl_format)}")
         raise refusal(message)
     backend = backend_for(self)
-    if _mode.on_device:
-        backend.type_of("self", self)
+    backend.type_of("self", self)
     plain = self.clone(memory_format=torch.contiguous_format)
     if acl_format in _TAGS and not isinstance(backend, Fake):
         _tiles.tag(plain, acl_format)
@@ -168,7 +167,7 @@ def empty_with_format(
     """`options` are torch.empty's. The device is "npu" unless they name another."""
     if base_addr_aligned_kb is not None:
         raise lacking(f"base_addr_aligned_kb is {base_addr_aligned_kb}; that")
-    if _mode.on_device and options.get("device") is None:
+    if _device.is_installed and options.get("device") is None:
         options["device"] = "npu"
     # Zeros, since tiling would warn of junk in checked mode.
     return npu_format_cast(torch.zeros(size, **options), acl_format)

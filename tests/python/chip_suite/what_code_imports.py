@@ -1,4 +1,4 @@
-"""The names beside the operators. It runs with "npu" as the CPU, and as a device."""
+"""The names beside the operators. test_install.py runs it under --foothill."""
 
 import json
 import unittest

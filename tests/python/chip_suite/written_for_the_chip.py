@@ -45,7 +45,7 @@ def test_streams_seeds_and_memory():
     start, end = (torch.npu.Event(enable_timing=True) for _ in range(2))
     side = torch.npu.Stream()
     with torch.npu.device(0), torch.npu.stream(side):
-        assert torch.npu.current_stream() is side
+        assert torch.npu.current_stream() == side
         start.record()
         assert torch.equal(torch.randn(3, device="npu"), first)
         end.record()

@@ -1,32 +1,18 @@
-"""Makes "npu" a device of its own, through torch's PrivateUse1 backend.
+"""The npu device, on torch's PrivateUse1 backend.
 
-torch lets only C++ register an allocator, a generator and more than one device, so that part is
-compiled on first use.
+torch lets only C++ register an allocator, a generator and more than one device, so that part,
+native/, is compiled on first use.
 """
 
-import sys
+from typing import Any
 
 import torch
 
-from foothill.torch_npu import _compat, _hccl, _mode, npu
-from foothill.torch_npu._device import recurrent
-from foothill.torch_npu._device.build import built_library
-from foothill.torch_npu._registry import OPERATORS, name_overloads
+is_installed = False
 
 
-def install() -> None:
-    _compat.require_unclaimed_backend()
-    count = npu.devices.starting_count()
-    torch.ops.load_library(built_library())
-    _mode.native.raise_device_count(count)
-
-    _compat.name_backend(npu)
-    _mode.native.start()
-    _mode.on_device = True
-    npu.use_device_streams()
-    recurrent.register()
-    for entry in OPERATORS:
-        if entry.space is not None:
-            entry.define_in(entry.space)
-    name_overloads(vars(sys.modules["foothill.torch_npu"]))
-    _hccl.register("npu")
+def native() -> Any:
+    """The functions of native/."""
+    if not is_installed:
+        raise RuntimeError("there is no npu device yet; call foothill.torch_npu.install() first")
+    return torch.ops.foothill_device

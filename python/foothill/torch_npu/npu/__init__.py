@@ -23,11 +23,6 @@ config = SimpleNamespace(allow_internal_format=True)
 """npu_format_cast always tiles, and warns if this forbids it."""
 
 
-def use_device_streams() -> None:
-    for names in globals(), vars(streams):
-        names.update(Stream=streams.DeviceStream, Event=streams.DeviceEvent)
-
-
 def _is_in_bad_fork() -> bool:
     """torch asks before it seeds the device."""
     return False

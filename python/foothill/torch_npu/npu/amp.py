@@ -1,19 +1,13 @@
-"""torch.npu.amp: torch's own mixed precision, for whatever "npu" means."""
+"""torch.npu.amp: torch's own mixed precision."""
 
 import torch
-
-from foothill.torch_npu import _mode
-
-
-def _device_type() -> str:
-    return "npu" if _mode.on_device else "cpu"
 
 
 class autocast(torch.autocast):  # noqa: N801
     def __init__(
         self, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True
     ) -> None:
-        super().__init__(_device_type(), dtype, enabled, cache_enabled)
+        super().__init__("npu", dtype, enabled, cache_enabled)
 
 
 class GradScaler(torch.amp.GradScaler):
@@ -27,4 +21,4 @@ class GradScaler(torch.amp.GradScaler):
         enabled: bool = True,
     ) -> None:
         options = init_scale, growth_factor, backoff_factor, growth_interval, enabled
-        super().__init__(_device_type(), *options)
+        super().__init__("npu", *options)

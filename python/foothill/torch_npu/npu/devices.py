@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import threading
 from contextlib import ContextDecorator
 from types import SimpleNamespace
 from typing import Self
@@ -10,7 +9,7 @@ from typing import Self
 import torch
 
 from foothill import _core
-from foothill.torch_npu import _mode
+from foothill.torch_npu import _device
 
 __all__ = [
     "Device",
@@ -39,13 +38,6 @@ _SOC_VERSIONS = {
 }
 
 
-class _Current(threading.local):
-    index = 0
-
-
-_current = _Current()
-
-
 def _fixed_count() -> int | None:
     text = os.environ.get("FOOTHILL_DEVICE_COUNT", "").strip()
     if text and not (text.isdecimal() and 1 <= int(text) <= 64):
@@ -60,28 +52,28 @@ def starting_count() -> int:
 
 def provide(count: int) -> None:
     """At least this many, unless the user has chosen."""
-    if _mode.on_device and _fixed_count() is None:
-        _mode.native.raise_device_count(count)
+    if _fixed_count() is None:
+        _device.native().raise_device_count(count)
 
 
 def index_of(device: Device) -> int:
     """Of the current device, if it names no other."""
-    if isinstance(device, torch.device) and _mode.on_device:
+    if isinstance(device, torch.device):
         device = str(device)
     if isinstance(device, str):
         kind, _, index = device.partition(":")
         if kind != "npu" or not (index or "0").isdecimal():
             raise ValueError(f"device is {device!r}; it must be 'npu' or 'npu:<index>'")
-        device = int(index) if index else None if _mode.on_device else 0
+        device = int(index) if index else None
     return device if isinstance(device, int) and device >= 0 else current_device()
 
 
 def is_available() -> bool:
-    return True
+    return _device.is_installed
 
 
 def is_initialized() -> bool:
-    return True
+    return _device.is_installed
 
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
@@ -97,33 +89,29 @@ def init() -> None:
 
 
 def device_count() -> int:
-    return int(_mode.native.raise_device_count(1)) if _mode.on_device else 1
+    return int(_device.native().raise_device_count(1)) if _device.is_installed else 0
 
 
 def current_device() -> int:
-    return torch.accelerator.current_device_index() if _mode.on_device else _current.index
+    return int(_device.native().current_index())
 
 
 def set_device(device: Device) -> None:
-    """Where "npu" is the CPU it takes any index, so that each rank can name its own."""
     index = index_of(device)
-    if not _mode.on_device:
-        _current.index = index
-        return
     # A spawned rank names its device before anything has said how many ranks there are.
     if multiprocessing.parent_process() is not None:
         provide(index + 1)
-    torch.accelerator.set_device_index(index)
+    _device.native().set_index(index)
 
 
 class device(ContextDecorator):  # noqa: N801
     def __init__(self, device: Device) -> None:
-        self._device = device
+        self._chosen = device
         self._previous: list[int] = []
 
     def __enter__(self) -> Self:
         previous = current_device()
-        set_device(self._device)
+        set_device(self._chosen)
         self._previous.append(previous)
         return self
 

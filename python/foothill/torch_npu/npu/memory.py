@@ -1,10 +1,7 @@
-"""Memory statistics. They count the bytes of the device's storages; nothing is cached or rounded.
-
-Where "npu" is the CPU they are all 0.
-"""
+"""Memory statistics. They count the bytes of live storages; nothing is cached or rounded."""
 
 from foothill import _core
-from foothill.torch_npu import _mode
+from foothill.torch_npu import _device
 from foothill.torch_npu.npu.devices import Device, index_of
 
 __all__ = [
@@ -24,7 +21,7 @@ _KINDS = ("current", "peak", "allocated", "freed")
 
 
 def memory_stats(device: Device = None) -> dict[str, int]:
-    counts = _mode.native.statistics(index_of(device)) if _mode.on_device else [0] * 8
+    counts = _device.native().statistics(index_of(device))
     sizes = dict.fromkeys(("allocated", "reserved", "active", "requested"), counts[:4])
     rows = {f"{name}_bytes": row for name, row in sizes.items()}
     rows |= dict.fromkeys(("allocation", "segment", "active"), counts[4:])
@@ -44,13 +41,11 @@ def max_memory_allocated(device: Device = None) -> int:
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
-    if _mode.on_device:
-        _mode.native.reset_statistics(index_of(device), True)
+    _device.native().reset_statistics(index_of(device), True)
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
-    if _mode.on_device:
-        _mode.native.reset_statistics(index_of(device), False)
+    _device.native().reset_statistics(index_of(device), False)
 
 
 memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated

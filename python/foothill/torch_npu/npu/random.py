@@ -1,10 +1,10 @@
-"""Each device's generator. Where "npu" is the CPU, that is torch's default one."""
+"""Each device's generator."""
 
 from collections.abc import Iterable
 
 import torch
 
-from foothill.torch_npu import _mode
+from foothill.torch_npu import _device
 from foothill.torch_npu.npu.devices import Device, device_count, index_of
 
 __all__ = [
@@ -21,9 +21,7 @@ __all__ = [
 
 
 def _generator(device: Device = None) -> torch.Generator:
-    if not _mode.on_device:
-        return torch.default_generator
-    generator: torch.Generator = _mode.native.generator_of(index_of(device))
+    generator: torch.Generator = _device.native().generator_of(index_of(device))
     return generator
 
 
@@ -33,10 +31,7 @@ def manual_seed(seed: int) -> None:
 
 def manual_seed_all(seed: int) -> None:
     """Also of the devices that a rank has yet to name."""
-    if _mode.on_device:
-        _mode.native.seed_all((int(seed) + 2**63) % 2**64 - 2**63)
-    else:
-        manual_seed(seed)
+    _device.native().seed_all((int(seed) + 2**63) % 2**64 - 2**63)
 
 
 def seed() -> None:

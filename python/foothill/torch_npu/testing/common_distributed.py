@@ -7,5 +7,5 @@ from foothill.torch_npu.testing.common_utils import Test, skipping
 
 
 def skipIfUnsupportMultiNPU(count: int) -> Callable[[Test], Test]:  # noqa: N802
-    reason = f"needs {count} devices; set FOOTHILL_DEVICE=npu and FOOTHILL_DEVICE_COUNT={count}"
+    reason = f"needs {count} devices; set FOOTHILL_DEVICE_COUNT={count}"
     return skipping(lambda: reason if npu.device_count() < count else None)

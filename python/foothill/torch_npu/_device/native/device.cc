@@ -148,19 +148,23 @@ int64_t raise_device_count(int64_t count) {
   return device_count;
 }
 
+int64_t get_index() { return current_index; }
+
+void set_index(int64_t device) { current_index = checked_index(device); }
+
 std::vector<int64_t> statistics(int64_t device) {
   const auto [bytes, blocks] =
-      Ledger::get().statistics(checked_index(static_cast<c10::DeviceIndex>(device)));
+      Ledger::get().statistics(checked_index(device));
   return {bytes.current,  bytes.peak,  bytes.allocated,  bytes.freed,
           blocks.current, blocks.peak, blocks.allocated, blocks.freed};
 }
 
 void reset_statistics(int64_t device, bool peaks) {
-  Ledger::get().reset(checked_index(static_cast<c10::DeviceIndex>(device)), peaks);
+  Ledger::get().reset(checked_index(device), peaks);
 }
 
 at::Generator generator_of(int64_t device) {
-  return default_generator(static_cast<c10::DeviceIndex>(device));
+  return default_generator(checked_index(device));
 }
 
 void seed_all(int64_t seed) {
@@ -172,6 +176,7 @@ void seed_all(int64_t seed) {
 TORCH_LIBRARY(foothill_device, ops) {
   ops.def("start", start).def("forbid_backward", forbid_backward).def("host_twin", host_twin);
   ops.def("raise_device_count", raise_device_count);
+  ops.def("current_index", get_index).def("set_index", set_index);
   ops.def("generator_of", generator_of).def("seed_all", seed_all);
   ops.def("statistics", statistics).def("reset_statistics", reset_statistics);
 }

@@ -20,11 +20,11 @@ inline thread_local std::array<c10::StreamId, kMostDevices> current_streams{};
 inline c10::Device current_device() { return {kNpu, current_index}; }
 
 // -1 is the current one.
-inline c10::DeviceIndex checked_index(c10::DeviceIndex index) {
-  TORCH_CHECK(index < device_count, "invalid device ordinal: npu:", int{index},
+inline c10::DeviceIndex checked_index(int64_t index) {
+  TORCH_CHECK(index < device_count, "invalid device ordinal: npu:", index,
               " does not exist, as the device count is ", device_count.load(),
               ". Set FOOTHILL_DEVICE_COUNT for more");
-  return index < 0 ? current_index : index;
+  return index < 0 ? current_index : static_cast<c10::DeviceIndex>(index);
 }
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {

@@ -7,15 +7,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from foothill.torch_npu import _compat, _mode, npu
+from foothill.torch_npu import _compat, _device, npu
 
 
-def register(device: str) -> None:
+def register() -> None:
     if not dist.is_available():
         return
-    dist.Backend.register_backend("hccl", _connect, devices=[device])
-    if device == "npu":
-        _compat.replace_collectives(_on_host)
+    dist.Backend.register_backend("hccl", _connect, devices=["npu"])
+    _compat.replace_collectives(_on_host)
 
 
 def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
@@ -35,7 +34,7 @@ def _on_host(collective: Any, *args: Any, **kwargs: Any) -> Any:
             return _compat.as_host_group(value)
         if value.device.type != "npu":
             raise RuntimeError(f"a tensor of {collective} is on {value.device}; hccl needs npu")
-        twin = _mode.native.host_twin(value)
+        twin = _device.native().host_twin(value)
         originals[id(twin)] = value
         return twin
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from foothill.torch_npu import _compat, _mode, npu
+from foothill.torch_npu import _compat, npu
 from foothill.torch_npu._install import install
 
 
@@ -23,12 +23,12 @@ def send_cuda_to_npu() -> None:
         setattr(owner, "cuda", _taking_cuda(vars(owner)["npu"]))  # noqa: B010
     setattr(torch.Tensor, "is_cuda", vars(torch.Tensor)["is_npu"])  # noqa: B010
     for kind in torch.autocast, torch.amp.GradScaler:
-        setattr(kind, "__init__", _translating(kind.__init__, _to_device))  # noqa: B010
-    vars(torch)["load"] = _translating(torch.load, _to_device, "map_location")
+        setattr(kind, "__init__", _translating(kind.__init__, _to_npu))  # noqa: B010
+    vars(torch)["load"] = _translating(torch.load, _to_npu, "map_location")
     if dist.is_available():
         for name in "init_process_group", "new_group":
             setattr(dist, name, _translating(getattr(dist, name), _to_hccl))
-    _compat.enter_in_every_thread(_CudaIsNpu)
+    _compat.enter_in_every_thread(CudaIsNpu)
 
 
 def _to_npu(value: Any) -> Any:
@@ -36,16 +36,9 @@ def _to_npu(value: Any) -> Any:
     return str(value).replace("cuda", "npu") if is_cuda else value
 
 
-def _to_device(value: Any) -> Any:
-    """For those that know "npu" only if it is a device."""
-    named = _to_npu(value)
-    return named if named is value or _mode.on_device else "cpu"
-
-
 def _to_hccl(value: Any) -> Any:
-    if not isinstance(value, str) or "nccl" not in value:
-        return value
-    return value.replace("cuda:", "npu:").replace("nccl", "hccl") if _mode.on_device else "hccl"
+    is_nccl = isinstance(value, str) and "nccl" in value
+    return value.replace("cuda:", "npu:").replace("nccl", "hccl") if is_nccl else value
 
 
 def _translating(
@@ -64,7 +57,7 @@ def _taking_cuda(function: Any) -> Any:
     return function if isinstance(function, type) else _translating(function, _to_npu)
 
 
-class _CudaIsNpu(_compat.OwnMode):
+class CudaIsNpu(_compat.OwnMode):
     def __torch_function__(
         self,
         func: Callable[..., Any],
