@@ -37,6 +37,12 @@ set_source_files_properties(${example}/src/capi/fused.cc PROPERTIES
 target_compile_options(foothill_call_tests PRIVATE -O0)
 target_link_libraries(foothill_call_tests PRIVATE foothill_internals gtest_for_tests)
 
+# The linker sends the library's calls of fh::run_tasks to the test, which chooses the tasks' order.
+add_executable(foothill_order_tests order/task_order_test.cc $<TARGET_OBJECTS:foothill_test_support>)
+target_include_directories(foothill_order_tests PRIVATE .)
+target_link_libraries(foothill_order_tests PRIVATE foothill_internals gtest_for_tests)
+target_link_options(foothill_order_tests PRIVATE LINKER:--wrap=_ZN2fh9run_tasksEilPFvPKvliES1_)
+
 add_executable(print_support_matrix print_support_matrix.c)
 target_link_libraries(print_support_matrix PRIVATE foothill)
 
@@ -54,6 +60,7 @@ foreach(shard RANGE 3)
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
 endforeach()
 add_test(NAME calls COMMAND foothill_call_tests --gtest_brief=1)
+add_test(NAME task_orders COMMAND foothill_order_tests --gtest_brief=1)
 add_test(NAME installed_use COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check ${PROJECT_BINARY_DIR})
 add_test(NAME tiers_share_nothing COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tiers-share-nothing
   ${PROJECT_BINARY_DIR}/src/CMakeFiles)

@@ -63,4 +63,26 @@ class List {
   std::shared_ptr<aclTensorList> list_;
 };
 
+struct GroupedCall {
+  List x = Placed(Data(ACL_INT8, {5, 64}, {1, 2, 3})),
+       weight = Placed(Data(ACL_INT8, {3, 64, 8}, {1, -1, 2}));
+  List bias, scale, offset, antiquant_scale, antiquant_offset, token_scale;
+  Placed groups = Data(ACL_INT64, {3}, {3, 3, 5});
+  int64_t split_item = 2, group_type = 0, list_type = 0, activation = 0;
+  List out = Placed(ACL_INT32, {5, 8});
+  int entry = 0;
+
+  Outcome run() const {
+    const auto through = [&](auto first, SecondPhase second, auto... extras) {
+      return call(first, second, x, weight, bias, scale, offset, antiquant_scale, antiquant_offset,
+                  token_scale, groups, nullptr, nullptr, nullptr, split_item, group_type, list_type,
+                  activation, extras..., out, nullptr, nullptr);
+    };
+    if (entry == 0) return through(FOOTHILL_OP(aclnnGroupedMatmulV4));
+    if (entry == 1) return through(FOOTHILL_OP(aclnnGroupedMatmulV5), nullptr);
+    return through(FOOTHILL_OP(aclnnGroupedMatmulWeightNz), nullptr, 256);
+  }
+  bool wrote_nothing() const { return out[0].is_untouched(); }
+};
+
 }  // namespace support

@@ -20,6 +20,7 @@ Outcome launch(SecondPhase second, uint64_t workspace_bytes, aclOpExecutor* exec
   const char* name = "";
   EXPECT_EQ(foothillGetKernelName(executor, &name), 0);
   const std::string kernel = name;
+  if (OnlyPlanning::is_on) return {aclDestroyAclOpExecutor(executor), "", kernel, workspace_bytes};
   const GuardedBytes workspace(workspace_bytes);
   Outcome outcome = outcome_of(second(workspace_bytes > 0 ? workspace.bytes().data() : nullptr,
                                       workspace_bytes, executor, nullptr));

@@ -28,6 +28,13 @@ using SecondPhase = aclnnStatus (*)(void*, uint64_t, aclOpExecutor*, aclrtStream
 // Runs it with a workspace of exactly the size asked for.
 Outcome launch(SecondPhase second, uint64_t workspace_bytes, aclOpExecutor* executor);
 
+// While one lives, calls end after their first phase, so their tensors need no memory.
+struct OnlyPlanning {
+  OnlyPlanning() { is_on = true; }
+  ~OnlyPlanning() { is_on = false; }
+  static inline bool is_on = false;
+};
+
 template <typename... Parameters, typename... Arguments>
 Outcome call(aclnnStatus (*first)(Parameters...), SecondPhase second,
              const Arguments&... arguments) {

@@ -45,10 +45,6 @@ struct alignas(16) Row {
 
 inline constexpr int64_t kBlockBytes = kBlock * sizeof(float);
 
-// Defined with the panels, which alone can multiply a floating row.
-void prepare(const ActivationRun& run, uint8_t* prepared);
-void multiply_panels(const Multiplication& job);
-
 HWY_INLINE bool takes(const Operands& operands) {
   return bits_of(operands.x) == 16 && is_nibble(operands.weight);
 }
@@ -56,6 +52,36 @@ HWY_INLINE bool takes(const Operands& operands) {
 HWY_INLINE const Row& row_of(const Multiplication& job, int64_t row) {
   return *reinterpret_cast<const Row*>(job.prepared + row * job.prepared_pitch);
 }
+
+// The rows of one kind, which need not be adjacent. A row's own values alone decide how it is
+// multiplied, since each way rounds its sums in another order.
+struct RowList {
+  int16_t rows[kMostBlockRows];
+  int64_t count = 0;
+
+  HWY_INLINE RowList(const Multiplication& job, bool floating) {
+    for (int16_t row = 0; row < job.rows; ++row) {
+      if (row_of(job, row).floating == floating) rows[count++] = row;
+    }
+  }
+};
+
+template <int kRows>
+struct TileRows {
+  const Row* x[kRows];
+  float* sums[kRows];
+
+  HWY_INLINE TileRows(const Multiplication& job, const int16_t* rows) {
+    unrolled<kRows>([&](auto r) {
+      x[r] = &row_of(job, rows[r]);
+      sums[r] = job.sums + rows[r] * kCellWidth;
+    });
+  }
+};
+
+// Defined with the panels, which alone can multiply a floating row.
+void prepare(const ActivationRun& run, uint8_t* prepared);
+void multiply_floating_rows(const Multiplication& job, const RowList& floating);
 
 // Adds a block's share to a tile's totals. A dot product is below 2^24, so that it is exact as a
 // float, and one FMA then adds the offsets: a weight that its offset cancels leaves no noise.

@@ -12,13 +12,6 @@ HWY_INLINE Ints top_nibble(aclDataType type, Ints top) {
   return hn::ShiftRight<24>(look_up(load_table(kSignedE2M1), high_nibbles(top)));
 }
 
-template <int kRows>
-HWY_INLINE std::array<const Block*, kRows> blocks_of(const Multiplication& job, int64_t row) {
-  std::array<const Block*, kRows> blocks;
-  unrolled<kRows>([&](auto r) { blocks[r] = row_of(job, row + r).blocks(); });
-  return blocks;
-}
-
 // An N-contiguous cell is multiplied with its tables and sums in the order of the planes.
 
 struct InPlaneOrder {
@@ -27,16 +20,16 @@ struct InPlaneOrder {
 };
 
 template <aclDataType kType, int kRows>
-FOOTHILL_KERNEL void multiply_rows(const Multiplication& job, const Cell cell, int64_t row,
+FOOTHILL_KERNEL void multiply_rows(const Multiplication& job, const Cell cell, const int16_t* list,
                                    float* sums) {
   constexpr int kWords = std::min(kDirectRows / kRows, kRowVectors);
-  const auto x = blocks_of<kRows>(job, row);
+  const TileRows<kRows> rows(job, list);
   Prefetcher prefetcher = job.prefetcher;
   unrolled<kRowVectors / kWords>([&](auto part) {
     constexpr int64_t kColumn = part * kWords * 4 * kLanes;
     Tile<Floats, kRows, 4 * kWords> totals;
     for (int64_t block = 0; block < cell.blocks; ++block) {
-      const auto block_of = [&](int r) -> const Block& { return x[r][block]; };
+      const auto block_of = [&](int r) -> const Block& { return rows.x[r]->blocks()[block]; };
       Tile<Ints, kRows, 4 * kWords> dots;
       dots_of_rows<kType, kRows, part * kWords, kWords>(
           dots, cell.codes + block * kBlock * cell.row_pitch, cell.row_pitch, block_of,
@@ -62,23 +55,22 @@ FOOTHILL_KERNEL void finish_rows(const Cell cell, const Row& x, float* in_plane_
   from_plane_order(in_plane_order, sums);
 }
 
-void multiply_n_contiguous(const Multiplication& job) {
+void multiply_n_contiguous(const Multiplication& job, const RowList& fixed) {
   auto& reordered = *reinterpret_cast<InPlaneOrder*>(job.scratch);
   Cell cell = job.cell;
   const int64_t entries = cell.table_row(cell.blocks - 1) + kCellWidth;
   to_plane_order(std::exchange(cell.scales, reordered.scales), entries, reordered.scales);
   if (cell.offsets != nullptr)
     to_plane_order(std::exchange(cell.offsets, reordered.offsets), entries, reordered.offsets);
-  for_each_tile<kDirectRows>(job.rows, [&](int64_t row, auto rows) {
-    float* sums = job.sums + row * kCellWidth;
-    to_plane_order(sums, rows * kCellWidth, reordered.sums);
+  for_each_tile<kDirectRows>(fixed.count, [&](int64_t i, auto rows) {
+    const TileRows<rows()> tile(job, fixed.rows + i);
+    for (int r = 0; r < rows; ++r)
+      to_plane_order(tile.sums[r], kCellWidth, reordered.sums + r * kCellWidth);
     (cell.type == ACL_INT4
          ? multiply_rows<ACL_INT4, rows()>
-         : multiply_rows<ACL_FLOAT4_E2M1, rows()>)(job, cell, row, reordered.sums);
-    for (int r = 0; r < rows; ++r) {
-      finish_rows(cell, row_of(job, row + r), reordered.sums + r * kCellWidth,
-                  sums + r * kCellWidth);
-    }
+         : multiply_rows<ACL_FLOAT4_E2M1, rows()>)(job, cell, fixed.rows + i, reordered.sums);
+    for (int r = 0; r < rows; ++r)
+      finish_rows(cell, *tile.x[r], reordered.sums + r * kCellWidth, tile.sums[r]);
   });
 }
 
@@ -109,10 +101,9 @@ HWY_INLINE void dots_of_columns(Tile<Ints, kRows, 1>& even, Four& words, const B
 
 // Leaves the transposed words in the scratch, for the loose values.
 template <aclDataType kType, int kRows>
-FOOTHILL_KERNEL void multiply_columns(const Multiplication& job, int64_t row) {
+FOOTHILL_KERNEL void multiply_columns(const Multiplication& job, const int16_t* list) {
   const Cell cell = job.cell;
-  const auto x = blocks_of<kRows>(job, row);
-  float* sums = job.sums + row * kCellWidth;
+  const TileRows<kRows> rows(job, list);
   auto* kept = reinterpret_cast<int32_t*>(job.scratch);
   Prefetcher prefetcher = job.prefetcher;
   for (int64_t column = 0; column < kCellWidth; column += kLanes) {
@@ -120,17 +111,17 @@ FOOTHILL_KERNEL void multiply_columns(const Multiplication& job, int64_t row) {
     for_each_piece(cell, column, cell.blocks, [&](int64_t block, Four& words) {
       prefetcher.advance<kLanes / 4>();
       unrolled<4>([&](auto w) { store(words[w], kept + (block * 4 + w) * kCellWidth + column); });
-      const auto block_of = [&](int r) -> const Block& { return x[r][block]; };
+      const auto block_of = [&](int r) -> const Block& { return rows.x[r]->blocks()[block]; };
       Tile<Ints, kRows, 1> dots;
       dots_of_columns<kType>(dots, words, block_of);
       add_block(dots, cell, block, column, block_of, totals);
     });
-    totals.add_to([&](int r) { return sums + r * kCellWidth + column; });
+    totals.add_to([&](int r) { return rows.sums[r] + column; });
   }
   job.prefetcher = prefetcher;
 }
 
-FOOTHILL_KERNEL void finish_columns(const Multiplication& job) {
+FOOTHILL_KERNEL void finish_columns(const Multiplication& job, const RowList& fixed) {
   const Cell cell = job.cell;
   const auto* kept = reinterpret_cast<const int32_t*>(job.scratch);
   const auto weights_at = [&](uint32_t k) {
@@ -142,20 +133,20 @@ FOOTHILL_KERNEL void finish_columns(const Multiplication& job) {
     });
     return dequantize(cell, k, codes);
   };
-  for (int64_t row = 0; row < job.rows; ++row)
+  for (const int64_t row : std::span(fixed.rows, fixed.count))
     add_loose(row_of(job, row).loose_in(0, cell.blocks), weights_at, job.sums + row * kCellWidth);
 }
 
 void multiply(const Multiplication& job) {
-  for (int64_t row = 0; row < job.rows; ++row) {
-    if (row_of(job, row).floating) return multiply_panels(job);
-  }
-  if (!job.cell.k_contiguous) return multiply_n_contiguous(job);
-  for_each_tile<kDirectRows>(job.rows, [&](int64_t row, auto rows) {
+  const RowList fixed(job, false);
+  if (fixed.count < job.rows) multiply_floating_rows(job, RowList(job, true));
+  if (fixed.count == 0) return;
+  if (!job.cell.k_contiguous) return multiply_n_contiguous(job, fixed);
+  for_each_tile<kDirectRows>(fixed.count, [&](int64_t i, auto rows) {
     (job.cell.type == ACL_INT4 ? multiply_columns<ACL_INT4, rows()>
-                               : multiply_columns<ACL_FLOAT4_E2M1, rows()>)(job, row);
+                               : multiply_columns<ACL_FLOAT4_E2M1, rows()>)(job, fixed.rows + i);
   });
-  finish_columns(job);
+  finish_columns(job, fixed);
 }
 
 }  // namespace

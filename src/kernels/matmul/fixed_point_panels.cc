@@ -22,25 +22,6 @@ HWY_INLINE int32_t* wide_words_of(const Multiplication& job) {
 // A floating row has two chains of sums for each vector.
 constexpr int kFloatingRows = kRegisters == 32 ? 4 : 2;
 
-// The rows of one kind, which need not be adjacent.
-struct RowList {
-  int16_t rows[kMostBlockRows];
-  int64_t count = 0;
-};
-
-template <int kRows>
-struct TileRows {
-  const Row* x[kRows];
-  float* sums[kRows];
-
-  HWY_INLINE TileRows(const Multiplication& job, const int16_t* rows) {
-    unrolled<kRows>([&](auto r) {
-      x[r] = &row_of(job, rows[r]);
-      sums[r] = job.sums + rows[r] * kCellWidth;
-    });
-  }
-};
-
 template <int kRows>
 FOOTHILL_KERNEL void multiply_integers(const Multiplication& job, const int16_t* list,
                                        int64_t first_block, int64_t column, const PairPanel panel) {
@@ -197,21 +178,23 @@ void multiply_many_loose(const Multiplication& job, const RowList& fixed, int64_
   }
 }
 
-}  // namespace
-
-void fixed_point::multiply_panels(const Multiplication& job) {
-  RowList fixed, floating;
-  int64_t loose_count = 0;
-  for (int16_t row = 0; row < job.rows; ++row) {
-    const Row& x = row_of(job, row);
-    RowList& list = x.floating ? floating : fixed;
-    list.rows[list.count++] = row;
-    if (!x.floating) loose_count += std::ssize(x.loose_in(0, job.cell.blocks));
-  }
+// Calls use(first block, end block, pairs) for each panel of the cell.
+template <typename Use>
+HWY_INLINE void for_each_pair_panel(const Multiplication& job, const Use& use) {
   for (int64_t first = 0; first < job.cell.blocks; first += kPanelBlocks) {
     const int64_t end = std::min(first + kPanelBlocks, job.cell.blocks);
     const PairPanel pairs{reinterpret_cast<int32_t*>(job.scratch), (end - first) * kPairsPerBlock};
     fill_with_pairs(job.cell, first, PlaneDecoder(job.cell.type), pairs, job.prefetcher);
+    use(first, end, pairs);
+  }
+}
+
+void multiply_panels(const Multiplication& job) {
+  const RowList fixed(job, false), floating(job, true);
+  int64_t loose_count = 0;
+  for (int64_t i = 0; i < fixed.count; ++i)
+    loose_count += std::ssize(row_of(job, fixed.rows[i]).loose_in(0, job.cell.blocks));
+  for_each_pair_panel(job, [&](int64_t first, int64_t end, const PairPanel pairs) {
     for (int64_t column = 0; column < kCellWidth; column += kScaledTileWidth) {
       for_each_tile<kScaledTileRows>(fixed.count, [&](int64_t i, auto rows) {
         multiply_integers<rows()>(job, fixed.rows + i, first, column, pairs);
@@ -225,7 +208,16 @@ void fixed_point::multiply_panels(const Multiplication& job) {
         return dequantize(cell, k, codes_in(pairs, k - first * kBlock));
       });
     }
-  }
+  });
+}
+
+}  // namespace
+
+void fixed_point::multiply_floating_rows(const Multiplication& job, const RowList& floating) {
+  for_each_pair_panel(job, [&](int64_t first, int64_t /*end*/, const PairPanel pairs) {
+    for (int64_t column = 0; column < kCellWidth; column += kScaledTileWidth)
+      multiply_floating(job, floating, first, column, pairs);
+  });
 }
 
 FOOTHILL_KERNEL void fixed_point::prepare(const ActivationRun& run, uint8_t* prepared) {

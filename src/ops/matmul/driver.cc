@@ -1,7 +1,6 @@
 #include "ops/matmul/driver.h"
 
 #include "ops/matmul/task.h"
-#include "runtime/threads.h"
 
 namespace fh {
 namespace {
@@ -25,22 +24,17 @@ class MatmulPlan final : public Plan {
   std::vector<const Matrix*> matrices() const override { return {&problem_.weight}; }
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
-    const int64_t ranges = schedule_.column_ranges;
-    for (int thread = 0; thread < threads_; ++thread)
-      task_scratch_.forget_prepared_rows(scratch_.share(workspace, thread));
-    parallel_for(threads_, out_batches_.count() * schedule_.row_blocks * ranges,
-                 [&](int64_t task, int thread) {
-                   run_matmul_task({kernels_, problem_, schedule_, memory, task_scratch_,
-                                    scratch_.share(workspace, thread)},
-                                   placement_of(task / ranges), task % ranges, ranges);
-                 });
+    multiply_blocks({kernels_, memory, scratch_, task_scratch_, workspace, threads_},
+                    out_batches_.count() * schedule_.row_blocks, schedule_.column_ranges,
+                    [this](int64_t block) { return block_at(block); });
   }
 
  private:
-  Placement placement_of(int64_t block) const {
+  RowBlock block_at(int64_t block) const {
     const int64_t batch = block / schedule_.row_blocks,
                   row = block % schedule_.row_blocks * schedule_.block_rows;
-    return {.block = block,
+    return {.problem = problem_,
+            .schedule = schedule_,
             .x_row = row,
             .out_row = row,
             .rows = std::min(schedule_.block_rows, problem_.m() - row),

@@ -21,12 +21,6 @@ int64_t start_of(const Matrix& stack, int64_t index) {
 
 }  // namespace
 
-struct GroupedProduct::RowBlock {
-  const MatmulProblem* problem;
-  Schedule schedule;
-  Placement place;
-};
-
 GroupedProduct::GroupedProduct(GroupedJob job, const Tier& tier, ScratchLayout& scratch)
     : job_(std::move(job)), tier_(tier) {
   int64_t prepared_bytes = 0, sums_bytes = 0;
@@ -58,8 +52,7 @@ std::vector<const Matrix*> GroupedProduct::weights() const {
 }
 
 // How rows are cut depends on their count alone, so the thread count changes no sum's order.
-std::vector<GroupedProduct::RowBlock> GroupedProduct::blocks_of(
-    std::span<const Segment> segments) const {
+std::vector<RowBlock> GroupedProduct::blocks_of(std::span<const Segment> segments) const {
   std::vector<RowBlock> blocks;
   int64_t begin = 0;
   for (const auto& [end, group] : segments) {
@@ -71,15 +64,15 @@ std::vector<GroupedProduct::RowBlock> GroupedProduct::blocks_of(
     const Schedule schedule =
         schedule_for_rows(problem, tier_, ceil_div(count, ceil_div(count, kMostGroupRows)));
     for (int64_t done = 0; done < count; done += schedule.block_rows) {
-      const Placement place{.block = std::ssize(blocks),
-                            .x_row = done + (job_.x_is_list ? 0 : first),
-                            .out_row = done + (job_.out_is_list ? 0 : first),
-                            .rows = std::min(schedule.block_rows, count - done),
-                            .weight = start_of(problem.weight, expert),
-                            .scales = start_of(problem.scales, expert),
-                            .bias = start_of(problem.bias, expert),
-                            .expert = expert};
-      blocks.push_back({&problem, schedule, place});
+      blocks.push_back({.problem = problem,
+                        .schedule = schedule,
+                        .x_row = done + (job_.x_is_list ? 0 : first),
+                        .out_row = done + (job_.out_is_list ? 0 : first),
+                        .rows = std::min(schedule.block_rows, count - done),
+                        .weight = start_of(problem.weight, expert),
+                        .scales = start_of(problem.scales, expert),
+                        .bias = start_of(problem.bias, expert),
+                        .expert = expert});
     }
   }
   return blocks;
@@ -94,14 +87,8 @@ void GroupedProduct::run(const Addresses& memory, const ScratchLayout& scratch, 
   const int64_t ranges =
       threads_ == 1 ? 1
                     : ceil_div((whole_rows ? 1 : kTasksPerThread) * threads_, std::ssize(blocks));
-  for (int thread = 0; thread < threads_; ++thread)
-    task_scratch_.forget_prepared_rows(scratch.share(workspace, thread));
-  parallel_for(threads_, std::ssize(blocks) * ranges, [&](int64_t task, int thread) {
-    const RowBlock& block = blocks[task / ranges];
-    run_matmul_task({tier_.kernels, *block.problem, block.schedule, memory, task_scratch_,
-                     scratch.share(workspace, thread)},
-                    block.place, task % ranges, ranges);
-  });
+  multiply_blocks({tier_.kernels, memory, scratch, task_scratch_, workspace, threads_},
+                  std::ssize(blocks), ranges, [&](int64_t block) { return blocks[block]; });
 }
 
 }  // namespace fh

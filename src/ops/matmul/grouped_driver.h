@@ -24,7 +24,6 @@ class GroupedProduct {
            std::span<const Segment> segments) const;
 
  private:
-  struct RowBlock;
   std::vector<RowBlock> blocks_of(std::span<const Segment> segments) const;
 
   GroupedJob job_;

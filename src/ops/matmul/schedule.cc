@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMostPreparedBytes = 5 << 20;
 // With fewer rows to a block, decoding each cell costs more than keeping the prepared rows saves.
 constexpr int64_t kLeastKeptRows = 64;
-// A few-row product may treat a cell by what all its rows hold, so threads never divide them.
+// A few-row product may order a sum by the height of its tile, so threads never divide its rows.
 constexpr int64_t kUndividedRows = 16;
 // Up to here, the time goes into reading the weight rather than multiplying it.
 constexpr int64_t kStreamingRows = 32;
@@ -86,7 +86,9 @@ int64_t plan_preparing(const MatmulProblem& problem, int64_t m, Schedule& schedu
   const int64_t rows = kMostPreparedBytes / schedule.prepared_pitch / schedule.prepared_cells;
   // The wide FP4 tile reads each row only once for a cell, so they should stay in the second level.
   const bool halves = problem.x_type() == ACL_FLOAT4_E2M1 && cpu_is_short_of_loads();
-  if (rows >= std::min(m, kLeastKeptRows)) return std::min(rows, kMostBlockRows / (halves ? 2 : 1));
+  // A sweep's one cell is all of K, so only fewer rows make it smaller.
+  if (rows >= std::min(m, kLeastKeptRows) || schedule.prepared_cells == 1)
+    return std::min(rows, kMostBlockRows / (halves ? 2 : 1));
   schedule.prepared_cells = 1;
   schedule.span = 1024;  // Wide enough to repay preparing the rows again for each span.
   return kMostBlockRows;

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <numeric>
 #include <optional>
 
-#include "ops/matmul/sources.h"
+#include "ops/matmul/prepared_rows.h"
 #include "runtime/threads.h"
 
 namespace fh {
@@ -18,36 +17,24 @@ constexpr int64_t kFinishRows = 32;
 struct alignas(kCacheLine) Buffers {
   uint8_t product[kProductScratchBytes];
   uint8_t weight[WeightSource::kSpareBytes];
-  uint8_t x[std::max(kMaxCellBlocks * 2, kDeepCellBlocks) * kBlock], given_x[sizeof x];
-  uint8_t exponents[kMostSweepBlocks];
   uint8_t out[kFinishRows * kCellWidth * sizeof(float)];
   float scales[kMaxCellBlocks * kCellWidth], offsets[kMaxCellBlocks * kCellWidth];
   float outer_scales[kCellWidth], bias[kCellWidth], quant_scale[kCellWidth],
       quant_offset[kCellWidth];
   float column_scales[kCellWidth], row_scales[kMostBlockRows], row_sums[kMostBlockRows];
   int32_t integer_bias[kCellWidth];
-  int64_t prepared_block;  // The row block whose prepared rows the thread holds, or -1.
 };
-
-// The BFLOAT16 of each INT8 value less 8, which is exact.
-constexpr auto kLessEight = [] {
-  std::array<uint16_t, 256> table{};
-  for (int code = 0; code < 256; ++code)
-    table[code] = std::bit_cast<uint32_t>(static_cast<float>(static_cast<int8_t>(code) - 8)) >> 16;
-  return table;
-}();
 
 class Task {
  public:
-  Task(const TaskContext& context, const Placement& place)
+  Task(const TaskContext& context, const RowBlock& place, int64_t number, uint8_t* share)
       : kernels_(context.kernels),
-        problem_(context.problem),
-        schedule_(context.schedule),
+        problem_(place.problem),
+        schedule_(place.schedule),
         memory_(context.memory),
-        buffers_(*reinterpret_cast<Buffers*>(context.share + context.scratch.buffers)),
-        prepared_(context.share + context.scratch.prepared),
-        sums_(reinterpret_cast<float*>(context.share + context.scratch.sums)),
-        block_(place.block),
+        buffers_(*reinterpret_cast<Buffers*>(share + context.scratch.buffers)),
+        prepared_(context, place, number, share + context.scratch.prepared),
+        sums_(reinterpret_cast<float*>(share + context.scratch.sums)),
         first_row_(place.x_row),
         out_row_(place.out_row),
         rows_(place.rows),
@@ -58,8 +45,6 @@ class Task {
         scales_(problem_.scales, memory_, place.scales),
         offsets_(source_of(problem_.offsets)),
         outer_scales_(problem_.outer_scales, memory_),
-        x_exponents_(problem_.x_exponents, memory_, place.x_exponents),
-        x_outer_scales_(problem_.x_outer_scales, memory_),
         bias_(problem_.bias, memory_, place.bias) {
     const ScaleSource row_scales(problem_.row_scales, memory_);
     for (int64_t row = 0; problem_.row_scales && row < rows_; ++row)
@@ -75,8 +60,6 @@ class Task {
       std::fill_n(sums_, round_up(width, kCellWidth) * rows_, 0.0F);
       fetch_epilogue(n, width);
       multiply_span(n, end, n + width == end ? next_end : end);
-      if (schedule_.prepared_cells * schedule_.cell_depth >= problem_.k())
-        buffers_.prepared_block = block_;
       for (int64_t done = 0; done < width; done += kCellWidth)
         finish(n + done, sums_ + done * rows_);
     }
@@ -88,13 +71,13 @@ class Task {
   }
 
   void sum_rows() {
-    const auto* values = reinterpret_cast<const int8_t*>(buffers_.given_x);
-    constexpr int64_t kPiece = sizeof buffers_.given_x;
+    constexpr int64_t kPiece = 2048;
+    int8_t values[kPiece];
     for (int64_t row = 0; row < rows_; ++row) {
       int64_t sum = 0;
       for (int64_t k = 0; k < problem_.k(); k += kPiece) {
         const int64_t count = std::min(kPiece, problem_.k() - k);
-        x_.read({first_row_ + row, k, 1, count}, buffers_.given_x, kPiece);
+        x_.read({first_row_ + row, k, 1, count}, reinterpret_cast<uint8_t*>(values), kPiece);
         sum += std::accumulate(values, values + count, 0);
       }
       buffers_.row_sums[row] = static_cast<float>(sum);
@@ -152,7 +135,7 @@ class Task {
          .width = slab.width,
          .blocks = slab.depth / kBlock,
          .group_blocks = (problem_.group_size == 0 ? slab.depth : problem_.group_size) / kBlock,
-         .prepared = prepare(0, slab.depth),
+         .prepared = prepared_.at(0, slab.depth),
          .prepared_pitch = schedule_.prepared_pitch,
          .rows = rows_,
          .sums = sums_,
@@ -179,7 +162,7 @@ class Task {
     for (int64_t k = slab.k; k < slab.k + slab.depth; k += schedule_.cell_depth) {
       const int64_t depth = std::min(schedule_.cell_depth, problem_.k() - k);
       const int64_t first_group = group_of(k), groups = map_blocks(k, depth, group_of_block);
-      const uint8_t* prepared = prepare(k, depth);
+      const uint8_t* prepared = prepared_.at(k, depth);
       for (int64_t done = 0; done < slab.width; done += kCellWidth) {
         const int64_t n = slab.n + done;
         weight_.locate(kernels_, {k, depth, n, std::min(kCellWidth, slab.width - done)},
@@ -215,48 +198,6 @@ class Task {
       group_of_block[block] = group;
     }
     return group + 1;
-  }
-
-  const uint8_t* prepare(int64_t k, int64_t depth) {
-    const int64_t cell = k / schedule_.cell_depth;
-    uint8_t* prepared =
-        prepared_ + (schedule_.prepared_cells > 1 ? cell : 0) * rows_ * schedule_.prepared_pitch;
-    if (buffers_.prepared_block == block_) return prepared;
-
-    const aclDataType type =
-        schedule_.product->sweep != nullptr ? problem_.x.type : problem_.x_type();
-    ActivationRun run{
-        type, buffers_.x, ceil_div(depth, kBlock), buffers_.exponents, 1, problem_.weight_type()};
-    const bool converts = type != problem_.x.type;
-    const bool in_place = depth % kBlock == 0 && problem_.x.has_byte_rows() && !converts;
-    if (!in_place) std::memset(buffers_.x, 0, bytes_of(run.type, run.blocks * kBlock));
-    for (int64_t done = 0; done < rows_; ++done) {
-      const int64_t row = first_row_ + done;
-      if (in_place) {
-        run.values = x_.address(row, k);
-      } else {
-        x_.read({row, k, 1, depth}, converts ? buffers_.given_x : buffers_.x, sizeof buffers_.x);
-        if (converts) convert_x(depth);
-      }
-      if (problem_.x_exponents) {
-        for (int64_t block = 0; block < run.blocks; ++block)
-          buffers_.exponents[block] = *x_exponents_.address(k / kBlock + block, row);
-      }
-      if (problem_.x_outer_scales)
-        run.outer_scale = load_unaligned<float>(x_outer_scales_.address(cell, row));
-      schedule_.product->prepare(run, prepared + done * schedule_.prepared_pitch);
-    }
-    return prepared;
-  }
-
-  void convert_x(int64_t count) {
-    if (problem_.x.type == ACL_INT4)
-      return kernels_.widen_int4(buffers_.given_x, count, buffers_.x);
-    if (problem_.x.type != ACL_INT8)
-      return kernels_.convert(problem_.x.type, buffers_.given_x, problem_.x_type(), buffers_.x,
-                              count);
-    for (int64_t i = 0; i < count; ++i)
-      store_unaligned(buffers_.x + 2 * i, kLessEight[buffers_.given_x[i]]);
   }
 
   void add_inner_terms(int64_t n, float* sums) {
@@ -320,30 +261,34 @@ class Task {
   const Schedule& schedule_;
   const Addresses& memory_;
   Buffers& buffers_;
-  uint8_t* prepared_;
+  PreparedRows prepared_;
   float* sums_;  // For each 64 columns of the span, rows x 64.
-  int64_t block_, first_row_, out_row_, rows_, expert_;
+  int64_t first_row_, out_row_, rows_, expert_;
   BoundMatrix x_, out_;
   WeightSource weight_;
-  ScaleSource scales_, offsets_, outer_scales_, x_exponents_, x_outer_scales_, bias_;
+  ScaleSource scales_, offsets_, outer_scales_, bias_;
 };
 
 }  // namespace
 
 TaskScratch::TaskScratch(ScratchLayout& scratch, int64_t prepared_bytes, int64_t sums_bytes)
     : buffers(scratch.reserve(sizeof(Buffers))),
-      prepared(scratch.reserve(prepared_bytes)),
+      prepared(scratch.reserve(PreparedRows::room_for(prepared_bytes))),
       sums(scratch.reserve(sums_bytes)) {}
 
-void TaskScratch::forget_prepared_rows(uint8_t* share) const {
-  reinterpret_cast<Buffers*>(share + buffers)->prepared_block = -1;
-}
-
-void run_matmul_task(const TaskContext& context, const Placement& place, int64_t range,
-                     int64_t ranges) {
-  const int64_t n = context.problem.n(), panels = ceil_div(n, kCellWidth);
-  const auto column_at = [&](int64_t at) { return std::min(panels * at / ranges * kCellWidth, n); };
-  Task(context, place).run(column_at(range), column_at(range + 1), column_at(range + 2));
+void multiply_blocks(const TaskContext& context, int64_t blocks, int64_t ranges,
+                     const std::function<RowBlock(int64_t)>& block_at) {
+  const auto share_of = [&](int thread) { return context.layout.share(context.workspace, thread); };
+  for (int thread = 0; thread < context.threads; ++thread)
+    PreparedRows::clear(share_of(thread) + context.scratch.prepared);
+  parallel_for(context.threads, blocks * ranges, [&](int64_t task, int thread) {
+    const int64_t number = task / ranges, range = task % ranges;
+    const RowBlock block = block_at(number);
+    const int64_t n = block.problem.n(), cells = ceil_div(n, kCellWidth);
+    const auto column = [&](int64_t at) { return std::min(cells * at / ranges * kCellWidth, n); };
+    Task(context, block, number, share_of(thread))
+        .run(column(range), column(range + 1), column(range + 2));
+  });
 }
 
 }  // namespace fh

@@ -1,5 +1,7 @@
-// One thread's piece of a matmul: a block of rows times a range of columns.
+// A task is one thread's piece of a matmul: a block of rows times a range of columns.
 #pragma once
+
+#include <functional>
 
 #include "ops/matmul/schedule.h"
 #include "runtime/plan.h"
@@ -10,14 +12,13 @@ namespace fh {
 struct TaskScratch {
   TaskScratch() = default;
   TaskScratch(ScratchLayout& scratch, int64_t prepared_bytes, int64_t sums_bytes);
-  // Before a run, as the workspace may hold anything.
-  void forget_prepared_rows(uint8_t* share) const;
 
   int64_t buffers = 0, prepared = 0, sums = 0;
 };
 
-struct Placement {
-  int64_t block;  // Tasks with the same number have the same rows.
+struct RowBlock {
+  const MatmulProblem& problem;
+  Schedule schedule;
   int64_t x_row, out_row, rows;
   // Where this matrix of each stack starts.
   int64_t x, out, weight, scales, x_exponents, bias;
@@ -26,15 +27,16 @@ struct Placement {
 
 struct TaskContext {
   const Kernels& kernels;
-  const MatmulProblem& problem;
-  const Schedule& schedule;
   const Addresses& memory;
+  const ScratchLayout& layout;
   const TaskScratch& scratch;
-  uint8_t* share;
+  uint8_t* workspace;
+  int threads;
 };
 
-// Runs range number `range` of `ranges`, which divide the columns.
-void run_matmul_task(const TaskContext& context, const Placement& place, int64_t range,
-                     int64_t ranges);
+// Multiplies each of block_at(0) to block_at(blocks - 1) in `ranges` tasks, which divide the
+// columns.
+void multiply_blocks(const TaskContext& context, int64_t blocks, int64_t ranges,
+                     const std::function<RowBlock(int64_t)>& block_at);
 
 }  // namespace fh
