@@ -48,6 +48,20 @@ TEST(Runtime, DescribesItself) {
   for (const auto& [type, size] : sizes) EXPECT_EQ(aclDataTypeSize(type), size);
 }
 
+TEST(Runtime, FreeMemoryIsTheCapacityLessTheLiveBlocks) {
+  const foothill::Stream stream;
+  size_t before = 0, during = 0, after = 0, total = 0;
+  void *block = nullptr, *more = nullptr;
+  ASSERT_EQ(aclrtGetMemInfo(ACL_HBM_MEM, &before, &total), 0);
+  ASSERT_EQ(aclrtMalloc(&block, 5000, ACL_MEM_MALLOC_HUGE_FIRST), 0);
+  EXPECT_EQ(aclrtGetMemInfo(ACL_HBM_MEM, &during, &total), 0);
+  EXPECT_TRUE(fails(aclrtMalloc(&more, during + 1, ACL_MEM_MALLOC_HUGE_FIRST),
+                    ACL_ERROR_RT_MEMORY_ALLOCATION, {"FOOTHILL_DEVICE_MEMORY"}));
+  EXPECT_EQ(aclrtFree(block), 0);
+  EXPECT_EQ(aclrtGetMemInfo(ACL_HBM_MEM, &after, &total), 0);
+  EXPECT_EQ(std::tuple(during, after), std::tuple(before - 5000, before));
+}
+
 TEST(Runtime, TheLastResetReleasesTheDefaultContextAndItsStreams) {
   int32_t device = 7;
   aclrtStream stream = nullptr;

@@ -1,14 +1,11 @@
 #include "runtime/memory.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <fstream>
-#include <limits>
 #include <map>
 #include <memory>
 
@@ -46,7 +43,7 @@ struct Heap {
 
   std::map<uintptr_t, Owned> blocks;
   std::deque<uintptr_t> kept;
-  size_t kept_bytes = 0;
+  size_t kept_bytes = 0, device_bytes = 0;
 
   // Holding on to a freed block stops its address from being reused, which would hide stale uses.
   void keep(Owned& block) {
@@ -103,6 +100,12 @@ Pages obtain(size_t size, size_t slack, aclrtMemMallocPolicy policy) {
 
 void* allocate(MemoryKind kind, size_t size, size_t slack, aclrtMemMallocPolicy policy) {
   if (size == 0) fail(ACL_ERROR_INVALID_PARAM, "size is 0; it must be at least 1");
+  if (const MemoryInfo room = memory_info(); kind == MemoryKind::kDevice && size > room.free) {
+    fail(ACL_ERROR_RT_MEMORY_ALLOCATION,
+         "size is {} bytes; it must be at most the {} that are free of the device's {}, which "
+         "FOOTHILL_DEVICE_MEMORY sets",
+         size, room.free, room.total);
+  }
   Pages pages = obtain(size, slack, policy);
   void* address = pages.get();
   if (address == nullptr) {
@@ -113,6 +116,7 @@ void* allocate(MemoryKind kind, size_t size, size_t slack, aclrtMemMallocPolicy 
   const auto start = std::bit_cast<uintptr_t>(address);
   const auto lock = lock_runtime();
   immortal<Heap>().blocks.insert_or_assign(start, Owned{{start, size, kind}, std::move(pages)});
+  if (kind == MemoryKind::kDevice) immortal<Heap>().device_bytes += size;
   return address;
 }
 
@@ -147,6 +151,7 @@ void release(MemoryKind kind, void* address, const char* name) {
     fail(ACL_ERROR_RT_PARAM_INVALID,
          "{} is {}, which was already freed; a block must be freed once", name, address);
   const Footprint memory(address, entry->second.size);
+  if (kind == MemoryKind::kDevice) heap.device_bytes -= entry->second.size;
   if (checking && own) {
     heap.keep(entry->second);
   } else {
@@ -175,16 +180,9 @@ MemoryInUse memory_in_use() {
 }
 
 MemoryInfo memory_info() {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  MemoryInfo info{sysconf(_SC_AVPHYS_PAGES) * page, sysconf(_SC_PHYS_PAGES) * page};
-  // Unlike sysconf, this counts the file cache that the kernel would give up.
-  std::ifstream report("/proc/meminfo");
-  std::string key;
-  for (size_t kibibytes = 0; report >> key >> kibibytes;
-       report.ignore(std::numeric_limits<std::streamsize>::max(), '\n')) {
-    if (key == "MemAvailable:") info.free = std::min(kibibytes * 1024, info.total);
-  }
-  return info;
+  const size_t total = device_capacity();
+  const auto lock = lock_runtime();
+  return {total - std::min(total, immortal<Heap>().device_bytes), total};
 }
 
 }  // namespace fh

@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <atomic>
 #include <charconv>
+#include <climits>
 #include <cstdlib>
 #include <string>
 #include <string_view>
 
 #include "base/error.h"
 #include "kernels/cpu.h"
-#include "runtime/cpu_quota.h"
+#include "runtime/host_limits.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -97,11 +98,27 @@ int parse_switch(const char* name, const char* text) {
   return value == "1" ? 1 : 0;
 }
 
+// In MiB, or 0 for the default.
+int parse_memory(const char* name, const char* text) {
+  const std::string value = normalized(text);
+  if (value.empty()) return 0;
+  int count = 0;
+  const char* unit = std::from_chars(value.data(), value.data() + value.size(), count).ptr;
+  const int64_t mebibytes = normalized(unit) == "gib"   ? int64_t{1024} * count
+                            : normalized(unit) == "mib" ? count
+                                                        : 0;
+  require(mebibytes > 0 && mebibytes <= INT_MAX,
+          "{} is \"{}\"; it must be a whole number of MiB or GiB, such as 512MiB or 64GiB", name,
+          value);
+  return static_cast<int>(mebibytes);
+}
+
 constinit Setting isa("FOOTHILL_ISA", parse_isa);
 constinit Setting thread_count("FOOTHILL_NUM_THREADS", parse_threads);
 constinit Setting chip("FOOTHILL_SOC", parse_chip);
 constinit Setting checking("FOOTHILL_CHECK", parse_switch);
 constinit Setting logging("FOOTHILL_LOG", parse_switch);
+constinit Setting device_mebibytes("FOOTHILL_DEVICE_MEMORY", parse_memory);
 
 }  // namespace
 
@@ -119,6 +136,12 @@ void set_thread_limit(int count) {
 Chip active_chip() { return chip_at(chip.get()); }
 void set_chip(const char* name) { chip.set(parse_chip("soc", name)); }
 
+size_t device_capacity() {
+  if (const size_t chosen = device_mebibytes.get(); chosen != 0) return chosen << 20;
+  static const auto spare = static_cast<size_t>(spare_memory());
+  return spare;
+}
+
 bool is_checking() { return checking.get() != 0; }
 void set_checking(bool enabled) { checking.set(enabled ? 1 : 0); }
 
@@ -135,7 +158,8 @@ bool logs_failures() noexcept {
 void set_logging(bool enabled) { logging.set(enabled ? 1 : 0); }
 
 void validate_settings() {
-  for (Setting* setting : {&isa, &thread_count, &chip, &checking, &logging}) setting->get();
+  for (Setting* setting : {&isa, &thread_count, &chip, &checking, &logging, &device_mebibytes})
+    setting->get();
 }
 
 }  // namespace fh

@@ -16,6 +16,9 @@ void set_thread_limit(int count);
 Chip active_chip();
 void set_chip(const char* name);
 
+// In bytes. By default, what the host could spare when it was first asked.
+size_t device_capacity();
+
 bool is_checking();
 void set_checking(bool enabled);
 

@@ -295,7 +295,7 @@ def test_ranks_write_the_same_tensors(uneven, tmp_path, report, calibration, mon
 
 
 def test_speeds_are_left_out_without_room(llama, text, report, monkeypatch):
-    monkeypatch.setattr("foothill.cli.versions.free_bytes", lambda: 10**6)
+    monkeypatch.setattr("foothill.cli.versions.memory_info", lambda: (10**6, 10**6))
     facts = report("eval", llama, *text, "--scheme", W8A8)
     assert (
         facts["results"][1]["decode_tokens_per_second"] is None

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foothill._core import memory_info
 from foothill.checkpoint import Checkpoint
 from foothill.checkpoint.corpus import Corpus
 from foothill.checkpoint.reader import CALIBRATED_KEY
 from foothill.checkpoint.team import Team
 from foothill.cli.report import progress, size_in_words
-from foothill.cli.room import free_bytes
 from foothill.nn.export import Export
 from foothill.nn.loading import Loaded
 from foothill.nn.scoring import Accuracy, measure_accuracy
@@ -130,10 +130,11 @@ def speeds(
     )
     # While a model loads, its file's floats are there too.
     needed = packed + floats * (kind.itemsize + 2)
-    if needed > 0.8 * free_bytes():
+    free, _ = memory_info()
+    if needed > 0.8 * free:
         notes.append(
             f"speeds are left out, as they need {size_in_words(needed)} of "
-            f"memory and {size_in_words(free_bytes())} is free"
+            f"memory and {size_in_words(free)} is free"
         )
         return []
     shared: dict[object, Tensor] = {}
