@@ -106,6 +106,7 @@ def main() -> int:
     parser.add_argument("bridge", help="path of libfoothill_cases.so, for the calls from C")
     bridge = Bridge(parser.parse_args().bridge)
     torch.set_num_threads(bridge.threads)
+    torch_npu.install()
     torch.manual_seed(0)
 
     def beside_c(job: Job, case: str) -> tuple[Turn, Turn]:
@@ -126,7 +127,9 @@ def main() -> int:
     print("|---|---|---|---|---|---|---|")
     met = 0
     for name, against, make, limit in cases:
-        result = compare(*make())
+        with torch.device("npu"):
+            turns = make()
+        result = compare(*turns)
         met += 1 / result.ratio <= limit
         times = f"{result.seconds * 1e6:.0f} | {result.other_seconds * 1e6:.0f}"
         ratio = f"{1 / result.ratio:.2f} ({1 / result.high:.2f} to {1 / result.low:.2f})"

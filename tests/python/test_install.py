@@ -23,7 +23,7 @@ def test_a_suite_for_the_chip_runs_as_it_is(tmp_path):
     (tmp_path / "test_imports.py").write_text(CHIP_SUITE.with_stem("what_code_imports").read_text())
     result = run_pytest(tmp_path, "--foothill=a2")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "with the rules of Ascend910B1" in result.stdout and "14 passed" in result.stdout
+    assert "with the rules of Ascend910B1" in result.stdout and "15 passed" in result.stdout
 
 
 def test_the_bare_option_leaves_the_next_word_alone(tmp_path):

@@ -4,12 +4,12 @@ Call install(), or run pytest with --foothill, to make `import torch_npu` give t
 """
 
 import os
-import sys
 from typing import TYPE_CHECKING
 
 import torch
 
 from foothill._moved import keep_path as _keep_path
+from foothill.torch_npu import _C as _C
 from foothill.torch_npu import (
     atb,
     attention,
@@ -27,7 +27,7 @@ from foothill.torch_npu import (
     routing,
 )
 from foothill.torch_npu._install import install
-from foothill.torch_npu._missing import refuse_attribute
+from foothill.torch_npu._missing import missing
 from foothill.torch_npu._registry import name_overloads as _name_overloads
 from foothill.torch_npu.atb import *
 from foothill.torch_npu.attention import *
@@ -68,7 +68,7 @@ _keep_path(f"{__name__}.quantizers", quantize.__name__, fused.__name__)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        return refuse_attribute("torch_npu", name, sys._getframe(1))
+        raise missing("torch_npu", name)
 
 
 if os.environ.get("FOOTHILL_DEVICE", "").strip():

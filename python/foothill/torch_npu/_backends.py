@@ -42,6 +42,8 @@ class Torch(Backend):
         if tensor is None:
             return None
         type = self.type_of(name, tensor)
+        if self.has_data and _device.tiling_of(tensor):
+            tensor = tensor.clone()  # Its plain values.
         return View(self.address(tensor), type, tensor.shape, tensor.stride(), (), tensor)
 
     def type_of(self, name: str, tensor: torch.Tensor) -> Type:
@@ -111,8 +113,3 @@ def backend_for(tensor: torch.Tensor) -> Torch:
 def zeroing_backend_for(tensor: torch.Tensor) -> Torch:
     backend = backend_for(tensor)
     return Zeroing(backend.device) if backend.has_data else backend
-
-
-def hidden_backend_for(backend: Torch) -> Torch:
-    """For NZ bytes, which are a second copy that a device's statistics should not count."""
-    return TORCH if backend.has_data else backend

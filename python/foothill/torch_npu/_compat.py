@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as _modules
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
 
 PARSE_TO = torch._C._nn._parse_to
 """What Module.to hands its arguments to."""
@@ -47,15 +49,6 @@ without_modes: Callable[[], AbstractContextManager[None]] = torch._C.DisableTorc
 
 def is_fake(tensor: Tensor) -> bool:
     return type(tensor) is not Tensor and isinstance(tensor, torch._subclasses.FakeTensor)
-
-
-def mark_copy_on_write(tensor: Tensor) -> None:
-    """With no other owner, torch drops the mark at no cost before any write."""
-    torch._lazy_clone(tensor.detach())
-
-
-def is_copy_on_write(tensor: Tensor) -> bool:
-    return bool(torch._C._is_cow_tensor(tensor))
 
 
 def has_forward_hooks(module: torch.nn.Module) -> bool:
@@ -195,6 +188,7 @@ def refuse_inductor() -> None:
 
     backend: Any = Refusing
     common.register_backend_for_device("npu", backend, backend)
+    common.get_device_op_overrides("cpu")  # torch 2.8 loads its own only while there are none.
     common.register_device_op_overrides("npu", common.DeviceOpOverrides())
 
 
@@ -206,25 +200,29 @@ def load_cuda_users() -> None:
 _COLLECTIVES = torch.library.Library("c10d", "IMPL")
 
 
-def replace_collectives(kernel: Callable[..., Any]) -> None:
-    """On the npu device, each becomes kernel(collective, *arguments)."""
+def replace_collectives(kernel: Callable[[str, Any, dict[str, Any]], Any]) -> None:
+    """On the npu device, each becomes kernel(its name, the collective, its arguments by name)."""
+
+    def call(name: str, collective: Any, *values: Any) -> Any:
+        names = (argument.name for argument in collective._schema.arguments)
+        return kernel(name, collective, dict(zip(names, values, strict=False)))
+
     for full_name in torch._C._dispatch_get_all_op_names():
         space, _, name = full_name.partition("::")
         if space == "c10d" and "." not in name:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # That torch's own kernel is overridden.
-                bound = functools.partial(kernel, getattr(torch.ops.c10d, name).default)
+                bound = functools.partial(call, name, getattr(torch.ops.c10d, name).default)
                 _COLLECTIVES.impl(name, bound, "PrivateUse1")
 
 
-def as_host_group(value: Any) -> Any:
-    """If it is a process group, one that gives CPU tensors to its npu backend."""
-    own_type: Any = value._type() if isinstance(value, torch.ScriptObject) else None
-    if own_type is None or own_type.name() != "ProcessGroup":
-        return value
+def host_group(boxed: Any) -> Any:
+    """A process group that gives CPU tensors to this one's npu backend."""
+    if boxed is None:
+        return None
     kind: Any = torch.distributed.ProcessGroup
-    group = kind.unbox(value)
+    group = kind.unbox(boxed)
     host = kind(group.rank(), group.size())
     backend = group._get_backend(torch.device("npu"))
     host._register_backend(torch.device("cpu"), kind.BackendType.GLOO, backend)
-    return host.boxed()
+    return host

@@ -6,6 +6,7 @@ import sys
 
 import torch
 
+from foothill import _core
 from foothill.settings import set_soc
 from foothill.torch_npu import _compat, _device, npu
 from foothill.torch_npu._device import hccl, recurrent
@@ -47,12 +48,12 @@ def _find_another() -> object:
 
 def _start_device() -> None:
     _compat.require_unclaimed_backend()
-    count = npu.devices.starting_count()
+    count, (_, capacity) = npu.devices.starting_count(), _core.memory_info()
     torch.ops.load_library(built_library())
     _device.is_installed = True
     _device.native().raise_device_count(count)
     _compat.name_backend(npu)
-    _device.native().start()
+    _device.native().start(capacity)
     recurrent.register()
     hccl.register()
     for entry in OPERATORS:

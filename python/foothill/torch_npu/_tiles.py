@@ -1,48 +1,56 @@
-"""NZ bytes that travel with a tensor's storage.
+"""NZ tensors, which exist once.
 
-The tensor keeps its plain values, so ordinary torch code sees the right ones. A version counter
-would miss writes through `.data` and in inference mode. Instead the storage is marked copy-on-write
-with no other owner: torch drops that mark, at no cost, before any write.
+On the device a storage holds the tiled bytes, and native/tiles.h shows torch's own operators the
+plain values. Nothing can do that for a host tensor, so there the storage holds the plain values
+and a label, and each call tiles what it reads.
 """
 
-from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from foothill import _calls, _core
-from foothill._calls.view import Type, View, dense_strides, tiled_shape
-from foothill._locks import fork_safe_lock
-from foothill.torch_npu import _compat
-from foothill.torch_npu._backends import TORCH, Fake, Torch
+from foothill import _calls
+from foothill._calls.view import View, dense_strides, tiled_shape
+from foothill.torch_npu import _compat, _device
+from foothill.torch_npu._backends import Fake, Torch
 
-_MOVED_AS = {1: Type.uint8, 2: Type.float16, 4: Type.int32}
-_ATTRIBUTE, _TAG = "_foothill_tiles", "_foothill_format"
-# Two threads that mark one storage at once corrupt it.
-_marking = fork_safe_lock()
+_LABEL, _TAG = "_foothill_tiling", "_foothill_format"
 
 
-@dataclass
-class Tiles:
-    shape: torch.Size
-    """Of the dense matrices that were tiled."""
-    element_size: int
-    width: int
+class Tiling(NamedTuple):
+    """Of the dense matrices that a storage holds."""
+
+    matrices: int
+    rows: int
+    row_bytes: int
+    strip_bytes: int
     format: int
-    memory: Tensor | None
-
-    @property
-    def row_bytes(self) -> int:
-        return self.shape[-1] * self.element_size
+    skipped_bytes: int = 0
+    """Of plain values before the storage, which DLPack may start anywhere."""
 
 
-def attach(plain: Tensor, width: int, format: int, memory: Tensor) -> None:
-    """`plain` is dense, and alone in its storage."""
-    _compat.follow_deepcopy(_copy_tiles, _copy_parameter_tiles)
-    tiles = Tiles(plain.shape, plain.element_size(), width, format, memory)
-    setattr(plain.untyped_storage(), _ATTRIBUTE, tiles)
-    _watch(plain)
+def make_nz(plain: Tensor, width: int, format: int) -> Tensor:
+    """In place, for a dense tensor that is alone in a new storage. `width` counts its elements."""
+    _compat.follow_deepcopy(_copy_tiling, _copy_parameter_tiling)
+    *stack, rows, columns = plain.shape
+    size = plain.element_size()
+    _set_tiling(plain, Tiling(prod(stack), rows, columns * size, width * size, format))
+    return plain
+
+
+def _set_tiling(tensor: Tensor, tiling: Tiling) -> None:
+    if tensor.device.type == "npu" and tensor.numel() > 0:
+        _device.native().set_tiling(tensor, tiling)
+    else:
+        setattr(tensor.untyped_storage(), _LABEL, tiling)
+
+
+def _tiling_of(tensor: Tensor) -> Tiling | None:
+    if fields := _device.tiling_of(tensor):
+        return Tiling(*fields)
+    return getattr(tensor.untyped_storage(), _LABEL, None)
 
 
 def tag(tensor: Tensor, format: int) -> None:
@@ -54,88 +62,71 @@ def tag_of(tensor: Tensor) -> int | None:
     return getattr(tensor.untyped_storage(), _TAG, None)
 
 
-def find(tensor: Tensor) -> tuple[Tiles, bool] | None:
-    """The tiles, if the tensor is whole matrices of theirs; and whether it is their transpose."""
-    tiles: Tiles | None = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
-    if tiles is None or tensor.dim() < 2:
+class Matrices(NamedTuple):
+    tiling: Tiling
+    stored: Tensor
+    """The tensor, as a dense stack of the matrices that were tiled."""
+    is_transposed: bool
+
+
+def find(tensor: Tensor) -> Matrices | None:
+    """None unless the tensor is whole matrices of an NZ storage."""
+    tiling = _tiling_of(tensor)
+    if tiling is None or tensor.dim() < 2 or tensor.numel() == 0:
         return None
-    size, rows, row_bytes = tensor.element_size(), tiles.shape[-2], tiles.row_bytes
-    if tiles.width * tiles.element_size % size != 0 or tensor.numel() == 0:
+    size = tensor.element_size()
+    shape, width = (tiling.rows, tiling.row_bytes // size), tiling.strip_bytes // size
+    if tiling.strip_bytes % size or tiling.row_bytes % size or _first_matrix(tensor, tiling)[1]:
         return None
-    if tensor.storage_offset() * size % (rows * row_bytes) != 0:
-        return None
-    for transposed in False, True:
-        stored = tensor.mT if transposed else tensor
-        if (stored.shape[-2], stored.shape[-1] * size) == (
-            rows,
-            row_bytes,
-        ) and stored.is_contiguous():
-            return tiles, transposed
+    if tensor.shape[-2:] == shape and tensor.is_contiguous():
+        return Matrices(tiling, tensor, False)
+    if (swapped := tensor.mT).shape[-2:] == shape and swapped.is_contiguous():
+        return Matrices(tiling, swapped, True)
+    # Code for the chip also views a weight in the shape of its tiles.
+    in_tiles = tensor.dim() > 3 and tensor.shape[-2:] == (16, width) and tensor.is_contiguous()
+    if in_tiles and prod(tensor.shape[-4:]) == prod(shape):
+        return Matrices(tiling, tensor.view(*tensor.shape[:-4], *shape), False)
     return None
 
 
+def _first_matrix(tensor: Tensor, tiling: Tiling) -> tuple[int, int]:
+    """Its number, and the bytes of it that come before the tensor."""
+    start = tiling.skipped_bytes + int(tensor.storage_offset()) * tensor.element_size()
+    return divmod(start, tiling.rows * tiling.row_bytes)
+
+
 def weight_view(backend: Torch, name: str, tensor: Tensor) -> View:
-    """The NZ bytes if the tensor has them, else its plain values."""
-    if isinstance(backend, Fake):
-        return backend.view(name, tensor)
-    tensor = _as_matrices(tensor)
-    found = find(tensor)
+    """NZ bytes if the tensor has that format, else its plain values."""
+    found = None if isinstance(backend, Fake) else find(tensor)
     if found is None:
         return backend.view(name, tensor)
-    tiles, transposed = found
-    stored = tensor.mT if transposed else tensor
-    with _marking:
-        if not tensor.is_meta and _may_be_stale(tiles, tensor):
-            storage, type = tensor.untyped_storage(), _MOVED_AS[tiles.element_size]
-            whole = View(
-                storage.data_ptr(), type, tiles.shape, dense_strides(tiles.shape), (), storage
-            )
-            tiles.memory = _calls.to_tiles(TORCH, whole, tiles.width).owner
-            _watch(tensor)
-        memory = tensor.new_empty(0) if tiles.memory is None else tiles.memory.view(torch.uint8)
-    size = tensor.element_size()
-    shape = tiled_shape(stored.shape, tiles.width * tiles.element_size // size)
-    skipped = int(tensor.storage_offset()) * size // (tiles.shape[-2] * tiles.row_bytes)
-    address = backend.address(memory) + skipped * prod(shape[-4:]) * size
-    view = View(
-        address,
-        backend.type_of(name, tensor),
-        stored.shape,
-        dense_strides(stored.shape),
-        shape,
-        memory,
-    )
-    return view.transposed() if transposed else view
+    tiling, stored, is_transposed = found
+    size, type = stored.element_size(), backend.type_of(name, tensor)
+    width = tiling.strip_bytes // size
+    tiles = tiled_shape(stored.shape, width)
+    if tensor.is_cpu:
+        view = _calls.to_tiles(backend, backend.view(name, stored).movable(), width)
+        view = view._replace(type=type)
+    else:
+        # A pointer counts plain bytes from the first tile.
+        matrix, _ = _first_matrix(stored, tiling)
+        padding = matrix * (prod(tiles[-4:]) * size - tiling.rows * tiling.row_bytes)
+        address = backend.address(stored) + padding
+        view = View(address, type, stored.shape, dense_strides(stored.shape), tiles, stored)
+    return view.transposed() if is_transposed else view
 
 
-def _as_matrices(tensor: Tensor) -> Tensor:
-    """Code for the chip views a stack in its tiles' shape, where torch has the plain values."""
-    tiles: Tiles | None = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
-    if tiles is None or tensor.dim() != 5 or len(tiles.shape) != 3 or not tensor.is_contiguous():
-        return tensor
-    is_whole = tensor.nbytes == prod(tiles.shape) * tiles.element_size
-    return tensor.view(*tiles.shape[:2], -1) if is_whole and tensor.shape[-2] == 16 else tensor
+def _copy_tiling(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
+    tiling = _tiling_of(_bytes_of(source))
+    if tiling and tiling.matrices * tiling.rows * tiling.row_bytes == target.nbytes():
+        _set_tiling(_bytes_of(target), tiling)
 
 
-def _may_be_stale(tiles: Tiles, tensor: Tensor) -> bool:
-    """A write through DLPack or a raw pointer goes unseen, so checked mode trusts no tiles."""
-    return tiles.memory is None or not _compat.is_copy_on_write(tensor) or _core.get_check()
+def _bytes_of(storage: torch.UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def _watch(tensor: Tensor) -> None:
-    storage = tensor.untyped_storage()
-    # NumPy and other processes write unseen, so what they share is tiled anew for each call.
-    is_shared = tensor.is_cpu and storage.is_shared()  # torch says so of all on a device.
-    if not tensor.is_meta and storage.resizable() and not is_shared:
-        _compat.mark_copy_on_write(tensor)
-
-
-def _copy_tiles(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
-    tiles = getattr(source, _ATTRIBUTE, None)
-    if tiles is not None:
-        setattr(target, _ATTRIBUTE, replace(tiles, memory=None))
-
-
-def _copy_parameter_tiles(source: Tensor, target: Tensor) -> None:
-    if find(source) is not None:
-        _copy_tiles(source.untyped_storage(), target.untyped_storage())
+def _copy_parameter_tiling(source: Tensor, target: Tensor) -> None:
+    """A parameter's copy has only its own matrices."""
+    if (found := find(source)) and _tiling_of(target) is None:
+        _set_tiling(target, found.tiling._replace(matrices=prod(found.stored.shape[:-2])))

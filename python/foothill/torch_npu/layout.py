@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from foothill import _calls, _core
+from foothill._calls.backend import Backend
 from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import lacking, refusal
 from foothill.torch_npu import _device, _tiles, npu
-from foothill.torch_npu._backends import Fake, Torch, backend_for, hidden_backend_for, tensor_of
+from foothill.torch_npu._backends import Fake, Torch, backend_for, tensor_of
 from foothill.torch_npu._registry import cast_operator, composite_operator, known_as, operator
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
 
@@ -66,7 +67,7 @@ def get_npu_format(self: Tensor) -> Format:
         format: Format = torch.compiler.disable(get_npu_format)(self)
         return format
     found = _tiles.find(self)
-    format_or_none = _tiles.tag_of(self) if found is None else found[0].format
+    format_or_none = _tiles.tag_of(self) if found is None else found.tiling.format
     return Format.ND if format_or_none is None else Format(format_or_none)
 
 
@@ -123,13 +124,14 @@ def _cast(
     source = values_view(backend, "self", plain, input_dtype)
     if customize_dtype is not None:
         partner = type_of("customize_dtype", customize_dtype)
+    elif BITS[source.type] == 32 and (source.type != Type.int32 or _is_950()):
+        partner = Type.float16  # For the packer, which keeps such a tiling.
     else:
-        partner = Type.float16 if BITS[source.type] == 32 else source.type
+        partner = source.type
     storage, format = _core.tiled_storage(source, partner)
-    tiled = _calls.to_tiles(hidden_backend_for(backend), source, storage[-1])
+    _calls.to_tiles(Backend(), source._replace(address=0), storage[-1])  # For its refusals.
     width = storage[-1] // (2 if source.type in NIBBLES else 1)
-    _tiles.attach(plain, width, _format_like(format, width), tensor_of(tiled))
-    return plain
+    return _tiles.make_nz(plain, width, _format_like(format, width))
 
 
 def npu_format_cast_(self: Tensor, src: int | Tensor, **dtypes: Any) -> Tensor:
@@ -223,10 +225,8 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Te
         width, format = 64, Format.FRACTAL_NZ
     if width < 16:
         raise refusal(f"weight has tiles {width} values wide; they must be 16 or 32 wide")
-    tiled = _calls.int4_pack(hidden_backend_for(backend), source, width)
-    plain = tensor_of(_calls.from_tiles(backend, tiled))
-    _tiles.attach(plain, width // 8, _format_like(format, width // 8), tensor_of(tiled))
-    return plain
+    plain = tensor_of(_calls.from_tiles(backend, _calls.int4_pack(backend, source, width)))
+    return _tiles.make_nz(plain, width // 8, _format_like(format, width // 8))
 
 
 @cast_operator

@@ -7,7 +7,7 @@ from foothill import _calls
 from foothill._calls.view import Type, View, replaced
 from foothill._error import lacking, refusal
 from foothill.torch_npu import _tiles
-from foothill.torch_npu._backends import TORCH, backend_for, tensor_of
+from foothill.torch_npu._backends import backend_for, tensor_of
 from foothill.torch_npu._registry import operator
 from foothill.torch_npu.dtypes import DType, code_type_of, float4_e2m1fn_x2, type_of
 from foothill.torch_npu.layout import Format
@@ -119,7 +119,7 @@ def npu_quantize(
         return tensor_of(y)
     y = _calls.static_quant(backend, x, *tables, code_type_of("dtype", dtype), min(axis, -1))
     if y.type == Type.int32 and backend.has_data and _tiles.find(self) is not None:
-        _tiles.attach(tensor_of(y), 8, Format.FRACTAL_NZ, tensor_of(_calls.to_tiles(TORCH, y, 8)))
+        _tiles.make_nz(tensor_of(y), 8, Format.FRACTAL_NZ)
     return tensor_of(y)
 
 

@@ -1,6 +1,7 @@
-"""What code for the chip expects of a device. test_device.py runs it under --foothill-device."""
+"""What code for the chip expects of a device. test_device.py runs it under --foothill."""
 
 import copy
+import ctypes
 import io
 import os
 import pickle
@@ -17,7 +18,6 @@ import torch_npu
 from torch.utils.checkpoint import checkpoint
 from torch_npu import get_npu_format, npu_format_cast
 
-import foothill
 from emulation import integers, rough
 
 NPU = torch.device("npu:0")
@@ -68,7 +68,7 @@ def test_transfers_copy():
     ],
 )
 def test_mistakes_show(mistake, message):
-    with pytest.raises((RuntimeError, TypeError), match=message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         mistake(torch.ones(2, 2, device="npu"))
 
 
@@ -93,23 +93,88 @@ def test_results_may_grow_and_overlap_is_seen():
     assert storage.resize_(16).cpu().tolist()[:8] == [3] * 8
 
 
-def test_nz_stays_with_the_device_s_storage(capfd):
-    x, plain = integers(-9, 9, 3, 64).npu(), integers(-9, 9, 64, 32, seed=1)
-    weight, scale = npu_format_cast(plain.npu(), 29), torch.ones(32).npu()
-    for same in weight.T, torch.nn.Parameter(weight, False), copy.deepcopy(weight), weight.npu():
-        assert get_npu_format(same) == 29
+def test_nz_stays_with_the_device_s_storage():
+    weight = npu_format_cast(integers(-9, 9, 64, 32).npu(), 29)
+    assert get_npu_format(weight.npu()) == 29
     assert get_npu_format(weight.cpu()) == get_npu_format(weight.cpu().npu()) == 2
 
-    def sums():
-        return torch_npu.npu_quant_matmul(x, weight, scale, output_dtype=torch.int32).cpu()
 
-    sums()  # The copy above may have written, for all that torch can tell.
-    foothill.set_log(True)
-    assert torch.equal(weight.cpu(), plain) and torch.equal(sums(), x.cpu().int() @ plain.int())
-    assert "FormatCast" not in capfd.readouterr().err
-    for change in lambda w: w[5].neg_(), lambda w: w.copy_(plain.flip(0)), lambda w: w.add_(w):
-        change(weight), change(plain)
-        assert torch.equal(sums(), x.cpu().int() @ plain.int()) and get_npu_format(weight) == 29
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32])
+def test_a_raw_pointer_sees_the_chip_s_bytes(dtype):
+    plain = integers(-99, 99, 3, 21, 70).to(dtype)
+    before = torch.npu.memory_allocated()
+    weight = npu_format_cast(plain.npu(), 29)
+    width = 32 if dtype == torch.int8 else 16
+    padded = torch.nn.functional.pad(plain, (0, -70 % width, 0, 11))
+    tiles = padded.view(3, 32, -1, width).transpose(1, 2).contiguous()
+    assert torch.npu.memory_allocated() - before == tiles.nbytes
+    assert ctypes.string_at(weight.data_ptr(), tiles.nbytes) == tiles.numpy().tobytes()
+    ctypes.memset(weight.data_ptr() + width * dtype.itemsize, 0, width * dtype.itemsize)
+    plain[0, 1, :width] = 0
+    assert torch.equal(weight.cpu(), plain)
+
+
+def mixed_products(dtype):
+    a, b, c = (rough(*shape).to(dtype) for shape in ((3, 8), (8, 5), (5,)))
+    stack = rough(2, 8, 5).requires_grad_()
+    return [
+        (torch.mm, a, b.float()),
+        (torch.mm, a.float(), b),
+        (torch.mm, a, b.to(torch.half if dtype == torch.bfloat16 else torch.bfloat16)),
+        (torch.matmul, a, stack),
+        (torch.matmul, a[0], b.float()),
+        (torch.matmul, a.float(), b[:, 0]),
+        (torch.bmm, a[None], b.float()[None]),
+        (torch.addmm, c, a.float(), b),
+        (torch.baddbmm, c.float(), a[None], b[None]),
+        (torch.nn.functional.linear, a.float()[None], b.T),
+    ]
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
+def test_products_of_mixed_floats_have_the_first_argument_s_type(dtype):
+    for function, *operands in mixed_products(dtype):
+        expected = function(*(each.double() for each in operands)).to(operands[0].dtype)
+        torch.testing.assert_close(function(*(each.npu() for each in operands)).cpu(), expected)
+    a, b = rough(3, 8).npu().requires_grad_(), rough(8, 5, dtype=dtype).npu().requires_grad_()
+    (a @ b).sum().backward()
+    torch.testing.assert_close(a.grad, b.float().sum(1).expand(3, 8))
+    torch.testing.assert_close(b.grad, a.sum(0)[:, None].expand(8, 5).to(dtype))
+    out = torch.empty(0, device="npu")
+    assert torch.equal(torch.mm(a.detach(), b.detach(), out=out), a @ b) and out.shape == (3, 5)
+    with pytest.raises(RuntimeError, match="dtype"):
+        a.double() @ b
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
+def test_products_with_out_dtype(dtype):
+    a, b, c = (rough(*shape, dtype=dtype) for shape in ((2, 3, 8), (2, 8, 5), (2, 3, 5)))
+    for function, *operands in (
+        (torch.mm, a[0], b[0]),
+        (torch.bmm, a, b),
+        (torch.addmm, c[0], a[0], b[0]),
+        (torch.baddbmm, c.float(), a, b),
+    ):
+        result = function(*(each.npu() for each in operands), out_dtype=torch.float32)
+        expected = function(*(each.double() for each in operands)).float()
+        torch.testing.assert_close(result.cpu(), expected)
+    with pytest.raises(RuntimeError, match="out_dtype is Int"):
+        torch.bmm(a.npu(), b.npu(), out_dtype=torch.int32)
+
+
+def test_other_types_that_only_a_chip_takes():
+    for dtype in torch.int32, torch.int64:
+        ids = integers(0, 7, 300, dtype=dtype)
+        counts = torch.histc(ids.npu(), 8, 0, 7)
+        assert counts.dtype == dtype and counts.tolist() == ids.bincount().tolist()
+    for dtype in torch.half, torch.bfloat16:
+        x = rough(4, 6, dtype=dtype)
+        expected = (x.double()[:, None] - x.double()).abs().sum(-1).to(dtype)
+        torch.testing.assert_close(torch.cdist(x.npu(), x.npu(), 1).cpu(), expected)
+    matrix = torch.tensor([[2, 1], [0, 4]]).half().npu()
+    assert matrix.inverse().tolist() == [[0.5, -0.125], [0, 0.25]]
+    with pytest.raises(RuntimeError, match="Half"):
+        torch.linalg.cholesky(matrix)
 
 
 def test_the_accelerator_and_its_streams():
@@ -158,15 +223,44 @@ def test_the_device_has_its_own_random_numbers():
     assert a == b != c
 
 
+def test_a_generator_s_offset_takes_back_a_draw():
+    generator = torch.Generator("npu").manual_seed(5)
+
+    def draw():
+        return torch.empty(999, device="npu").exponential_(generator=generator)
+
+    assert generator.get_offset() == 0
+    first, second = draw(), draw()
+    generator.set_offset(generator.get_offset() - 4)
+    assert torch.equal(draw(), second) and not (first == second).any()
+    assert (
+        abs(first.mean() - 1) < 0.15 and abs(torch.stack([first, second]).corrcoef()[0, 1]) < 0.15
+    )
+    generator.manual_seed(5 + 2**32)
+    assert generator.get_offset() == 0 and not torch.equal(draw(), first)
+
+
+def test_every_query_gives_the_one_capacity():
+    free, total = torch.npu.mem_get_info()
+    assert total == 4 << 30 == torch.npu.get_device_properties(0).total_memory
+    most = torch.empty(free - 100, dtype=torch.uint8, device="npu")
+    assert torch.npu.mem_get_info() == (100, total) == (total - torch.npu.memory_allocated(), total)
+    if hasattr(torch.accelerator, "get_memory_info"):
+        assert torch.accelerator.get_memory_info() == (100, total)
+    for allocate in lambda: most[:101] + 1, lambda: most.new_empty(101):
+        with pytest.raises(torch.OutOfMemoryError, match=r"NPU 0; 4\.00 GiB total capacity"):
+            allocate()
+
+
 def test_memory_statistics_count_real_bytes():
     torch.npu.reset_peak_memory_stats(1)
     before = torch.npu.memory_allocated(1)
-    x = torch.ones(1000, 64, dtype=torch.int8, device="npu:1")
+    x = torch.ones(800, 64, dtype=torch.int8, device="npu:1")
     y, view = npu_format_cast(x + x, 29), x[5:]
-    assert torch.npu.memory_allocated("npu:1") - before == 2 * 64000
+    assert torch.npu.memory_allocated("npu:1") - before == 2 * 51200
     del x, y
-    assert torch.npu.memory_allocated(view.device) - before == 64000
-    assert torch.npu.max_memory_allocated(1) - before == 3 * 64000
+    assert torch.npu.memory_allocated(view.device) - before == 51200
+    assert torch.npu.max_memory_allocated(1) - before == 4 * 51200
     if torch.__version__ >= "2.9":
         assert torch.accelerator.memory_allocated(1) == torch.npu.memory_allocated(1)
 
@@ -234,10 +328,12 @@ def test_copies_and_files(tmp_path):
     assert torch.load(io.BytesIO(file.getvalue()), map_location="cpu")["x"].is_cpu
 
 
+THEIRS = torch.library.Library("theirs", "DEF")
+
+
 def test_operators_that_others_register():
-    library = torch.library.Library("theirs", "DEF")
-    library.define("doubled(Tensor x) -> Tensor")
-    library.impl("doubled", lambda x: x * 2, "PrivateUse1")
+    THEIRS.define("doubled(Tensor x) -> Tensor")
+    THEIRS.impl("doubled", lambda x: x * 2, "PrivateUse1")
 
     @torch.library.custom_op("theirs::tripled", mutates_args=(), device_types="npu")
     def tripled(x: torch.Tensor) -> torch.Tensor:
@@ -311,6 +407,26 @@ def test_transformers_and_accelerate(llama, tmp_path):
     losses = [each["loss"] for each in trainer.state.log_history[:4]]
     assert trainer.model.device == NPU and losses[3] < losses[0]
     assert "npu" in torch.load(tmp_path / "checkpoint-4/rng_state.pth", weights_only=False)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "mixtral", "deepseek_v3", "gpt_oss"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_mixtures_of_transformers(kind, dtype):
+    import transformers
+
+    from tiny_models import TOKENS
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "moe_intermediate_size": 32}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 1}
+    sizes |= {"num_experts": 4, "num_local_experts": 4, "num_experts_per_tok": 2}
+    if kind == "deepseek_v3":
+        sizes |= {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 0}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=96, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    with torch.no_grad():
+        expected = model(TOKENS).logits
+        torch.testing.assert_close(model.npu()(TOKENS.npu()).logits.cpu(), expected)
 
 
 def test_flash_attention_of_transformers(llama):

@@ -8,7 +8,12 @@ import pytest
 import torch
 import torch_npu
 from torch_npu.testing.common_distributed import skipIfUnsupportMultiNPU
-from torch_npu.testing.common_utils import SupportedDevices, create_common_tensor, get_npu_device
+from torch_npu.testing.common_utils import (
+    SkipIfNotGteCANNVersion,
+    SupportedDevices,
+    create_common_tensor,
+    get_npu_device,
+)
 from torch_npu.testing.testcase import TestCase
 
 import foothill
@@ -43,6 +48,7 @@ def test_skipping_follows_the_chip_and_the_devices():
     foothill.set_soc("a2")
     assert SupportedDevices(["Ascend910B"])(lambda: 1)() == 1
     assert skipIfUnsupportMultiNPU(1)(lambda: 1)() == 1
+    assert SkipIfNotGteCANNVersion("9.0.0")(lambda: 1)() == 1
     for guard in SupportedDevices(["Ascend950"]), skipIfUnsupportMultiNPU(8):
         with pytest.raises(unittest.SkipTest):
             guard(lambda: 1)()
@@ -56,6 +62,15 @@ def test_versions_and_constants():
     x = torch.tensor([[1.0, -2]]).half().npu()
     for name in "float32", "bfloat16", "int8", "float8_e4m3fn":
         assert torch_npu.npu_dtype_cast(x, getattr(torch_npu, name)).dtype == getattr(torch, name)
+
+
+def test_the_option_for_internal_formats_is_the_config_s():
+    for value, allowed in ("disable", False), ("enable", True):
+        torch_npu._C._npu_setOption({"ALLOW_INTERNAL_FORMAT": value})
+        assert torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == value.encode()
+        assert torch.npu.config.allow_internal_format is allowed
+    with pytest.raises(NotImplementedError, match="NO_SUCH"):
+        torch_npu._C._npu_setOption({"NO_SUCH": "1"})
 
 
 def test_format_casts_and_defaults():

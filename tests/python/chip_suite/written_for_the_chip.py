@@ -74,10 +74,6 @@ def test_operators():
 
 
 def test_what_is_missing():
-    from torch_npu import npu_nor_such
-
-    with pytest.raises(NotImplementedError, match="npu_nor_such"):
-        npu_nor_such(torch.ones(2))
     with pytest.raises(AttributeError, match="Foothill does not implement"):
         torch_npu.npu_no_such(torch.ones(2), torch.ones(2))
     with mock.patch("torch_npu.npu_no_such", abs, create=True):

@@ -16,3 +16,11 @@ def native() -> Any:
     if not is_installed:
         raise RuntimeError("there is no npu device yet; call foothill.torch_npu.install() first")
     return torch.ops.foothill_device
+
+
+def tiling_of(tensor: torch.Tensor) -> list[int]:
+    """Empty unless the tensor's bytes are NZ tiles. Those are never resizable."""
+    if tensor.is_cpu or tensor.is_meta or tensor.untyped_storage().resizable():
+        return []
+    fields: list[int] = native().get_tiling(tensor)
+    return fields

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ def send_cuda_to_npu() -> None:
     for name in npu.__all__:
         if hasattr(torch.cuda, name) and callable(getattr(npu, name)) and name != "Device":
             setattr(torch.cuda, name, _taking_cuda(getattr(npu, name)))
+    vars(torch.cuda)["get_device_properties"] = _taking_cuda(_properties)
     vars(torch.cuda.amp).update(autocast=npu.amp.autocast, GradScaler=npu.amp.GradScaler)
     for owner in torch.Tensor, torch.nn.Module:
         setattr(owner, "cuda", _taking_cuda(vars(owner)["npu"]))  # noqa: B010
@@ -29,6 +31,11 @@ def send_cuda_to_npu() -> None:
         for name in "init_process_group", "new_group":
             setattr(dist, name, _translating(getattr(dist, name), _to_hccl))
     _compat.enter_in_every_thread(CudaIsNpu)
+
+
+def _properties(device: npu.Device = None) -> SimpleNamespace:
+    """With no compute capability, so that torch.compile does not try CUDA's Triton."""
+    return SimpleNamespace(**vars(npu.get_device_properties(device)), major=0, minor=0)
 
 
 def _to_npu(value: Any) -> Any:

@@ -6,15 +6,22 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from foothill.torch_npu import _compat, _device, npu
 
+_GLOO_TYPES = {torch.bool, torch.int8, torch.uint8, torch.int32, torch.int64}
+_GLOO_TYPES |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+_MOVED_AS = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
+# These take a stack of the ranks' tensors as well as their concatenation; gloo takes only that.
+_FLAT = {"_allgather_base_", "allgather_into_tensor_coalesced_"}
+_FLAT |= {"_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"}
+
 
 def register() -> None:
-    if not dist.is_available():
-        return
-    dist.Backend.register_backend("hccl", _connect, devices=["npu"])
-    _compat.replace_collectives(_on_host)
+    if dist.is_available():
+        dist.Backend.register_backend("hccl", _connect, devices=["npu"])
+        _compat.replace_collectives(_over_gloo)
 
 
 def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
@@ -23,25 +30,61 @@ def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 
 
-def _on_host(collective: Any, *args: Any, **kwargs: Any) -> Any:
-    """gloo gets host tensors on the same bytes, in a group of its own that takes those."""
-    originals: dict[int, torch.Tensor] = {}
+def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
+    """gloo gets dense host tensors, in a group of its own that takes those."""
+    _check(name, [each for each in _compat.tree_leaves(given) if isinstance(each, Tensor)])
+    group = _compat.host_group(given.get("process_group"))
+    # gloo leaves partial sums in the tensors of the ranks that only contribute.
+    only_contributes = name == "reduce_" and group.rank() != given["root_rank"]
+    results: list[Tensor] = []
+    stand_ins: list[Tensor | None] = []
 
-    def to_host(value: Any) -> Any:
-        if isinstance(value, list):
-            return [to_host(each) for each in value]
-        if not isinstance(value, torch.Tensor):
-            return _compat.as_host_group(value)
-        if value.device.type != "npu":
-            raise RuntimeError(f"a tensor of {collective} is on {value.device}; hccl needs npu")
-        twin = _device.native().host_twin(value)
-        originals[id(twin)] = value
-        return twin
+    def to_host(argument: str, tensor: Tensor) -> Tensor:
+        is_widened = "reduce_op" in given and tensor.dtype == torch.int16
+        is_dense = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        if is_dense and not (is_widened or only_contributes or _device.tiling_of(tensor)):
+            stand_in, host = None, _device.native().host_twin(tensor)
+        else:
+            dtype = torch.int32 if is_widened else tensor.dtype
+            stand_in = host = torch.empty(tensor.shape, dtype=dtype, device="cpu")
+            host.copy_(tensor.detach())
+        if not (name == "send" or argument.startswith("input")):
+            results.append(tensor)
+            stand_ins.append(None if only_contributes else stand_in)
+        if host.dtype not in _GLOO_TYPES and not host.is_complex():
+            host = host.view(_MOVED_AS[host.element_size()])
+        return host.view(-1) if name in _FLAT else host
 
-    def to_device(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(map(to_device, value))
-        return originals.get(id(value), value)
+    on_host = {
+        argument: _compat.tree_map_only(Tensor, lambda each, at=argument: to_host(at, each), value)
+        for argument, value in given.items()
+    }
+    returned = collective(**on_host | ({"process_group": group.boxed()} if group else {}))
+    if returned is None:
+        return None
+    if isinstance(returned, tuple):
+        first = next(iter(given.values()))
+        return first, _device.native().device_work(returned[1], results, stand_ins)
+    return _device.native().device_work(returned, results, stand_ins)
 
-    twins = to_host(list(args))
-    return to_device(collective(*twins, **kwargs))
+
+def _check(name: str, tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.device.type != "npu":
+            raise RuntimeError(f"a tensor of {name} is on {tensor.device}; hccl needs npu")
+        if name.startswith("allreduce") and not _is_contiguous(tensor):
+            raise RuntimeError(
+                f"Tensors must be contiguous: all_reduce got shape {list(tensor.shape)} with "
+                f"strides {list(tensor.stride())}. Reduce its .contiguous() and copy that back"
+            )
+        if tensor.dtype in _GLOO_TYPES or tensor.is_complex():
+            continue
+        if "reduce" in name and tensor.dtype != torch.int16:
+            raise RuntimeError(f"a tensor of {name} is {tensor.dtype}, which hccl cannot reduce")
+        if any(each.dtype != tensor.dtype for each in tensors) and "coalesced" not in name:
+            raise RuntimeError(f"a tensor of {name} is {tensor.dtype}; all of them must be")
+
+
+def _is_contiguous(tensor: Tensor) -> bool:
+    formats = torch.contiguous_format, torch.channels_last, torch.channels_last_3d
+    return any(tensor.is_contiguous(memory_format=each) for each in formats)

@@ -28,11 +28,6 @@ def _is_in_bad_fork() -> bool:
     return False
 
 
-def _inductor_backend_init() -> None:
-    """Inductor calls it once."""
-    refuse_inductor()
-
-
 def _lazy_init() -> None:
     """torch calls it before the first use."""
 
@@ -40,4 +35,6 @@ def _lazy_init() -> None:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "Scheduling":  # Inductor looks for it once, as it starts.
+            refuse_inductor()
         raise missing("torch.npu", name)

@@ -129,7 +129,8 @@ def get_soc_version() -> int:
 
 
 def get_device_properties(device: Device = None) -> SimpleNamespace:
-    return SimpleNamespace(name=get_device_name(), total_memory=_core.memory_info()[1])
+    _, total = _device.native().memory_info(index_of(device))
+    return SimpleNamespace(name=get_device_name(), total_memory=total)
 
 
 def synchronize(device: Device = None) -> None:

@@ -1,6 +1,5 @@
 """Memory statistics. They count the bytes of live storages; nothing is cached or rounded."""
 
-from foothill import _core
 from foothill.torch_npu import _device
 from foothill.torch_npu.npu.devices import Device, index_of
 
@@ -53,8 +52,8 @@ reset_max_memory_allocated = reset_peak_memory_stats
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
-    """The host's free and total bytes."""
-    return _core.memory_info()
+    free, total = _device.native().memory_info(index_of(device))
+    return free, total
 
 
 def empty_cache() -> None:

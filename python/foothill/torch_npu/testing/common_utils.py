@@ -54,3 +54,8 @@ def SupportedDevices(names: Sequence[str]) -> Callable[[Test], Test]:  # noqa: N
         return None if name.startswith(starts) else f"needs {' or '.join(starts)}, not {name}"
 
     return skipping(reason)
+
+
+def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Callable[[Test], Test]:  # noqa: N802
+    """Never skips, since Foothill follows the vendor's current manual."""
+    return lambda test: test

@@ -8,7 +8,8 @@
 #include <set>
 
 #include "autocast.h"
-#include "forward.h"
+#include "collectives.h"
+#include "types.h"
 
 namespace foothill {
 namespace {
@@ -29,7 +30,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     return exchangeDevice(index);
   }
   c10::Device getDeviceFromPtr(void* /*data*/) const override { return current_device(); }
-  bool isPinnedPtr(const void* data) const override { return Ledger::get().is_pinned(data); }
+  bool isPinnedPtr(const void* data) const override {
+    return pinned_blocks->find(data).has_value();
+  }
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator; }
   const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
     return default_generator(index);
@@ -38,6 +41,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     return at::make_generator<Generator>(checked_index(index));
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const override {
+    untile(storage);
     TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
     const c10::DeviceGuard guard(storage.device());
     c10::DataPtr bytes = allocator->allocate(size);
@@ -87,7 +91,21 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
 }
 
 at::Tensor host_twin(const at::Tensor& tensor) {
-  return tensor_like(tensor, host_storage(tensor.storage(), true));
+  return tensor_like(tensor, host_storage(tensor.storage(), tensor.storage().mutable_data()));
+}
+
+// Both take the first five fields of Tiles. An ND tensor has none.
+void set_tiling(const at::Tensor& tensor, at::IntArrayRef fields) {
+  tile(tensor.storage(), {fields[0], fields[1], fields[2], fields[3], fields[4]});
+}
+
+// The plain bytes before the storage's first one follow those fields.
+std::vector<int64_t> get_tiling(const at::Tensor& tensor) {
+  const std::optional<Tiles> tiles = tiles_of(tensor.storage());
+  if (!tiles) return {};
+  const int64_t offset = static_cast<const char*>(tensor.storage().data()) - tiles->start;
+  return {tiles->matrices,    tiles->rows,   tiles->row_bytes,
+          tiles->strip_bytes, tiles->format, offset};
 }
 
 // Never destroyed, so that the kernels last as long as any tensor.
@@ -100,11 +118,12 @@ void register_kernels(torch::Library& aten) {
   aten.impl("set_", set_empty).impl("native_dropout", dropout);
   aten.impl("record_stream", record_stream);
   aten.impl("copy_", torch::CppFunction::makeFromBoxedFunction<transfer>());
+  aten.impl("resize_", torch::CppFunction::makeFromBoxedFunction<resize>());
+  register_chip_types(aten, library("aten", c10::DispatchKey::AutogradPrivateUse1));
 
   const std::set<std::string_view> descriptive = {
-      "aten::_reshape_alias", "aten::as_strided", "aten::is_set_to", "aten::resize_",
-      "aten::set_",           "aten::unfold",     "aten::view",      "aten::view_as_complex",
-      "aten::view_as_real"};
+      "aten::_reshape_alias", "aten::as_strided", "aten::is_set_to",       "aten::set_",
+      "aten::unfold",         "aten::view",       "aten::view_as_complex", "aten::view_as_real"};
   // These serve every device, but choose their method by it.
   const std::set<std::string_view> choosy = {"aten::_convolution", "aten::convolution",
                                              "aten::convolution_backward"};
@@ -121,7 +140,8 @@ void register_kernels(torch::Library& aten) {
   }
 }
 
-void start() {
+void start(int64_t device_bytes) {
+  capacity = device_bytes;
   c10::SetAllocator(kNpu, allocator);
   c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);  // NOLINT(bugprone-unused-raii)
   at::RegisterPrivateUse1HooksInterface(new Hooks);
@@ -153,19 +173,20 @@ int64_t get_index() { return current_index; }
 void set_index(int64_t device) { current_index = checked_index(device); }
 
 std::vector<int64_t> statistics(int64_t device) {
-  const auto [bytes, blocks] =
-      Ledger::get().statistics(checked_index(device));
+  const auto [bytes, blocks] = Ledger::get().statistics(checked_index(device));
   return {bytes.current,  bytes.peak,  bytes.allocated,  bytes.freed,
           blocks.current, blocks.peak, blocks.allocated, blocks.freed};
+}
+
+std::vector<int64_t> memory_info(int64_t device) {
+  return {free_bytes(checked_index(device)), capacity};
 }
 
 void reset_statistics(int64_t device, bool peaks) {
   Ledger::get().reset(checked_index(device), peaks);
 }
 
-at::Generator generator_of(int64_t device) {
-  return default_generator(checked_index(device));
-}
+at::Generator generator_of(int64_t device) { return default_generator(checked_index(device)); }
 
 void seed_all(int64_t seed) {
   for (at::Generator& each : default_generators()) each.set_current_seed(seed);
@@ -179,6 +200,8 @@ TORCH_LIBRARY(foothill_device, ops) {
   ops.def("current_index", get_index).def("set_index", set_index);
   ops.def("generator_of", generator_of).def("seed_all", seed_all);
   ops.def("statistics", statistics).def("reset_statistics", reset_statistics);
+  ops.def("memory_info", memory_info).def("device_work", device_work);
+  ops.def("set_tiling", set_tiling).def("get_tiling", get_tiling);
 }
 
 }  // namespace foothill

@@ -1,11 +1,13 @@
-// Runs a CPU kernel on host tensors that share the bytes of the device's.
+// Runs a CPU kernel on host tensors that share the bytes of the device's, or hold the plain values
+// of its NZ tiles.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "memory.h"
+#include "generator.h"
+#include "tiles.h"
 
 namespace foothill {
 
@@ -25,14 +27,14 @@ inline at::Tensor tensor_like(const at::Tensor& model, c10::Storage storage) {
   return tensor;
 }
 
-// It keeps the device's storage alive. Asking to write ends copy-on-write, which outdates NZ tiles.
-inline c10::Storage host_storage(const c10::Storage& storage, bool writes) {
-  void* data = writes ? storage.mutable_data() : const_cast<void*>(storage.data());
+// It keeps the device's storage alive.
+inline c10::Storage host_storage(const c10::Storage& storage, const void* data) {
   const auto release = [](void* owner) {
     c10::raw::intrusive_ptr::decref(static_cast<c10::StorageImpl*>(owner));
   };
   return {c10::Storage::use_byte_size_t(), storage.nbytes(),
-          c10::DataPtr(data, c10::Storage(storage).unsafeReleaseStorageImpl(), release, c10::kCPU),
+          c10::DataPtr(const_cast<void*>(data), c10::Storage(storage).unsafeReleaseStorageImpl(),
+                       release, c10::kCPU),
           c10::GetCPUAllocator(), storage.resizable()};
 }
 
@@ -41,6 +43,7 @@ inline c10::DataPtr taken_bytes(const c10::Storage& host, c10::Device device) {
   c10::DataPtr& bytes = host.mutable_data_ptr();
   if (bytes.get() == bytes.get_context()) {
     const c10::DeleterFnPtr release = bytes.get_deleter();
+    Ledger::get().require_room(host.nbytes(), device);
     return Ledger::get().enter(bytes.release_context(), host.nbytes(), release, device);
   }
   const c10::DeviceGuard guard(device);
@@ -79,9 +82,11 @@ class Call {
   struct Twins {
     at::Tensor device, host;
     bool is_written;
+    const PlainCopy* plain;
   };
   struct TwinStorages {
     c10::Storage device, host;
+    std::shared_ptr<PlainCopy> plain;  // Null unless the device's is tiled.
   };
 
   template <typename Map>
@@ -117,7 +122,7 @@ class Call {
       const auto given = value.isNone() ? default_generator(device_->index()) : value.toGenerator();
       TORCH_CHECK(given.device().is_privateuseone(),
                   "Expected a 'npu' device type for generator but found '", given.device(), "'");
-      value = given.get<Generator>()->host;
+      value = given.get<Generator>()->next_call();
     }
   }
 
@@ -130,29 +135,40 @@ class Call {
                 "Expected all tensors to be on the same device, but found at least two devices, ",
                 *device_, " and ", tensor.device(), "! (when checking argument '", argument.name(),
                 "' of ", op_.operator_name(), ")");
-    c10::Storage storage = host_twin_of(tensor.storage(), writes);
+    const TwinStorages& storages = twins_of(tensor.storage(), writes);
     for (Twins& each : tensors_) {
       if (!each.device.is_same(tensor)) continue;
       each.is_written |= writes;
       return each.host;
     }
-    tensors_.push_back({tensor, tensor_like(tensor, std::move(storage)), writes});
+    if (storages.plain) storages.plain->read(tensor);
+    tensors_.push_back({tensor, tensor_like(tensor, storages.host), writes, storages.plain.get()});
     return tensors_.back().host;
   }
 
   // One for all the views of a storage, so that the kernel sees where they overlap.
-  c10::Storage host_twin_of(const c10::Storage& storage, bool writes) {
+  const TwinStorages& twins_of(const c10::Storage& storage, bool writes) {
+    const void* data = writes ? storage.mutable_data() : storage.data();  // Ends copy-on-write.
     for (const TwinStorages& each : storages_) {
       if (!each.device.is_alias_of(storage)) continue;
-      if (writes) each.host.set_data_ptr(std::move(host_storage(storage, true).mutable_data_ptr()));
-      return each.host;
+      if (!each.plain && data != each.host.data())
+        each.host.set_data_ptr(std::move(host_storage(storage, data).mutable_data_ptr()));
+      return each;
     }
-    storages_.push_back({storage, host_storage(storage, writes)});
-    return storages_.back().host;
+    const std::optional<Tiles> tiles = tiles_of(storage);
+    auto plain = tiles ? std::make_shared<PlainCopy>(storage, *tiles) : nullptr;
+    storages_.push_back({storage, host_storage(storage, plain ? plain->data() : data), plain});
+    return storages_.back();
   }
 
   // A kernel may resize what it writes, or give it another storage.
   void follow_changes(const Twins& twins) {
+    if (twins.plain != nullptr) {
+      TORCH_CHECK(twins.host.sizes() == twins.device.sizes(), "the output of ", op_.operator_name(),
+                  " is NZ with shape ", twins.device.sizes(), "; it must be ND, or have shape ",
+                  twins.host.sizes());
+      return twins.plain->write(twins.device);
+    }
     const c10::Storage storage = device_twin_of(twins.host.storage(), twins.device.device());
     if (!storage.is_alias_of(twins.device.storage()))
       twins.device.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
@@ -175,7 +191,7 @@ class Call {
     }
     c10::Storage storage(c10::Storage::use_byte_size_t(), host.nbytes(), taken_bytes(host, device),
                          allocator, true);
-    storages_.push_back({storage, host});
+    storages_.push_back({storage, host, nullptr});
     return storage;
   }
 
@@ -217,6 +233,13 @@ inline void as_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
   const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
   const c10::DeviceGuard guard(arguments.front().toTensor().device());
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+}
+
+inline void resize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  const at::Tensor& self = arguments[0].toTensor();
+  if (self.sizes() != at::IntArrayRef(arguments[1].toDimVector())) untile(self.storage());
+  as_on_host(op, stack);
 }
 
 }  // namespace foothill

@@ -1,7 +1,6 @@
-// Devices, streams, events and generators. Work is done when a call returns, so none waits.
+// Devices, streams and events. Work is done when a call returns, so none waits.
 #pragma once
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <array>
@@ -90,52 +89,5 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return c10::Stream(c10::Stream::UNSAFE, {kNpu, checked_index(device.index())}, id);
   }
 };
-
-// The CPU's kernels draw from `host`.
-struct Generator final : c10::GeneratorImpl {
-  // A chip's numbers differ from the CPU's of the same seed, so no test may count on their
-  // equality.
-  static constexpr uint64_t kSalt = 0x9E3779B97F4A7C15;
-
-  explicit Generator(c10::DeviceIndex index)
-      : GeneratorImpl({kNpu, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
-
-  void set_current_seed(uint64_t seed) override { host.set_current_seed(seed ^ kSalt); }
-  uint64_t current_seed() const override { return host.current_seed() ^ kSalt; }
-  uint64_t seed() override { return host.seed() ^ kSalt; }
-  void set_state(const c10::TensorImpl& state) override {
-    host.unsafeGetGeneratorImpl()->set_state(state);
-  }
-  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    return host.unsafeGetGeneratorImpl()->get_state();
-  }
-  void set_offset(uint64_t offset) override {
-    TORCH_CHECK_NOT_IMPLEMENTED(offset == 0, "Foothill does not implement a generator's offset");
-  }
-  uint64_t get_offset() const override {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "Foothill does not implement a generator's offset");
-  }
-  Generator* clone_impl() const override {
-    auto* copy = new Generator(device().index());
-    copy->host = host.clone();
-    return copy;
-  }
-
-  at::Generator host = at::detail::createCPUGenerator(c10::default_rng_seed_val ^ kSalt);
-};
-
-inline std::array<at::Generator, kMostDevices>& default_generators() {
-  static auto* generators = [] {
-    auto* all = new std::array<at::Generator, kMostDevices>;
-    for (c10::DeviceIndex each = 0; each < kMostDevices; ++each)
-      (*all)[each] = at::make_generator<Generator>(each);
-    return all;
-  }();
-  return *generators;
-}
-
-inline const at::Generator& default_generator(c10::DeviceIndex index) {
-  return default_generators()[checked_index(index)];
-}
 
 }  // namespace foothill
