@@ -10,7 +10,7 @@ import transformers
 
 import sheet
 from emulation import error_of
-from foothill.nn import QuantizedExperts, load, quantize_
+from foothill.nn import QuantizedExperts, QuantizedLinear, load, quantize_
 from tiny_models import (
     DESCRIPTION,
     TEXT,
@@ -20,6 +20,7 @@ from tiny_models import (
     float_model,
     logits_of,
     save,
+    save_model,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -229,3 +230,50 @@ def test_experts_compile_and_keep_their_hooks(mixture):
     with torch.no_grad():
         assert error_of(torch.compile(block, fullgraph=True, backend="aot_eager")(x), block(x)) == 0
     assert len(seen) == 2
+
+
+@pytest.mark.parametrize("scheme", [W8A8, "w4a4_mxfp4_dualscale"])
+def test_experts_take_keywords_in_any_order_and_refuse_backward(scheme, mixture):
+    experts = quantize_(float_model(mixture), scheme).model.layers[1].mlp.experts
+    x, (weights, index) = torch.randn(5, 128).bfloat16(), torch.rand(5, 4).topk(2)
+    y = experts(x, index, weights)
+    assert torch.equal(experts(top_k_weights=weights, top_k_index=index, hidden_states=x), y)
+    with pytest.raises(TypeError):
+        experts(x, index, top_k_scores=weights)
+
+
+MAMBA2 = {"num_heads": 4, "head_dim": 32, "n_groups": 1, "chunk_size": 16}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "kept"),
+    [
+        ("hunyuan_v1_moe", {"num_experts": 4, "moe_topk": 2}, "mlp.gate.wg"),
+        ("jetmoe", {"num_local_experts": 4, "kv_channels": 32}, "router.layer"),
+        ("rwkv", {"rescale_every": 1}, "attention.output|feed_forward.value"),
+        ("mamba2", MAMBA2, "nothing"),
+    ],
+)
+def test_what_is_written_runs(kind, settings, kept, tmp_path, report, text):
+    sizes = {key: value for key, value in DENSE.items() if (kind, key) != ("jetmoe", "head_dim")}
+    source, out = save_model(tmp_path / "float", kind, **sizes | settings), tmp_path / "out"
+    report("quantize", source, out, "--scheme", "w8a16")
+    model = load(out)
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear | QuantizedLinear):
+            assert isinstance(layer, QuantizedLinear) != bool(re.search(f"head$|{kept}", name))
+    assert median_error(logits_of(model), logits_of(float_model(source))) < 0.04
+    assert report("eval", out, *text, "--no-speed")["results"][1]["kl_divergence"] < 0.01
+
+
+def test_a_router_is_known_by_its_place_and_its_outputs():
+    def layers(*sizes):
+        return torch.nn.Sequential(*map(torch.nn.Linear, sizes, sizes[1:]))
+
+    experts = torch.nn.ModuleList(layers(64, 6, 64) for _ in range(6))
+    block = torch.nn.ModuleDict(
+        {"experts": experts, "chooser": layers(64, 32, 6), "shared": layers(64, 6, 64)}
+    )
+    model = quantize_(torch.nn.ModuleDict({"block": block, "gate": layers(64, 6)}), "w8a16")
+    floats = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Linear)]
+    assert floats == ["block.chooser.0", "block.chooser.1"]

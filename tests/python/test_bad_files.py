@@ -173,7 +173,10 @@ def test_bad_arguments(llama, quantized, tmp_path, cli):
     (tmp_path / "empty").write_text("")
     evaluate = "eval", llama, "--scheme", W8A8, "--text"
     for words, fragment in [
-        (("quantize", llama, llama, "--scheme", W8A8, "--force"), "holds the source model"),
+        (
+            ("quantize", llama, llama, "--scheme", W8A8, "--force"),
+            "no checkpoint that Foothill wrote",
+        ),
         (("quantize", llama, text, "--scheme", W8A8, "--force"), "is a file"),
         (("quantize", tmp_path / "none", out, "--scheme", W8A8), "no such folder"),
         (("quantize", quantized[W8A8], out, "--scheme", W8A8), "already quantized"),
@@ -186,7 +189,7 @@ def test_bad_arguments(llama, quantized, tmp_path, cli):
         ((*evaluate, tmp_path / "latin"), "save it as UTF-8"),
         ((*evaluate, tmp_path / "empty"), "empty: has fewer than"),
         ((*evaluate, text, "--context", 999), "must be 2 to 128"),
-        ((*evaluate, text, "--plot", tmp_path / "plot.png"), "plot.png: already exists"),
+        ((*evaluate, text, "--plot", tmp_path / "plot.png"), "plot.png: exists, and"),
     ]:
         assert_one_line(cli(*words), fragment)
     assert not out.exists()

@@ -1,6 +1,7 @@
 """What calibration gains, what it leaves as it was, and the memory that it takes."""
 
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from emulation import error_of, rough
 from foothill.nn import QuantizedLinear, load, quantize_
 from foothill.nn.gptq import Noise, Rounder
 from foothill.schemes import SCHEMES
+from foothill.schemes.scheme import Surroundings
 from tiny_models import (
     TEXT,
     W4A16,
@@ -177,7 +179,7 @@ def test_bad_calibration_is_refused(llama, tmp_path, cli, calibration, text):
         ((*command, "w8a8"), "needs calibration text"),
         (
             ("quantize", llama, calibration[1].parent, "--force", "--scheme", W4A16, *calibration),
-            "holds the calibration text",
+            "no checkpoint that Foothill wrote",
         ),
     ]:
         assert_one_line(cli(*words), fragment)
@@ -233,10 +235,46 @@ def test_max_kl(scheme, uneven, tmp_path, report, calibration):
     tight = quantize(loose["held_out_kl"] / 3)
     assert not loose["widened"] and tight["widened"] and loose["bytes"] < tight["bytes"]
     # Every fourth window was held out, and the tiny tokenizer has a token for each letter.
-    letters = calibration[1].read_text()
-    (tmp_path / "held").write_text("".join(letters[i : i + 128] for i in range(384, 2048, 512)))
-    facts = report("eval", tmp_path / "out", "--text", tmp_path / "held", "--no-speed")
-    assert facts["results"][1]["kl_divergence"] == pytest.approx(tight["held_out_kl"], rel=1e-3)
+    letters = calibration[1].read_text()[:2048]
+    windows = [letters[first : first + 128] for first in range(0, 2048, 128)]
+    held, fitted = "".join(windows[3::4]), "".join(w for i, w in enumerate(windows) if i % 4 < 3)
+    learned = {i + j for i in range(501) if held[i : i + 12] in fitted for j in range(12)}
+    is_new = torch.tensor([i not in learned for i in range(512)]).view(4, 128)
+    tokens = transformers.AutoTokenizer.from_pretrained(uneven)(held, return_tensors="pt").input_ids
+    with torch.no_grad():
+        laws = [
+            torch.distributions.Categorical(
+                logits=load(each, torch.float32)(tokens.view(4, 128)).logits
+            )
+            for each in (uneven, tmp_path / "out")
+        ]
+    divergences = torch.distributions.kl_divergence(*laws)[:, :-1][is_new[:, 1:]]
+    assert learned and float(divergences.mean()) == pytest.approx(tight["held_out_kl"], rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["one line", "shuffled lines", "pasted twice"])
+def test_max_kl_refuses_held_out_text_that_is_not_new(kind, llama, tmp_path, cli):
+    lines = [TEXT[first : first + 20] for first in range(0, 400, 20)]
+    text = {
+        "one line": "Hello, world. " * 300,
+        "shuffled lines": "".join(random.Random(0).choices(lines, k=200)),
+        "pasted twice": TEXT[:1100] * 2,
+    }[kind]
+    (tmp_path / "text").write_text(text)
+    options = "--scheme", W4A16, "--calibration", tmp_path / "text", "--max-kl", 9
+    assert_one_line(cli("quantize", llama, tmp_path / "out", *options), "text: repeats itself")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("size", [1e-7, 0])
+def test_static_w8a8_keeps_the_bias_of_a_dead_channel(size):
+    weight, bias, x = rough(8, 64), torch.full((8,), 0.0123), rough(5, 64, seed=1)
+    weight[0] *= size
+    scheme, around = SCHEMES["w8a8"], ("", np.dtype(np.float16), bias.numpy())
+    inputs = float(x.min()), float(x.max())
+    stored = scheme.completed(scheme.quantize(weight.numpy(), 0), Surroundings(*around, inputs))
+    y = QuantizedLinear(stored, torch.float16, scheme="w8a8")(x)
+    assert error_of(y[:, 0], bias[:5]) < 0.002 and error_of(y, x @ weight.T + bias) < 0.05
 
 
 def test_max_kl_chooses_only_what_the_server_loads(uneven, tmp_path, report, calibration):

@@ -205,3 +205,35 @@ def test_progress_bars_show_only_on_a_terminal(llama, text, tmp_path, cli, monke
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "quantizing:" in cli(*command)[2]
     assert "predicting:" in cli("eval", tmp_path / "out", *text)[2]
+
+
+@pytest.mark.parametrize("rotated", ["hidden states", "values"])
+def test_eval_compares_only_what_is_in_one_basis(rotated, llama, tmp_path, text, report):
+    """As QuaRot leaves a model: the same function, with other values inside."""
+    model, folder = float_model(llama).float().requires_grad_(False), copy_of(llama, tmp_path)
+    for name, each in model.named_parameters():
+        if "norm" in name:
+            each.fill_(1)  # So that they commute with a rotation.
+    model.save_pretrained(folder)
+    turn = torch.linalg.qr(torch.randn(128, 128)).Q
+    heads = torch.linalg.qr(torch.randn(32, 32)).Q
+    for name, each in model.named_parameters():
+        if rotated == "hidden states" and each.dim() == 2:
+            each.copy_(turn.T @ each if "o_proj" in name or "down" in name else each @ turn)
+        elif "v_proj" in name:
+            each.copy_(torch.block_diag(*[heads] * 2).T @ each)
+        elif "o_proj" in name:
+            each.copy_(each @ torch.block_diag(*[heads] * 4))
+    model.save_pretrained(copy_of(llama, tmp_path / "turned"))
+    report("quantize", tmp_path / "turned/copy", tmp_path / "out", "--scheme", W8A8)
+    plot = tmp_path / "plot.png"
+    facts = report(
+        "eval", tmp_path / "out", *text, "--no-speed", "--reference", folder, "--plot", plot
+    )
+    result = facts["results"][1]
+    assert result["kl_divergence"] < 0.002
+    if rotated == "values":
+        assert plot.exists() and 0 < max(result["layer_errors"].values()) < 0.05
+    else:
+        assert not plot.exists() and not result["layer_errors"]
+        assert "in another basis" in facts["notes"][-1] and "smoothing" not in str(facts["notes"])

@@ -113,6 +113,8 @@ class Hub(BaseHTTPRequestHandler):
         digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
         if not is_api:
             if self.server.gives_parts and (span := self.headers.get("Range")):
+                if self.server.failures:
+                    return self.send(self.server.failures.pop(), b"", {})
                 first, last = map(int, span.removeprefix("bytes=").split("-"))
                 return self.send(206, files[file[0]][first : last + 1], {})
             self.server.fetched.add(file[0])
@@ -144,7 +146,8 @@ def test_the_hub(tmp_path, text):
     first = save_llama(tmp_path / "first", shard_size="400KB")
     (first / "consolidated.safetensors").write_text("never read")
     script = """if True:
-        import contextlib, io, json, sys
+        import contextlib, io, json, sys, time
+        time.sleep = lambda _: None  # Between retries.
         from foothill.cli import main
         for line in sys.stdin:
             with contextlib.redirect_stdout(io.StringIO()) as out:
@@ -153,6 +156,7 @@ def test_the_hub(tmp_path, text):
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         hub.commits, hub.fetched, hub.gives_parts = {old: first}, set(), True
+        hub.failures = []
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         # The client reads these once, as it is imported.
         address = f"http://127.0.0.1:{hub.server_port}"
@@ -182,6 +186,12 @@ def test_the_hub(tmp_path, text):
                 hub.commits[commit * 40], hub.fetched = tmp_path / name, set()
                 assert run("check", "o/m", "--soc", "a2")["ok"] and run("inspect", "o/m")["bytes"]
                 assert ("quant_model_weights.safetensors" in hub.fetched) != hub.gives_parts
+            hub.commits["e" * 40], hub.fetched, hub.gives_parts = tmp_path / "out", set(), True
+            hub.failures = [429, 503]
+            assert run("inspect", "o/m")["bytes"] and not hub.failures
+            hub.failures = [503] * 99
+            assert "the hub did not give it" in run("inspect", "o/m")["error"]
+            assert "quant_model_weights.safetensors" not in hub.fetched
             assert "has no revision v9" in run("inspect", "o/m@v9")["error"]
             assert "hf auth login" in run("inspect", "o/gated")["error"]
             assert "neither a folder nor a model" in run("inspect", "o/typo")["error"]

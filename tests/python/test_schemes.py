@@ -323,3 +323,22 @@ def test_kept_checkpoints_open(name):
     model = load(folder, torch.float32)
     assert_agrees(model, source, sheet.meanings(folder, source), floats)
     assert model.generate(TOKENS, min_new_tokens=2, max_new_tokens=2).shape == (1, 26)
+
+
+def test_desc_act_without_groups_reorders_nothing(llama, tmp_path, report):
+    sheet.write_form(llama, tmp_path, "gptq")
+    rewrite(
+        tmp_path,
+        lambda state: {
+            name: each[:1] if name.endswith(("scales", "qzeros")) else each * ("g_idx" not in name)
+            for name, each in state.items()
+        },
+    )
+    logits = []
+    for desc_act in False, True:
+        changes = {"group_size": -1, "desc_act": desc_act}
+        edit_json(
+            tmp_path / "config.json", lambda c, new=changes: c["quantization_config"].update(new)
+        )
+        logits.append(logits_of(load(tmp_path)))
+    assert torch.equal(*logits) and report("check", tmp_path, "--soc", "a2")["ok"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ from tiny_models import (
     W4A16,
     W8A8,
     assert_one_line,
+    copy_of,
     edit_json,
     rewrite,
     save_gpt2,
@@ -287,3 +289,19 @@ def test_options_that_do_not_apply(llama, quantized, tmp_path, cli):
     command = "quantize", llama, tmp_path, "--scheme"
     assert_one_line(cli(*command, W8A8, "--expert-scheme", W8A8), "the model has none")
     assert_one_line(cli(*command, "float"), "must be another")
+
+
+def test_patterns_are_not_passed_over_without_regex(llama, tmp_path, cli, monkeypatch):
+    cli("quantize", llama, tmp_path, "--scheme", "w8a8_dynamic_ct")
+    in_config(lambda c: c["ignore"].append("re:.*o_proj"))(tmp_path)
+    monkeypatch.setitem(sys.modules, "regex", None)
+    assert_one_line(cli("check", tmp_path, "--soc", "a2", "--server", VLLM), "pip install regex")
+    assert cli("inspect", tmp_path)[0] == 0
+
+
+def test_a_diffusion_model_gets_no_verdict_of_a_language_model(quantized, tmp_path, cli, report):
+    folder = copy_of(quantized["w4a4_mxfp4_dualscale"], tmp_path)
+    (folder / "config.json").write_text('{"_class_name": "WanTransformer3DModel"}')
+    command = "check", folder, "--soc", "950"
+    assert_one_line(cli(*command, "--server", SGLANG), "is a diffusion model", "not implemented")
+    assert report(*command)["servers"] == {} and "Servers: not checked" in cli(*command)[1]

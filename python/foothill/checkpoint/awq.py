@@ -13,6 +13,7 @@ from foothill.schemes import SCHEMES
 
 NAME = "awq"
 STEM = "model"
+DESCRIPTIONS: tuple[str, ...] = ("config.json",)
 BIAS_DTYPE: str | None = None
 SPLITS_FLOAT_EXPERTS = False
 
@@ -52,7 +53,10 @@ def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Con
         contents.notes.append(f"config.json has a {KEY}, but no tensor is quantized; it is unused")
         return contents
 
-    contents.lacking += settings.lacking("desc_act", "dynamic", "rotation")
+    contents.lacking += settings.lacking("dynamic", "rotation")
+    has_groups = any(0 < each.group_size < each.k for each in contents.layers.values())
+    if has_groups and not settings.get("static_groups", bool):  # Else every input keeps its scale.
+        contents.lacking += settings.lacking("desc_act")
     listed = settings.names(_FLOAT_LAYERS)
     for name in float_linear_layers(entries, contents.layers):
         if not any(each in name for each in listed):

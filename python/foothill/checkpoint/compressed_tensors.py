@@ -1,7 +1,6 @@
 """A folder whose config.json has a quantization_config. Other methods' tensors are foreign."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from foothill.schemes.scheme import FLOATS, Scheme
 
 NAME = "compressed-tensors"
 STEM = "model"
+DESCRIPTIONS: tuple[str, ...] = ("config.json",)
 BIAS_DTYPE: str | None = None
 SPLITS_FLOAT_EXPERTS = False
 
@@ -112,8 +112,11 @@ def _read_layers(settings: Section, entries: dict[str, Entry], contents: Content
         elif part == "weight_shape" and not any(f"{prefix}.{each}" in entries for each in _WEIGHTS):
             raise CheckpointError(entry.path, f"the tensor {prefix}.weight_packed is missing")
     if contents.layers:
-        with suppress(ImportError):  # Without it, `check` asks for the extra anyway.
+        try:
             _note_lapses(settings, groups, entries, contents)
+        except ModuleNotFoundError as error:  # `inspect` can do without the patterns.
+            cause = f"has `re:` patterns, and matching them needs {error.name}: pip install regex"
+            contents.lacking.append(CheckpointError(settings.path, cause))
 
 
 def _scheme_of(group: Section, format: str | None) -> Scheme | str:

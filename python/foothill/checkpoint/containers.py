@@ -12,6 +12,8 @@ class Container(Protocol):
     NAME: str
     STEM: str
     """Of the shards that are written."""
+    DESCRIPTIONS: tuple[str, ...]
+    """The files that describe() gives."""
     BIAS_DTYPE: str | None
     """None for the model's."""
     SPLITS_FLOAT_EXPERTS: bool

@@ -2,6 +2,8 @@
 
 import glob
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -28,29 +30,31 @@ class RemoteFile:
     size: int
 
     def read(self, start: int, count: int) -> bytes:
+        from huggingface_hub import hf_hub_url
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
+
         count = min(count, self.size - start)
         if count > 0 and not self.path.exists():
-            if (content := self._part(start, count)) is not None:
-                return content
+            url = hf_hub_url(self.hub_name, self.path.name, revision=self.path.parent.name)
+            span = {"Range": f"bytes={start}-{start + count - 1}", "Accept-Encoding": "identity"}
+            # HfFileSystem would take a mirror's whole file for the range, and hold it in memory.
+            with (
+                _asking_the_hub(f"{self.hub_name}/{self.path.name}"),
+                http_stream_backoff("GET", url, headers=build_hf_headers() | span, timeout=60) as answer,
+            ):
+                hf_raise_for_status(answer)
+                if answer.status_code == _PARTIAL_CONTENT:
+                    return bytes(answer.read())
             _download(self.hub_name, self.path.parent.name, [glob.escape(self.path.name)])
         return read_range(self.path, start, count) if count > 0 else b""
 
-    def _part(self, start: int, count: int) -> bytes | None:
-        """None if the hub gives no parts. The download then says why, if it fails too."""
-        from huggingface_hub import get_session, hf_hub_url
-        from huggingface_hub.utils import build_hf_headers
 
-        url = hf_hub_url(self.hub_name, self.path.name, revision=self.path.parent.name)
-        headers = build_hf_headers() | {"Range": f"bytes={start}-{start + count - 1}"}
-        headers["Accept-Encoding"] = "identity"
-        try:
-            with get_session().stream(
-                "GET", url, headers=headers, follow_redirects=True, timeout=60
-            ) as answer:
-                content = answer.read() if answer.status_code == _PARTIAL_CONTENT else b""
-        except Exception:  # Of whichever HTTP library the client uses.
-            return None
-        return content if len(content) == count else None
+@contextmanager
+def _asking_the_hub(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Of whichever HTTP library the client uses.
+        raise CheckpointError(subject, f"the hub did not give it ({first_line(error)})") from error
 
 
 @dataclass(frozen=True)
@@ -97,9 +101,12 @@ def _weights_on_hub(name: str, folder: Path) -> dict[str, RemoteFile]:
     from huggingface_hub import HfApi
 
     try:
-        listing: list[Any] = list(HfApi().list_repo_tree(name, revision=folder.name))
-    except Exception:  # Offline, the cache may still have them.
-        return {}
+        with _asking_the_hub(name):
+            listing: list[Any] = list(HfApi().list_repo_tree(name, revision=folder.name))
+    except CheckpointError:
+        if any(folder.glob("*.safetensors")):  # Offline, the cache still has them.
+            return {}
+        raise
     return {
         each.path: RemoteFile(name, folder / each.path, each.size)
         for each in listing

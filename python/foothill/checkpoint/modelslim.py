@@ -18,6 +18,7 @@ BIAS_DTYPE: str | None = "float32"
 SPLITS_FLOAT_EXPERTS = True
 
 _DESCRIPTION = "quant_model_description"
+DESCRIPTIONS: tuple[str, ...] = "config.json", f"{_DESCRIPTION}.json"
 _UNQUANTIZED = "FLOAT"
 _VERSION = "1.0.0"
 _DEFAULT_GROUP_SIZE = 32

@@ -25,6 +25,7 @@ class Outline:
             if (match := _BLOCK.search(name)) and is_language(name):
                 self._blocks.setdefault(int(match["number"]), []).append(name)
         self._depth = self._count("num_hidden_layers", "n_layer")
+        self.is_diffusion = "_class_name" in checkpoint.config  # diffusers writes that key.
         self.width = self._count("hidden_size", "n_embd")
         self.heads = self._count("num_attention_heads", "n_head")
         self.key_value_heads = self._count("num_key_value_heads") or self.heads

@@ -1,71 +1,116 @@
-"""An output folder that appears whole or not at all, and never at the cost of an input."""
+"""An output folder that appears whole or not at all, and replaces only an earlier checkpoint."""
 
-import errno
 import fcntl
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from foothill.checkpoint.companions import TEMPLATES
 from foothill.checkpoint.files import CheckpointError
+from foothill.checkpoint.ownership import checkpoint_files, digest_of, keep_private
+from foothill.checkpoint.reader import Checkpoint
 from foothill.checkpoint.signals import postponed
+from foothill.checkpoint.writer import write_file
 
 _PARTIAL = re.compile(r"\.(?P<name>.*)\.[0-9a-f]{8}\.partial")
-_EXISTS = "already exists; give --force to replace it"
 # Leaves room in a name of 255 bytes.
 _NAME_LENGTH = 50
 
-Identity = tuple[int, int]
 
+@contextmanager
+def staged(
+    target: Path,
+    force: bool,
+    source: Checkpoint,
+    copies: Mapping[str, bytes | Path],
+    texts: Sequence[Path] = (),
+) -> Iterator[Path]:
+    """Gives a hidden folder with the source's `copies`, whose files become the target's in the end.
 
-def files_of(folder: Path) -> list[Path]:
-    """All that a command may read of a model."""
-    return [folder, *folder.iterdir(), *folder.glob(f"{TEMPLATES}/*")]
-
-
-def check_target(target: Path, force: bool, source: Path, texts: Sequence[Path] = ()) -> None:
+    An existing target is filled rather than replaced, so it keeps its mount and its permissions.
+    """
     place = Path(os.path.realpath(target))
-    if not place.exists():
-        return
-    if not place.is_dir():
+    if place.exists() and not place.is_dir():
         raise CheckpointError(target, "is a file; the output is a folder")
-    # A folder that is only linked from the model's is not read.
-    read = [path for path in files_of(source) if path == source or not path.is_dir()]
-    needed = {"the source model": _folders_on_the_way(read)}
-    needed["the calibration text"] = _folders_on_the_way([*texts])
-    needed["the working folder"] = _folders_on_the_way([Path.cwd()])
-    # Bind mounts can bring either in at any depth.
-    doomed = (Path(folder) for folder, _, _ in os.walk(place)) if force else [place]
-    for identity in map(_identity, doomed):
-        for role, folders in needed.items():
-            if identity in folders:
-                raise CheckpointError(target, f"holds {role}; choose another folder")
-    if _contents(place) and not force:
-        raise CheckpointError(target, _EXISTS)
+    home = place if place.exists() else place.parent
+    stage = home / f".{place.name[:_NAME_LENGTH]}.{secrets.token_hex(4)}.partial"
+    new_parents = [folder for folder in stage.parents if not folder.exists()]
+    model = {source.folder, source.config_path, *(each.path for each in source.stored.values())}
+    inputs = [*source.folder.iterdir(), *source.folder.glob(f"{TEMPLATES}/*"), *texts]
+    try:
+        stage.mkdir(parents=True)
+        keep_private(stage, model)
+        with ExitStack() as held:
+            # Without locks, as on some network file systems, no run removes another's folder.
+            with suppress(OSError):
+                held.enter_context(_locked(stage))
+            _remove_abandoned(place)
+            for name, content in copies.items():
+                write_file(stage / name, b"")
+                origin = source.folder / name
+                keep_private(stage / name, [origin, origin.parent, source.folder])
+                write_file(stage / name, content)
+            _files_to_replace(target, stage, force, inputs)  # Before the long work too.
+            yield stage
+            for path in filter(Path.is_file, stage.rglob("*")):
+                if path.relative_to(stage).as_posix() not in copies:
+                    keep_private(path, model)
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            replaced = _files_to_replace(target, stage, force, inputs)
+            with postponed():
+                _commit(stage, place, replaced)
+    except OSError as error:
+        failed = Path(error.filename or stage)
+        if failed.is_relative_to(stage):
+            failed = target / failed.relative_to(stage)
+        raise CheckpointError(failed, error.strerror or str(error)) from error
+    finally:
+        with postponed():
+            shutil.rmtree(stage, ignore_errors=True)
+            for folder in new_parents:
+                with suppress(OSError):
+                    folder.rmdir()
 
 
-def _identity(path: Path) -> Identity:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _files_to_replace(target: Path, stage: Path, force: bool, inputs: list[Path]) -> set[Path]:
+    """Raises unless the stage's files can take their place with nothing of the user's lost."""
+    place = Path(os.path.realpath(target))
+    if not place.exists() or not _contents(place):
+        return set()
+    replaced = checkpoint_files(place)
+    if not replaced:
+        cause = "has files, and no checkpoint that Foothill wrote; choose a new or an empty folder"
+        raise CheckpointError(target, cause)
+    for new in stage.iterdir():
+        if (old := place / new.name) not in replaced and os.path.lexists(old):
+            if digest_of(old) is None or digest_of(old) != digest_of(new):
+                cause = "is in the way, and is not as an earlier checkpoint left it; move it away"
+                raise CheckpointError(target / new.name, cause)
+            replaced.add(old)
+    names = {path.name for path in replaced}
+    for path in _on_the_way_to(inputs):
+        if path.name in names and path.parent.exists() and path.parent.samefile(place):
+            raise CheckpointError(target / path.name, "is among the inputs; choose another folder")
+    if not force:
+        raise CheckpointError(target, "holds an earlier checkpoint; give --force to replace it")
+    return replaced
 
 
-def _folders_on_the_way(paths: list[Path]) -> set[Identity]:
-    """Each one that opening these passes through, links followed."""
-    folders, visited, pending = set(), set(), [path.absolute() for path in paths]
+def _on_the_way_to(paths: list[Path]) -> set[Path]:
+    """Each folder, link and file that opening these passes through."""
+    visited, pending = set(), [path.absolute() for path in paths]
     while pending:
-        if (path := pending.pop()) in visited:
-            continue
-        visited.add(path)
-        pending.append(path.parent)
-        if path.is_symlink():
-            pending.append(Path(os.path.realpath(path.parent)) / path.readlink())
-        if path.is_dir():
-            folders.add(_identity(path))
-    return folders
+        if (path := pending.pop()) not in visited:
+            visited.add(path)
+            pending.append(path.parent)
+            if path.is_symlink():
+                pending.append(Path(os.path.realpath(path.parent)) / path.readlink())
+    return visited
 
 
 def _contents(place: Path) -> list[Path]:
@@ -81,42 +126,6 @@ def _contents(place: Path) -> list[Path]:
 def _is_partial(path: Path, name: str) -> bool:
     match = _PARTIAL.fullmatch(path.name)
     return match is not None and match["name"] == name[:_NAME_LENGTH] and not path.is_symlink()
-
-
-@contextmanager
-def staged(target: Path, force: bool) -> Iterator[Path]:
-    """Gives a hidden folder, whose files become the target's if all goes well.
-
-    An existing target is filled rather than replaced, so it keeps its mount and its permissions.
-    """
-    place = Path(os.path.realpath(target))
-    home = place if place.exists() else place.parent
-    stage = home / f".{place.name[:_NAME_LENGTH]}.{secrets.token_hex(4)}.partial"
-    new_parents = [folder for folder in stage.parents if not folder.exists()]
-    try:
-        stage.mkdir(parents=True)
-        with ExitStack() as held:
-            # Without locks, as on some network file systems, no run removes another's folder.
-            with suppress(OSError):
-                held.enter_context(_locked(stage))
-            _remove_abandoned(place)
-            yield stage
-            for path in filter(Path.is_file, stage.rglob("*")):
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            with postponed():
-                _commit(stage, place, force)
-    except OSError as error:
-        failed = Path(error.filename or stage)
-        if failed.is_relative_to(stage):
-            failed = target / failed.relative_to(stage)
-        raise CheckpointError(failed, error.strerror or str(error)) from error
-    finally:
-        with postponed():
-            shutil.rmtree(stage, ignore_errors=True)
-            for folder in new_parents:
-                with suppress(OSError):
-                    folder.rmdir()
 
 
 @contextmanager
@@ -137,13 +146,14 @@ def _remove_abandoned(place: Path) -> None:
                 shutil.rmtree(path)
 
 
-def _commit(stage: Path, place: Path, force: bool) -> None:
+def _commit(stage: Path, place: Path, replaced: set[Path]) -> None:
     if not place.exists():
         stage.rename(place)
         return
-    old, replaced = place / stage.with_suffix(".old").name, _contents(place)
-    if replaced and not force:
-        raise OSError(errno.EEXIST, _EXISTS, str(stage))
+    old = place / stage.with_suffix(".old").name
+    for path in replaced:
+        if path.exists() and (stage / path.name).exists():
+            keep_private(stage / path.name, [path])
 
     # A folder without its config does not load, so that goes first and comes last.
     def is_config(path: Path) -> bool:

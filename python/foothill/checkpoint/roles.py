@@ -25,7 +25,8 @@ EXPERT_LEAVES = ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
 _OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder|multi_modal")
 PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
 _NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
-_STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate|gate|router(\.\w+)?)$")
+ROUTER = re.compile(r"(^|\.)(gate|router|router_gate)(\.\w+)*$")
+_STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate)$")
 
 
 def is_language(name: str) -> bool:
@@ -34,7 +35,7 @@ def is_language(name: str) -> bool:
 
 def is_needed_in_float(name: str) -> bool:
     """By every server: routers, and what is folded into the attention."""
-    return bool(_STAYS_IN_FLOAT.search(name))
+    return bool(ROUTER.search(name) or _STAYS_IN_FLOAT.search(name))
 
 
 def float_matrices(entries: Mapping[str, Entry], quantized: Container[str]) -> dict[str, Entry]:

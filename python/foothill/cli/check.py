@@ -42,6 +42,12 @@ def _check(arguments: argparse.Namespace) -> Report:
     checkpoint.require_known_schemes()
     if not checkpoint.layers:
         raise CheckpointError(checkpoint.folder, "has no quantized layer; run `foothill quantize`")
+    if server and outline.is_diffusion:
+        raise CheckpointError(
+            arguments.checkpoint,
+            f"is a diffusion model, and {server.name}'s rules for those are not implemented; "
+            "leave out --server to check it against the chip's",
+        )
     dtype = arguments.dtype or checkpoint.served_dtype
     notes = list(checkpoint.notes)
     if obstacle := _hold_against_model(checkpoint):
@@ -50,7 +56,7 @@ def _check(arguments: argparse.Namespace) -> Report:
     serving = Serving(checkpoint, outline, dtype, tp, ep)
     if ep > 1 and not serving.has_experts:
         raise ValueError(f"--ep is {ep}; it must be 1, as the model has no experts")
-    problems, verdicts = serving.problems(server), serving.verdicts()
+    problems, verdicts = serving.problems(server), {} if outline.is_diffusion else serving.verdicts()
     lines = []
     for problem, names in problems.items():
         title = and_others(names) if names else "The whole model"
@@ -64,7 +70,9 @@ def _check(arguments: argparse.Namespace) -> Report:
         f"{verdict} would be refused {who}on {soc}, in {dtype} "
         f"with a tensor-parallel size of {tp}{ranks}."
     )
-    if server is None:
+    if outline.is_diffusion:
+        lines.append("Servers: not checked, as they load diffusion models by other rules.")
+    elif server is None:
         lines.append(in_a_line(verdicts))
     data = {
         "ok": not problems,

@@ -8,7 +8,6 @@ from typing import Any
 
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.corpus import Corpus
-from foothill.checkpoint.output import files_of
 from foothill.checkpoint.provenance import find_source, was_made_from
 from foothill.cli.options import (
     MODEL_HELP,
@@ -59,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="leave out the speeds, which need whole models in memory",
     )
-    add("--force", action="store_true", help="replace the plot if it exists")
+    add("--force", action="store_true", help="replace an earlier plot of that name")
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -73,9 +72,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
         if reference is None:
             raise ValueError(f"--plot needs the float model, but {notes[0]}")
-        inputs = [arguments.text, *files_of(checkpoint.folder), *files_of(reference.folder)]
-        inputs += [calibration.path] if calibration else []
-        plot.check_target(arguments.plot, arguments.force, inputs)
+        plot.check_target(arguments.plot, arguments.force)
 
     from foothill.cli import versions
 
@@ -132,7 +129,7 @@ def run(arguments: argparse.Namespace) -> Report:
         "notes": list(dict.fromkeys(notes)),
     }
     lines = _in_words(data) + as_notes(data["notes"])
-    if arguments.plot is not None:
+    if arguments.plot is not None and not any(each.is_rotated for each in accuracies):
         plot.draw({each["scheme"]: each["layer_errors"] for each in results[1:]}, arguments.plot)
         lines.append(f"Each layer's error is in {arguments.plot}.")
     return Report(data, lines)

@@ -12,24 +12,27 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from foothill.checkpoint import CheckpointError
-from foothill.checkpoint.files import printable
+from foothill.checkpoint.files import printable, read_bytes
 from foothill.checkpoint.signals import postponed
 
 _BLOCK_NUMBER = re.compile(r"(.*?)\.(\d+)\.(.*)")
 _NAMED = 3
+_MARK = "foothill eval --plot"
+_FORMATS_WITH_METADATA = ("png", "svg", "pdf", "eps", "ps")
 
 
-def check_target(path: Path, force: bool, inputs: list[Path]) -> None:
+def check_target(path: Path, force: bool) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise CheckpointError(path, "must end in a picture's suffix, such as .png, .svg or .pdf")
     if not path.parent.is_dir():
         raise CheckpointError(path, "is in a folder that does not exist")
     if path.is_dir():
         raise CheckpointError(path, "is a folder; the plot is a file")
-    if force and path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise CheckpointError(path, "is among the command's inputs; choose another file")
-    if os.path.lexists(path) and not force:
-        raise CheckpointError(path, "already exists; give --force to replace it")
+    if os.path.lexists(path):
+        if not (path.is_file() and _MARK.encode() in read_bytes(path)):
+            raise CheckpointError(path, "exists, and is not marked as a plot; choose another name")
+        if not force:
+            raise CheckpointError(path, "is an earlier plot; give --force to replace it")
 
 
 # Names are text, whatever dollar signs they hold.
@@ -57,8 +60,9 @@ def draw(errors_by_scheme: dict[str, dict[str, float | None]], path: Path) -> No
             curves, list(lines), loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small"
         )
 
-    picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=100)
+    picture, format = io.BytesIO(), path.suffix[1:].lower()
+    metadata = {"Creator": _MARK} if format in _FORMATS_WITH_METADATA else None
+    figure.savefig(picture, format=format, dpi=100, metadata=metadata)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     with postponed():
         try:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from foothill.checkpoint import Checkpoint
 from foothill.checkpoint.deployment import on_chip
 from foothill.checkpoint.outline import Outline
-from foothill.checkpoint.output import check_target
 from foothill.checkpoint.servers import SERVERS
 from foothill.checkpoint.serving import Serving, in_a_line
 from foothill.checkpoint.team import Team, launched_team
@@ -42,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="(default: %(default)s)",
     )
-    add("--force", action="store_true", help="replace OUT if it exists")
+    add("--force", action="store_true", help="replace the checkpoint that OUT holds, and no other file")
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -84,12 +83,9 @@ def _write(arguments: argparse.Namespace, team: Team) -> "Summary":
     from foothill.nn.tuning import Tuning
 
     source, tuning = Checkpoint(arguments.model), None
-    team.first(
-        lambda: check_target(out, arguments.force, source.folder, [corpus.path] if corpus else [])
-    )
     if corpus is not None:
         windows = Tuning.windows_of(corpus, source, arguments.calibration_tokens)
-        tuning = Tuning(windows, arguments.max_kl, SERVERS.get(arguments.server), soc)
+        tuning = Tuning(corpus.path, windows, arguments.max_kl, SERVERS.get(arguments.server), soc)
     shown = progress if team.rank == 0 else silently
     return Export(source, recipe, tuning).write(
         out, arguments.shard_size, arguments.force, shown, team

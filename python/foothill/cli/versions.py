@@ -15,16 +15,17 @@ from foothill.checkpoint.team import Team
 from foothill.cli.report import progress, size_in_words
 from foothill.nn.export import Export
 from foothill.nn.loading import Loaded
-from foothill.nn.scoring import Accuracy, measure_accuracy
+from foothill.nn.scoring import WHOLE_LAYER, Accuracy, measure_accuracy
 from foothill.nn.speed import measure_speed
 from foothill.nn.sweep import NotLayeredError
 from foothill.nn.tuning import Tuning
+from foothill.nn.windows import repeated_tokens
 from foothill.schemes import FLOAT
 from foothill.schemes.recipe import Recipe
 
 _SHARD_BYTES = 10**9
-# A run of this many tokens is hardly in two texts by chance.
-_TELLING_RUN = 32
+# So many tokens in a row are hardly in two texts by chance.
+_TELLING_PHRASE = 32
 
 
 def name_of(checkpoint: Checkpoint) -> str:
@@ -41,15 +42,12 @@ def tuning_for(
     if corpus is None:
         return None
     windows = Tuning.windows_of(corpus, source, count)
-    seen, tokens = torch.cat(windows).tolist(), torch.cat(scored).tolist()
-    runs = {hash(tuple(seen[i : i + _TELLING_RUN])) for i in range(len(seen))}
-    starts = range(0, len(tokens) - _TELLING_RUN + 1, _TELLING_RUN)
-    if shared := sum(hash(tuple(tokens[i : i + _TELLING_RUN])) in runs for i in starts):
+    if share := float(torch.cat(repeated_tokens(scored, windows, _TELLING_PHRASE)).float().mean()):
         notes.append(
-            f"{shared / len(starts):.1%} of the scored text is in the "
-            "calibration text too, which flatters the result"
+            f"{share:.1%} of the scored text is in the calibration text too, "
+            "which flatters the result"
         )
-    return Tuning(windows)
+    return Tuning(corpus.path, windows)
 
 
 def written(
@@ -78,10 +76,6 @@ def accuracies(
         for name, each in versions.items()
         if FLOAT in versions and _is_smoothed(each, versions[FLOAT])
     }
-    if smoothed:
-        notes.append(
-            "smoothing rescales each layer's inputs, so errors are of whole decoder layers"
-        )
 
     def measured(by_layers: bool) -> list[Accuracy]:
         shared: dict[object, Tensor] = {}
@@ -93,10 +87,21 @@ def accuracies(
         return measure_accuracy(models, windows, smoothed.__contains__, progress)
 
     try:
-        return measured(by_layers=True)
+        results = measured(by_layers=True)
     except NotLayeredError:
         notes.append("the model passes values around its layers, so it was held whole")
-    return measured(by_layers=False)
+        results = measured(by_layers=False)
+    if any(each.is_rotated for each in results):
+        notes.append(
+            "the hidden states are in another basis than the float model's, as after QuaRot or "
+            "SpinQuant, so no layer's error is measured or drawn"
+        )
+    if any(name.endswith(f".{WHOLE_LAYER}") for each in results for name in each.layer_errors):
+        notes.append(
+            "smoothing or a rotation has changed the inputs of some layers, "
+            "so their errors are of whole decoder layers"
+        )
+    return results
 
 
 def _is_smoothed(version: Checkpoint, source: Checkpoint) -> bool:

@@ -102,9 +102,15 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
             )
 
 
-def _trusted(config: dict[str, Any]) -> dict[str, Any]:
+def _trusted(config: Any) -> Any:
+    if isinstance(config, list):
+        return list(map(_trusted, config))
+    if not isinstance(config, dict):
+        return config
+    if config.keys() == {"__float__"}:  # How transformers saves Infinity, as in Mamba-2's limits.
+        return float(config["__float__"])
     return {
-        key: _trusted(value) if isinstance(value, dict) else value
+        key: _trusted(value)
         for key, value in config.items()
         if key not in _UNTRUSTED_KEYS and "_implementation" not in key
     }

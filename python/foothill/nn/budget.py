@@ -51,12 +51,12 @@ class Budget:
         self._units, self._progress, self._sweep = units, progress, Sweep(source)
 
     @torch.no_grad()
-    def choose(self, limit: float, sample: Tensor, held_out: list[Tensor]) -> Choice:
+    def choose(self, limit: float, sample: Tensor, held_out: list[Tensor], is_scored: list[Tensor]) -> Choice:
         """Widens by harm for each byte, no further than it must. The result has been measured."""
         exact = [Run(window) for window in held_out]
         for name in self._progress(self._source.blocks, "predicting", "layers"):
             self._sweep.advance(self._source.block(name), exact)
-        best = self._measured([], exact)
+        best = self._measured([], exact, is_scored)
         if best.divergence <= limit:
             return best
         steps = self._steps(self._harms(sample))
@@ -64,7 +64,7 @@ class Budget:
         for _ in self._progress(range(len(steps).bit_length()), "choosing", "trials"):
             if enough - too_few > 1:
                 count = (too_few + enough) // 2
-                tried = self._measured(steps[:count], exact)
+                tried = self._measured(steps[:count], exact, is_scored)
                 best = min(best, tried, key=lambda each: each.divergence)
                 too_few, enough, found = (
                     (too_few, count, tried) if tried.divergence <= limit else (count, enough, found)
@@ -112,7 +112,7 @@ class Budget:
             harms[step] = max(total.divergence, 0)
         return harms
 
-    def _measured(self, steps: list[Step], exact: list[Run]) -> Choice:
+    def _measured(self, steps: list[Step], exact: list[Run], is_scored: list[Tensor]) -> Choice:
         levels = dict(sorted(steps, key=lambda step: step[1]))
         chosen = (
             (name, unit.schemes[levels.get(unit, 0)])
@@ -123,8 +123,9 @@ class Budget:
         runs, total = [Run(each.tokens) for each in exact], Accuracy()
         for name in self._source.blocks:
             self._sweep.advance(self._block(name, schemes), runs)
-        for run, reference in zip(runs, exact, strict=True):
-            total.add(run.tokens, self._sweep.logits_of(run), self._sweep.logits_of(reference))
+        for run, reference, mask in zip(runs, exact, is_scored, strict=True):
+            logits = self._sweep.logits_of(run), self._sweep.logits_of(reference)
+            total.add(run.tokens, *logits, mask)
         return Choice(schemes, total.divergence / total.tokens)
 
     def _block(self, name: str, schemes: Mapping[str, Scheme]) -> torch.nn.Module:

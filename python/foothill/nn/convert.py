@@ -15,6 +15,7 @@ from foothill.nn.calibration import Calibration
 from foothill.nn.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
 from foothill.nn.linear import QuantizedLinear
 from foothill.nn.replacing import apply_stash, arrays_of, half_dtype_for, replace_layers
+from foothill.nn.saving import forbid_saving
 from foothill.nn.selection import select_layers
 from foothill.nn.stacked import (
     ROLES,
@@ -63,6 +64,7 @@ def quantize_(
         notes = selection.notes
     else:
         notes = _calibrate(model, recipe, calibration, tokenizer)
+    forbid_saving(model)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return model

@@ -1,6 +1,7 @@
 """What stands in for transformers' stacked experts: all of them packed, or one at a time."""
 
 import copy
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,11 @@ class _Routed(torch.nn.Module):
         hidden: Tensor = self.activation._apply_gate(both)
         return hidden
 
-    def routing(self, x: Tensor, *choices: Tensor) -> Routing:
+    def routing(self, *args: Tensor, **kwargs: Tensor) -> Routing:
+        """Takes the arguments of the original's forward."""
+        if kwargs:
+            args = inspect.signature(self.activation.forward).bind(*args, **kwargs).args
+        x, *choices = args
         x = x.reshape(-1, self.layout.hidden)
         if self.layout.is_routed:
             experts, weights = (each.flatten() for each in choices)
@@ -92,7 +97,7 @@ class QuantizedExperts(_Routed):
         self.gate_proj, self.up_proj, self.down_proj = map(stack_of, layers)
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
-        routing = self.routing(*args, *kwargs.values())
+        routing = self.routing(*args, **kwargs)
         experts, order = routing.experts.long().sort(stable=True)
         counts = experts.new_zeros(self.layout.count).index_add(
             0, experts, torch.ones_like(experts)
@@ -139,7 +144,7 @@ class StreamedExperts(_Routed):
         """Gets each expert, with its rows, when it is no longer needed."""
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
-        routing = self.routing(*args, *kwargs.values())
+        routing = self.routing(*args, **kwargs)
         return routing.restored(self.stand_in(routing) if self.stand_in else self.run([routing])[0])
 
     def run(self, routings: list[Routing]) -> list[Tensor]:

@@ -16,6 +16,7 @@ from foothill.checkpoint.containers import CONTAINERS, Container
 from foothill.checkpoint.contents import Written
 from foothill.checkpoint.files import and_others
 from foothill.checkpoint.output import staged
+from foothill.checkpoint.ownership import record_of_copies
 from foothill.checkpoint.provenance import Digest, origin_of
 from foothill.checkpoint.reader import CALIBRATED_KEY, VERSION_KEY
 from foothill.checkpoint.roles import float_matrices, mixed_fusions
@@ -84,9 +85,10 @@ class Export:
         reasons = Calibration.barred(skeleton, self._recipe)
         blocks = tuple(f"{name}." for name in decoder_layers(skeleton))
         for name in linear_layers(skeleton) | stacked_experts(skeleton):
+            entry = match.floats.get(f"{name}.weight")
             if f"{name}.weight" in shared:
                 reasons[name] = "it shares its weight with another layer"
-            elif f"{name}.weight" not in match.floats and name not in match.experts:
+            elif not (name in match.experts or (entry and entry.name.endswith(".weight"))):
                 reasons[name] = "the file holds its weight in another form"
             elif self._tuning and self._tuning.max_kl is not None and not name.startswith(blocks):
                 reasons[name] = "it is in no decoder layer"
@@ -97,7 +99,10 @@ class Export:
     ) -> Summary:
         source, tuned, stash = self._source, Tuned(self._selection.schemes, []), None
         with ExitStack() as stage:
-            folder = team.first(lambda: stage.enter_context(staged(target, force)))
+            texts = [self._tuning.text] if self._tuning else []
+            staging = staged(target, force, source, self._companions, texts)
+            folder = team.first(lambda: stage.enter_context(staging))
+            copies = team.first(lambda: record_of_copies(folder))
             if self._tuning:
                 stash = DiskStash(folder / "stash")
                 tuned = tune(
@@ -117,6 +122,7 @@ class Export:
                 "format": "pt",
                 VERSION_KEY: str(FORMAT_VERSION),
                 **origin_of(source, target),
+                **copies,
             }
             metadata |= self._digest(team, progress).as_metadata()
             if self._tuning:
@@ -157,7 +163,9 @@ class Export:
         labels = {name: label for each in shares for name, label in each.labels.items()}
         used = [*dict.fromkeys([*self._recipe.schemes, *tuned.schemes.values()])]
         float_experts = [
-            each.prefix for name, each in match.experts.items() if name not in tuned.schemes
+            match.experts[name].prefix if name in match.experts else name
+            for name in stacked_experts(self._skeleton)
+            if name not in tuned.schemes
         ]
         written = Written(
             {name: SCHEMES.get(labels[name] or "") for name in sorted(labels)},
@@ -172,7 +180,7 @@ class Export:
             [name for names in match.ties for name in names if name not in match.floats],
         )
         config = {key: value for key, value in self._source.config.items() if key != KEY}
-        for name, content in (self._companions | self._container.describe(config, written)).items():
+        for name, content in self._container.describe(config, written).items():
             write_file(folder / name, content)
         return sorted(path.name for path in folder.iterdir())
 

@@ -11,6 +11,7 @@ from foothill.nn.operators import FEED_FORWARD, Options
 from foothill.nn.packed import Packed
 from foothill.schemes import SCHEMES
 from foothill.schemes.scheme import FusingScheme
+from foothill.torch_npu._backends import CPU
 from foothill.torch_npu._compat import has_forward_hooks
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
@@ -70,9 +71,12 @@ def _must_be_called(layer: QuantizedLinear) -> bool:
 
 
 def _join_halves(block: W8A8FeedForward, *_: object) -> None:
-    """The two layers then read from the joined matrix, so the weights are held once."""
+    """The two layers then read from the joined matrix, so the weights are held once.
+
+    On the device they stay apart, and take a matmul each.
+    """
     gate, up = block.gate_proj, block.up_proj
-    if not _can_fuse(gate, up, up) or gate.out_features != up.out_features:
+    if not _can_fuse(gate, up, up) or gate.out_features != up.out_features or gate.device != CPU:
         return
     scheme = SCHEMES[gate.scheme]
     assert isinstance(scheme, FusingScheme)
@@ -108,6 +112,7 @@ def _is_plain_swiglu(block: torch.nn.Module) -> bool:
         1, 2, gate.in_features, generator=torch.Generator().manual_seed(0), dtype=torch.float32
     )
     x[0, 1] *= 100
+    x = x.to(gate.device)
     try:
         with torch.no_grad():
             given, expected = block(x), down(torch.nn.functional.silu(gate(x)) * up(x))

@@ -1,4 +1,4 @@
-"""Linear layers whose weights stay packed. They are for inference, on the CPU."""
+"""Linear layers whose weights stay packed. They are for inference."""
 
 import numpy as np
 import torch
@@ -7,6 +7,7 @@ from torch import Tensor
 from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.operators import LINEAR, Options
 from foothill.nn.packed import Packed
+from foothill.nn.saving import refuse_within_save_pretrained
 from foothill.schemes import SCHEMES, scheme_named
 from foothill.schemes.scheme import EXTRAS, Sizes, Tensors
 from foothill.torch_npu._compat import SelfStoring
@@ -60,10 +61,10 @@ class QuantizedLinear(Packed, SelfStoring):
         if (bias is None or "bias" in applied) and (factor is None or "mul_scale" in applied):
             return self._run(LINEAR, x, self.in_features, operands, options)
         if factor is not None:
-            x = x * factor.to(x.device, self.half_dtype).to(x.dtype)
+            x = x * factor.to(self.half_dtype).to(x.dtype)
         inner, outer = (bias, None) if "bias" in applied else (None, bias)
         y = self._run(LINEAR, x, self.in_features, [*packed, inner, None], options)
-        return y if outer is None else y + outer.to(y)
+        return y if outer is None else y + outer.to(y.dtype)
 
     def packed(self) -> Tensors:
         """The buffers, as NumPy arrays."""
@@ -92,6 +93,7 @@ class QuantizedLinear(Packed, SelfStoring):
         return ", ".join(words)
 
     def _state(self) -> dict[str, Tensor]:
+        refuse_within_save_pretrained()
         return {name: to_tensor(array) for name, array in self.stored().items()}
 
     def _restore(self, state: dict[str, Tensor]) -> None:

@@ -19,6 +19,7 @@ from foothill.nn.experts import QuantizedExperts, StreamedExperts, float_linear,
 from foothill.nn.linear import QuantizedLinear
 from foothill.nn.matching import Match, match_tensors
 from foothill.nn.replacing import half_dtype_for, replace_layers
+from foothill.nn.saving import forbid_saving
 from foothill.nn.selection import is_in_language_part, obstacle_to, outputs_and_inputs
 from foothill.nn.stored_experts import StoredExperts
 from foothill.nn.sweep import decoder_layers
@@ -33,6 +34,7 @@ def load(folder: PathLike | Checkpoint, dtype: torch.dtype | None = None) -> Any
     the model does not use gets a warning.
     """
     loaded = Loaded(folder if isinstance(folder, Checkpoint) else Checkpoint(folder), dtype)
+    forbid_saving(loaded.model)
     for note in loaded.notes:
         warnings.warn(note, stacklevel=2)
     return loaded.model

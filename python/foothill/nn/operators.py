@@ -1,7 +1,7 @@
 """The quantized modules' arithmetic, as operators of torch.ops.foothill that tracers can see."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from foothill._calls.view import Type, View
 from foothill._error import refusal
 from foothill.schemes import scheme_named
 from foothill.schemes.scheme import EXTRAS, FusingScheme, GroupingScheme, Scheme, Sizes, Views
-from foothill.torch_npu._backends import TORCH, TYPES, Torch, tensor_of
+from foothill.torch_npu._backends import TYPES, Torch, tensor_of
 
 Operands = Sequence[Tensor | None]
 """For each layer its scheme's packed tensors, then the operator's extras."""
@@ -39,12 +39,14 @@ class Operator:
     def __init__(self, name: str, arithmetic: Arithmetic, extras: tuple[str, ...] = EXTRAS) -> None:
         self._arithmetic, self._extras = arithmetic, extras
         _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-        _LIBRARY.impl(
-            name, lambda x, operands, *rest: self.run(TORCH, x, operands, Options(*rest)), "CPU"
-        )
-        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        for key in "CPU", "PrivateUse1":
+            _LIBRARY.impl(name, self._kernel, key)
         torch.library.register_fake(f"foothill::{name}", _empty_result, lib=_LIBRARY)
+        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
         self.registered = getattr(torch.ops.foothill, name).default
+
+    def _kernel(self, x: Tensor, operands: Operands, *options: Any) -> Tensor:
+        return self.run(Torch(x.device), x, operands, Options(*options))
 
     def run(self, backend: Torch, x: Tensor, operands: Operands, options: Options) -> Tensor:
         if x.numel() == 0:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from foothill import _core, settings
 from foothill.nn.operators import Operands, Operator, Options
-from foothill.torch_npu._backends import CPU, TORCH, Torch
+from foothill.torch_npu._backends import Torch
 from foothill.torch_npu._compat import is_watched, without_modes
 from foothill.torch_npu._signature import is_plain
 
@@ -16,8 +16,8 @@ _MOST_REPLAYED_ROWS = 16
 
 
 class _Recorder(Torch):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
         self.calls: list[tuple[str, tuple[object, ...]]] = []
 
     def call(self, operator: str, *arguments: object) -> None:
@@ -61,9 +61,6 @@ class Packed(torch.nn.Module):
     def _run(
         self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
     ) -> Tensor:
-        if x.device.type == "npu":  # The weights stay on the host.
-            operands = [each if each is None else each.cpu() for each in operands]
-            return self._run(operator, x.cpu(), k, operands, options).to(x.device)
         if not is_watched():
             with without_modes():
                 if (y := self._run_directly(operator, x, k, operands, options)) is not None:
@@ -79,19 +76,19 @@ class Packed(torch.nn.Module):
         if not is_plain(x):
             return None
         cache = self._cache
-        plan = cache.plans.get((x.shape, x.dtype, x.is_cpu))
+        plan = cache.plans.get((x.shape, x.dtype, x.device))
         if plan is None or cache.conditions != _conditions(operands, options):
             _check_input(x, k)
             if not all(each is None or is_plain(each) for each in operands):
                 return None
             if not 0 < x.numel() <= _MOST_REPLAYED_ROWS * k * self._replays or settings.get_check():
-                return operator.run(TORCH, x, operands, options)
+                return operator.run(Torch(x.device), x, operands, options)
             plan = self._plan(operator, x, operands, options)
         x = x.contiguous()
-        y = torch.empty(size=plan.shape, dtype=x.dtype, device=CPU)
+        y = torch.empty(size=plan.shape, dtype=x.dtype, device=x.device)
         if plan.replay.run(x.data_ptr(), y.data_ptr()):
             return y
-        return operator.run(TORCH, x, operands, options)
+        return operator.run(Torch(x.device), x, operands, options)
 
     def _plan(self, operator: Operator, x: Tensor, operands: Operands, options: Options) -> _Plan:
         settings._follow_threads(torch.get_num_threads())
@@ -100,10 +97,10 @@ class Packed(torch.nn.Module):
             cache = self._cache = _Cache(conditions)
         # Aliases keep the memory after `tensor.data = other`, so that its address is not reused.
         held = [None if each is None else each.detach() for each in operands]
-        recorder, stand_in = _Recorder(), x.new_empty(x.shape)
+        recorder, stand_in = _Recorder(x.device), x.new_empty(x.shape)
         y = operator.run(recorder, stand_in, held, options)
         plan = _Plan(_core.Replay(recorder.calls, stand_in.data_ptr(), y.data_ptr()), y.shape)
-        cache.plans[x.shape, x.dtype, x.is_cpu] = plan
+        cache.plans[x.shape, x.dtype, x.device] = plan
         return plan
 
 

@@ -35,6 +35,8 @@ def replace_layers(
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if module in layers:
             share_hooks(module, layers[module])
+            if (weight := next(module.parameters(), None)) is not None:
+                layers[module].to(weight.device)
             model.set_submodule(name, layers[module].train(module.training))
     fuse_feed_forwards(model)
 

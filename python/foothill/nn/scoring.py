@@ -19,6 +19,8 @@ from foothill.nn.sweep import Layered, Run, Sweep, hidden_of
 _WINDOWS_AT_ONCE = 32
 _ROWS_AT_ONCE = 32
 WHOLE_LAYER = "whole"
+# Rounding never costs this much, and values in unrelated bases differ by 141%.
+_ERROR_OF_ANOTHER_BASIS = 0.7
 
 
 @dataclass
@@ -30,17 +32,20 @@ class Accuracy:
     divergence: float = 0
     agreements: int = 0
     layer_errors: dict[str, float] = field(default_factory=dict)
+    is_rotated: bool = False
+    """Whether the hidden states are in another basis than the reference's, so none compare."""
 
     @property
     def perplexity(self) -> float:
         mean = self.loss / self.tokens
         return math.inf if mean > 700 else math.exp(mean)
 
-    def add(self, window: Tensor, logits: Tensor, reference: Tensor) -> None:
-        parts = (
-            each.split(_ROWS_AT_ONCE) for each in (window[1:, None], logits[:-1], reference[:-1])
-        )
-        for targets, *pair in zip(*parts, strict=True):
+    def add(
+        self, window: Tensor, logits: Tensor, reference: Tensor, is_scored: Tensor | None = None
+    ) -> None:
+        places = torch.arange(len(window) - 1)
+        for rows in (places if is_scored is None else places[is_scored[1:]]).split(_ROWS_AT_ONCE):
+            targets, pair = window[rows + 1, None], (logits[rows], reference[rows])
             own, exact = (each.float().log_softmax(-1) for each in pair)
             odds = exact.exp()
             # A token that both models rule out adds nothing.
@@ -121,17 +126,21 @@ def _advance(versions: list[_Version], number: int, compares: bool) -> None:
     call = reference.sweep.call_of(reference.runs[0])
     reference.advance(exact, name)
     for each in others:
+        if compares and number == 0:
+            embedded = each.sweep.call_of(each.runs[0]).hidden
+            each.total.is_rotated = _error_of(embedded, call.hidden) > _ERROR_OF_ANOTHER_BASIS
         block = each.source.block(each.source.blocks[number])
         each.advance(block, name)
-        if compares and each.is_smoothed:
-            # Its layers' inputs are on other scales, so only what the whole adds can be compared.
-            own, wanted = hidden_of(call.on(block)), hidden_of(reference.runs[0].output)
-            each.total.layer_errors[f"{name}.{WHOLE_LAYER}"] = _error_of(
-                own - call.hidden, wanted - call.hidden
-            )
-        elif compares:
-            with _comparing(exact, block, name, each.total):
-                call.on(exact)
+        if compares and not each.total.is_rotated:
+            errors: dict[str, float] = {}
+            if not each.is_smoothed:
+                with _comparing(exact, block, name, errors):
+                    call.on(exact)
+            if each.is_smoothed or max(errors.values(), default=0) > _ERROR_OF_ANOTHER_BASIS:
+                # Its layers' inputs are rescaled or rotated, so only what the whole adds compares.
+                own, wanted = hidden_of(call.on(block)), hidden_of(reference.runs[0].output)
+                errors = {f"{name}.{WHOLE_LAYER}": _error_of(own - call.hidden, wanted - call.hidden)}
+            each.total.layer_errors |= errors
         del block
 
 
@@ -139,22 +148,22 @@ def _advance(versions: list[_Version], number: int, compares: bool) -> None:
 def _compared_outside_blocks(versions: list[_Version]) -> Iterator[None]:
     with ExitStack() as stack:
         for each in versions[1:]:
-            if not each.is_smoothed:
+            if not (each.is_smoothed or each.total.is_rotated):
                 stack.enter_context(
-                    _comparing(versions[0].source.model, each.source.model, "", each.total)
+                    _comparing(versions[0].source.model, each.source.model, "", each.total.layer_errors)
                 )
         yield
 
 
 @contextmanager
 def _comparing(
-    exact: torch.nn.Module, rounded: torch.nn.Module, prefix: str, total: Accuracy
+    exact: torch.nn.Module, rounded: torch.nn.Module, prefix: str, errors: dict[str, float]
 ) -> Iterator[None]:
     """Notes each quantized layer's error on the float model's own inputs."""
     floats = dict(exact.named_modules(prefix=prefix))
 
     def compare(name: str, layer: Any, _: object, args: Any, kwargs: Any, output: Tensor) -> None:
-        total.layer_errors[name] = _error_of(layer(*args, **kwargs), output)
+        errors[name] = _error_of(layer(*args, **kwargs), output)
 
     with ExitStack() as hooks:
         for name, layer in rounded.named_modules(prefix=prefix):

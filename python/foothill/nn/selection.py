@@ -1,8 +1,7 @@
 """Which of a model's layers are quantized, and why the others are not."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import starmap
@@ -11,18 +10,24 @@ from typing import Any
 import torch
 
 from foothill.checkpoint.files import and_others
-from foothill.checkpoint.roles import EXPERT, EXPERT_LEAVES, is_language, is_needed_in_float
+from foothill.checkpoint.roles import EXPERT, EXPERT_LEAVES, ROUTER, is_language, is_needed_in_float
 from foothill.nn.stacked import Layout, is_stack, obstacle_to_experts, stacked_experts
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Scheme
 
-# Parents, by the end of their class's name, that read these layers' weights rather than call them.
+# Modules, by the end of their class's name, that read the weights of these layers inside them.
 _READ_BY_PARENTS = {
     "MambaMixer": ("dt_proj",),
     "Indexer": ("weights_proj",),
     "AltUp": ("correction_coefs", "prediction_coefs"),
     "Router": ("classifier",),
     "MessageGate": ("down_proj",),
+    "HunYuanMoEV1Gate": ("wg",),
+    "ErgoDecoderLayer": ("self_attn.o_proj",),
+    "RwkvBlock": ("attention.output", "feed_forward.value"),
+    "LSHSelfAttention": ("query_key", "value"),
+    "ActDense": ("wo",),
+    "AssistantForCausalLM": ("pre_projection",),
 }
 
 
@@ -85,6 +90,8 @@ def select_layers(model: Any, recipe: Recipe, barred: Mapping[str, str] | None =
             reason: str | None = "only the language part is quantized"
         elif _is_needed_in_float(model, name):
             reason = "servers need it so"
+        elif _is_kept_in_float32(model, name):
+            reason = "the model keeps it in float32"
         else:
             reason = (barred or {}).get(name) or obstacle_to(model, name, scheme)
         if reason:
@@ -108,12 +115,43 @@ def _is_named_by(pattern: str, name: str, is_stacked: bool) -> bool:
     return any(fnmatchcase(f".{each}.", f"*.{pattern}.*") for each in names)
 
 
+def _holders_of(model: torch.nn.Module, name: str) -> Iterator[tuple[Any, str]]:
+    """Each module that the layer is inside, and the path from there."""
+    parts = name.split(".")
+    for depth in range(len(parts)):
+        yield model.get_submodule(".".join(parts[:depth])), ".".join(parts[depth:])
+
+
 def _is_needed_in_float(model: torch.nn.Module, name: str) -> bool:
-    """A layer named gate or router is a router only beside experts."""
-    if not is_needed_in_float(name):
+    is_named = is_needed_in_float(name) and not ROUTER.search(name)
+    return is_named or any(starmap(_is_in_router, _holders_of(model, name)))
+
+
+def _is_kept_in_float32(model: Any, name: str) -> bool:
+    """diffusers' models ask such a module's parameters for their type."""
+    return any(
+        type(holder).__module__.startswith("diffusers.")
+        and not set(path.split(".")).isdisjoint(
+            getattr(holder, "_keep_in_fp32_modules", None) or ()
+        )
+        for holder, path in _holders_of(model, name)
+    )
+
+
+def _is_in_router(block: Any, path: str) -> bool:
+    """A router lies beside experts, and has a router's name or ends in an output for each."""
+    counts = [
+        len(child) if isinstance(child, Sized) else getattr(child, "num_experts", 0)
+        for name, child in block.named_children()
+        if name == "experts" or type(child).__name__.endswith("Experts")
+    ]
+    if ROUTER.fullmatch(path):
+        return bool(counts) or hasattr(block, "num_experts")
+    if not counts or path.startswith("experts."):
         return False
-    router = re.fullmatch(r"(?:(.*?)\.)??(gate|router(\.\w+)?)", name)
-    return router is None or hasattr(model.get_submodule(router[1] or ""), "experts")
+    branch = torch.nn.Sequential(block.get_submodule(path.partition(".")[0]))
+    sizes = [outputs_and_inputs(layer) for layer in linear_layers(branch).values()]
+    return bool(sizes) and sizes[-1][0] in counts and sizes[-1][0] != sizes[0][1]
 
 
 def obstacle_to(model: torch.nn.Module, name: str, scheme: Scheme) -> str | None:
@@ -123,8 +161,7 @@ def obstacle_to(model: torch.nn.Module, name: str, scheme: Scheme) -> str | None
         return obstacle_to_experts(layer) or next(
             filter(None, starmap(scheme.obstacle, Layout.of(layer).shapes)), None
         )
-    parent, _, child = name.rpartition(".")
-    if _reads_weight_of(model.get_submodule(parent), child):
+    if any(starmap(_reads_weight_of, _holders_of(model, name))):
         return "its parent reads its weight"
     tensors = dict(layer.named_parameters()) | dict(layer.named_buffers())
     if "weight" not in tensors or tensors.keys() - {"weight", "bias"}:
@@ -164,7 +201,8 @@ def _acts_as_linear(layer: Any) -> bool:
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> torch.Tensor:
-        return torch.randn(shape, generator=generator).to(layer.weight.dtype)
+        values = torch.randn(shape, generator=generator).to(layer.weight.dtype)
+        return values if layer.weight.is_meta else values.to(layer.weight.device)
 
     x = random(1, 3, outputs_and_inputs(layer)[1])
     x *= x.new_tensor([[0.01], [1], [64]])

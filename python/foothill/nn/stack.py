@@ -10,6 +10,7 @@ from foothill.nn._arrays import to_array, to_tensor
 from foothill.nn.linear import QuantizedLinear
 from foothill.nn.operators import GROUPED, Options
 from foothill.nn.packed import Packed
+from foothill.nn.saving import refuse_within_save_pretrained
 from foothill.schemes import SCHEMES
 from foothill.schemes.scheme import GroupingScheme, Sizes, Tensors
 from foothill.torch_npu._compat import SelfStoring
@@ -45,7 +46,7 @@ class Stack(Packed, SelfStoring):
         y = self._run(GROUPED, x, self.sizes.k, operands, options)
         if self.bias is None:
             return y
-        return y + self.bias.to(y).repeat_interleave(counts, 0, output_size=len(y))
+        return y + self.bias.to(y.dtype).repeat_interleave(counts, 0, output_size=len(y))
 
     def stored(self, number: int) -> Tensors:
         packed = {name: to_array(each[number]) for name, each in self.named_buffers()}
@@ -59,6 +60,7 @@ class Stack(Packed, SelfStoring):
         )
 
     def _state(self) -> dict[str, Tensor]:
+        refuse_within_save_pretrained()
         return {
             f"{e}.{name}": to_tensor(each)
             for e in range(self.count)

@@ -56,10 +56,11 @@ class Layout:
         is_routed = type(module).__name__ != _UNROUTED
         is_transposed = module.is_transposed if is_routed else True
         count, hidden, inner = (module.down_proj.mT if is_transposed else module.down_proj).shape
-        is_interleaved, has_bias = (
-            is_routed and not module.is_concatenated,
-            is_routed and module.has_bias,
+        # transformers 5.5 does not say, and has one such class.
+        is_interleaved = not getattr(
+            module, "is_concatenated", type(module).__name__ != "GptOssExperts"
         )
+        has_bias = is_routed and module.has_bias
         return cls(count, hidden, inner, is_transposed, is_interleaved, has_bias, is_routed)
 
     @property

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from foothill._calls.view import Type
-from foothill.checkpoint import Checkpoint
+from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.corpus import Corpus
 from foothill.checkpoint.deployment import Deployment, Kind, on_chip
 from foothill.checkpoint.outline import in_natural_order
@@ -24,17 +25,19 @@ from foothill.nn.replacing import half_dtype_for
 from foothill.nn.selection import outputs_and_inputs
 from foothill.nn.stacked import ROLES, Layout, is_stack
 from foothill.nn.stash import DiskStash
-from foothill.nn.windows import calibration_windows
+from foothill.nn.windows import calibration_windows, repeated_tokens
 from foothill.schemes import SCHEMES
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Header, Scheme, Sizes
 
 _HELD_OUT_SHARE = 4
 _WEIGHED_TOKENS = 256
+_LEARNED_PHRASE, _LEAST_NEW_TOKENS = 12, 256
 
 
 @dataclass(frozen=True)
 class Tuning:
+    text: Path
     windows: list[Tensor]
     max_kl: float | None = None
     server: Server | None = None
@@ -67,6 +70,8 @@ def tune(
     dtype, windows, spares = getattr(torch, source.dtype), tuning.windows, None
     if tuning.max_kl is not None:
         windows = [each for i, each in enumerate(windows, 1) if i % _HELD_OUT_SHARE]
+        held_out = tuning.windows[_HELD_OUT_SHARE - 1 :: _HELD_OUT_SHARE]
+        is_new = _new_tokens(tuning.text, held_out, windows)
         with on_chip(tuning.soc):
             ladders = _Ladders(source, skeleton, recipe, schemes, tuning.server)
         spares = {
@@ -96,17 +101,26 @@ def tune(
     def choose(limit: float) -> tuple[dict[str, str], float]:
         units = [ladders.unit(names, changed, stash) for names in ladders.all]
         budget = Budget(models[0], stash, recipe, half_dtype_for(dtype), units, progress)
-        choice = budget.choose(
-            limit,
-            windows[0][:_WEIGHED_TOKENS],
-            tuning.windows[_HELD_OUT_SHARE - 1 :: _HELD_OUT_SHARE],
-        )
+        choice = budget.choose(limit, windows[0][:_WEIGHED_TOKENS], held_out, is_new)
         return {name: each.name for name, each in choice.schemes.items()}, choice.divergence
 
     chosen, divergence = team.first(partial(choose, tuning.max_kl))
     if not chosen:
         raise ValueError("the chip or the server takes no layer in this scheme, nor in a wider one")
     return Tuned({name: SCHEMES[each] for name, each in chosen.items()}, outcome.notes, divergence)
+
+
+def _new_tokens(text: Path, held_out: list[Tensor], fitted: list[Tensor]) -> list[Tensor]:
+    """The weights have learned the others by heart, so those would meet any limit."""
+    is_new = [~each for each in repeated_tokens(held_out, fitted, _LEARNED_PHRASE)]
+    count = sum(int(each[1:].sum()) for each in is_new)
+    if count < _LEAST_NEW_TOKENS:
+        raise CheckpointError(
+            text,
+            f"repeats itself: {count} of the {sum(map(len, held_out))} tokens that --max-kl holds "
+            f"out are new, and it needs {_LEAST_NEW_TOKENS}; give more varied text",
+        )
+    return is_new
 
 
 class _Ladders:

@@ -14,7 +14,8 @@ USUAL_FOR_CALIBRATION = 16384
 
 
 def longest_context(config: Any) -> int:
-    return getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 62
+    stated: int = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
+    return stated if stated > 0 else 1 << 62
 
 
 def first_tokens(corpus: Corpus, tokenizer: Any, config: Any, count: int) -> Tensor:
@@ -56,6 +57,22 @@ def split_for_calibration(tokens: Tensor, config: Any) -> list[Tensor]:
     return [
         window for row in torch.atleast_2d(tokens.cpu().long()) for window in row.split(context)
     ]
+
+
+def repeated_tokens(windows: list[Tensor], seen: list[Tensor], length: int) -> list[Tensor]:
+    """For each window, which tokens lie in a phrase of that length that `seen` has too."""
+
+    def phrases(tokens: Tensor) -> list[int]:
+        ids = tokens.tolist()
+        return [hash(tuple(ids[first : first + length])) for first in range(len(ids) - length + 1)]
+
+    known = set(phrases(torch.cat(seen)))
+    tokens = torch.cat(windows)
+    is_repeated = torch.zeros(len(tokens), dtype=torch.bool)
+    for first, phrase in enumerate(phrases(tokens)):
+        if phrase in known:
+            is_repeated[first : first + length] = True
+    return list(is_repeated.split([len(window) for window in windows]))
 
 
 def _too_few(count: int) -> str:

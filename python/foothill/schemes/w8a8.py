@@ -26,6 +26,7 @@ from foothill.schemes.scheme import (
 )
 
 _ONE = Form(FLOATS, [(1,), ()])
+_LARGEST_QUANT_BIAS, _LEAST_SCALE = 2**30, 2.0**-100
 
 
 class W8A8(Gridded):
@@ -53,13 +54,20 @@ class W8A8(Gridded):
         least, most = min(around.inputs[0], 0), max(around.inputs[1], 0)
         step = _invertible_above(max((most - least) / 255, 2.0**-14), around.half)
         offset = round(-128 - least / step)
-        scale = stored["weight_scale"][:, 0] * np.float32(step)
-        bias = 0 if around.bias is None else around.bias.astype(np.float64)
-        sums = np.rint(bias / scale - offset * stored["weight"].sum(1, np.int64))
+        codes, scale = stored["weight"], stored["weight_scale"][:, 0] * np.float32(step)
+        bias = np.zeros(len(codes)) if around.bias is None else around.bias.astype(np.float64)
+        # quant_bias counts in units of the scale, so where a row is next to zero its bias sets that.
+        fitting = (np.abs(bias) / _LARGEST_QUANT_BIAS).astype(np.float32)
+        rows = (fitting > scale) | ((fitting > _LEAST_SCALE) & ~codes.any(1))
+        if rows.any():
+            codes = codes.copy()
+            codes[rows] = np.rint(codes[rows] * (scale[rows] / fitting[rows])[:, None])
+            scale[rows] = fitting[rows]
+        sums = np.rint(bias / scale - offset * codes.sum(1, np.int64))
         if np.abs(sums).max() >= 2**31:
-            raise ValueError("has a bias that is too large for the 32 bits of quant_bias")
+            raise ValueError("has rows whose sums are too large for the 32 bits of quant_bias")
         tables = {
-            "weight": stored["weight"],
+            "weight": codes,
             "deq_scale": _as_stored(scale, around.half),
             "quant_bias": sums.astype(np.int32),
             "input_scale": np.array([step], np.float32),

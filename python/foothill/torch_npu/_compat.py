@@ -4,13 +4,14 @@ When a new torch breaks Foothill, the fix belongs here.
 """
 
 import functools
+import itertools
 import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -69,7 +70,11 @@ def share_hooks(old: torch.nn.Module, new: torch.nn.Module) -> None:
 
 
 class SelfStoring(torch.nn.Module, ABC):
-    """A module whose state_dict is not its tensors, and whose tensors `.to()` leaves alone."""
+    """A module whose state_dict is not its tensors, which `.to()` moves and never converts."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(itertools.chain(self.buffers(), self.parameters())).device
 
     @abstractmethod
     def _state(self) -> dict[str, Tensor]: ...
@@ -78,11 +83,13 @@ class SelfStoring(torch.nn.Module, ABC):
     def _restore(self, state: dict[str, Tensor]) -> None:
         """Gets the names, dtypes and shapes of _state()."""
 
-    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
-        return self
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Any:
+        device = fn(torch.empty(0, dtype=torch.uint8, device=self.device)).device
+        return super()._apply(lambda tensor: tensor.to(device))  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
-        destination.update({prefix + name: tensor for name, tensor in self._state().items()})
+        for name, tensor in self._state().items():
+            destination[prefix + name] = tensor.to(self.device)
 
     def _load_from_state_dict(
         self,
@@ -104,7 +111,9 @@ class SelfStoring(torch.nn.Module, ABC):
                 tensors[name] = new
             else:
                 errors.append(f"{prefix}{name} is {_described(new)}, not {_described(old)}")
+        device = self.device
         self._restore(tensors)
+        self.to(device)
 
 
 def _described(tensor: Tensor) -> str:

@@ -444,14 +444,35 @@ def test_flash_attention_of_transformers(llama):
     torch.testing.assert_close(flash, eager, atol=0.06, rtol=0.03)
 
 
-def test_a_quantized_model_moves(quantized):
+def test_a_quantized_model_moves(llama):
     import foothill.nn
     from tiny_models import TOKENS, logits_of
 
-    model = foothill.nn.load(quantized["w8a8_dynamic"])
+    model = foothill.nn.quantize_(foothill.nn.load(llama), "w8a8_dynamic")
     expected = logits_of(model)
     with torch.no_grad():
         assert torch.equal(model.npu()(TOKENS.npu()).logits.cpu(), expected)
+    block, x = model.model.layers[0].mlp, torch.ones(1, 128)
+    block.load_state_dict(block.state_dict())
+    for layer in block, block.up_proj:
+        assert layer(x.npu()).device.type == "npu"
+        with pytest.raises(RuntimeError, match="it must be on cpu"):
+            layer(x)
+    with pytest.raises(RuntimeError, match="it must be on npu"):
+        block.cpu()(x.npu())
+
+
+def test_a_model_is_quantized_where_it_is(mixture, calibration):
+    import foothill.nn
+    from tiny_models import TOKENS, float_model, logits_of
+
+    for options in {}, {"calibration": calibration[1]}:
+        on_host, model = (
+            foothill.nn.quantize_(float_model(mixture).to(device), "w8a8_dynamic", **options)
+            for device in ("cpu", "npu")
+        )
+        with torch.no_grad():
+            assert torch.equal(model(TOKENS.npu()).logits.cpu(), logits_of(on_host))
 
 
 def test_a_sample_of_torch_s_operators_agrees_with_the_cpu():
