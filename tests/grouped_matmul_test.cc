@@ -446,6 +446,15 @@ TEST_P(GroupedMatmul, TheDenseMatmulHasItsFormsToo) {
   });
 }
 
+TEST(GroupedMatmulErrors, SplittingKIsLackingOnEveryChip) {
+  GroupedCall grouped;
+  grouped.x = Placed(ACL_INT8, {64, 5}).transposed(), grouped.group_type = 2;
+  for (const char* chip : {"a2", "950", static_cast<const char*>(nullptr)}) {
+    ASSERT_EQ(foothillSetSoc(chip), 0);
+    EXPECT_TRUE(refused(grouped.run(), {"groupType 2", "not implemented"}, 561003));
+  }
+}
+
 CHIP_VIOLATIONS(grouped, list) {
   static const auto make_w8a16 = [](GroupedCall& c) {
     c.x = Placed(ACL_BF16, {5, 64}), c.antiquant_scale = Placed(ACL_BF16, {3, 8}),

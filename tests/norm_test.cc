@@ -79,9 +79,9 @@ struct NormQuantCall {
 
 TEST_P(RmsNorm, ItsQuantizingFormsMatchDoubles) {
   for_seeds(80, [](Random& random) {
-    const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16}),
-                      code = random.pick({ACL_INT8, ACL_INT8, ACL_INT4, ACL_FLOAT8_E4M3FN});
     const int64_t rows = random.size(5), width = 2 * random.size(50), form = random.between(0, 2);
+    const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16, form == 1 ? ACL_BF16 : ACL_FLOAT}),
+                      code = random.pick({ACL_INT8, ACL_INT8, ACL_INT4, ACL_FLOAT8_E4M3FN});
     const Shape shape{rows, width};
     const bool is_dynamic = form == 1, adds = form != 2;
     const auto place = [&](const Data& data) { return Placed::anyhow(data, random); };
@@ -166,6 +166,11 @@ TEST(RmsNormErrors, NameTheArgumentAndTheFix) {
 CHIP_VIOLATIONS(norm, list) {
   add<NormQuantCall>(list, "a2", {.scales = {Placed(ACL_FLOAT, {8}), Placed(ACL_FLOAT16, {8})}},
                      {
+                         {"x1",
+                          [](auto& c) {
+                            c.x1 = c.x2 = {ACL_FLOAT, {2, 8}}, c.gamma = {ACL_FLOAT, {8}},
+                            c.sum = {ACL_FLOAT, {2, 8}};
+                          }},
                          {"scales1",
                           [](auto& c) {
                             c.scales[0] = {ACL_BF16, {8}};

@@ -228,8 +228,14 @@ TEST_P(Routing, SortingMatchesAPlainLoop) {
     }
     counts.resize(routing.counts.read().count());
     EXPECT_EQ(routing.counts.read().values(), counts);
-    const std::vector<double>& index = routing.index_type == 0 ? positions : slots;
-    EXPECT_EQ(first_rows(routing.index.read(), std::ssize(index)).values(), index);
+    for (int64_t rank = end; rank <= count + 1; ++rank) {
+      for (int64_t slot = 0; slot < tokens * k; ++slot) {
+        const auto expert = static_cast<int64_t>(experts[slot]);
+        if ((expert < lowest ? count + 1 : expert) == rank)
+          slots.push_back(static_cast<double>(slot));
+      }
+    }
+    EXPECT_EQ(routing.index.read().values(), routing.index_type == 0 ? positions : slots);
     EXPECT_TRUE(routing.rows.rest_is_untouched(std::ssize(sources) * width));
     if (mode != -1) return expect_quantized_rows(routing, gathered(x, sources), tables);
     EXPECT_TRUE(
@@ -380,6 +386,11 @@ TEST(RoutingErrors, NameTheArgumentAndTheFix) {
       {[](auto& c) { c.expert_count = -1; }, {"expertNum is -1"}},
       {[](auto& c) { c.active = 4; }, {"expandedXOut has shape [6, 4]", "[4, 4]"}},
       {[](auto& c) { c.quant_mode = 0; }, {"scaleOptional is null"}, 161001},
+      {[](auto& c) {
+         c.quant_mode = 13, c.x = {ACL_INT4, {3, 4}};
+       },
+       {"quantMode 13", "not implemented"},
+       561003},
       {[](auto& c) { c.quant_mode = 6; }, {"quantMode 6", "not implemented"}, 561003},
   });
   expect_refusals<CombineCall>({

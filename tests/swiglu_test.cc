@@ -388,12 +388,14 @@ TEST(SwigluChips, TheFirstVersionHasFewerRulesOnA2) {
 }
 
 CHIP_VIOLATIONS(every_swiglu, list) {
-  for (const bool first_version : {true, false}) {
-    add<SwigluCall>(list, "a2", {.first_version = first_version},
+  for (const int entry : {0, 1, 2}) {
+    const bool own_entry = entry == 2, first_version = entry == 0;
+    add<SwigluCall>(list, "a2", {.own_entry = own_entry, .first_version = first_version},
                     {
                         {"x",
                          [](auto& c) {
-                           resize_swiglu(c, {4, 7234}, {4, 3617});
+                           const int64_t width = c.own_entry ? 10497 : 3617;
+                           resize_swiglu(c, {4, 2 * width}, {4, width});
                          }},
                         {"groupIndexOptional",
                          [](auto& c) {
@@ -402,18 +404,6 @@ CHIP_VIOLATIONS(every_swiglu, list) {
                         {"quantScaleOptional",
                          [](auto& c) {
                            c.quant_scale = {ACL_FLOAT, {1}};
-                         }},
-                        {"quantScaleOptional",
-                         [](auto& c) {
-                           c.quant_scale = {ACL_BF16, {2}};
-                         }},
-                        {"quantScaleOptional",
-                         [](auto& c) {
-                           c.quant_mode = nullptr, c.quant_scale = {ACL_FLOAT16, {2}};
-                         }},
-                        {"quantOffsetOptional",
-                         [](auto& c) {
-                           c.quant_offset = {ACL_FLOAT16, {2}};
                          }},
                         {"quantOffsetOptional",
                          [](auto& c) {
@@ -425,23 +415,37 @@ CHIP_VIOLATIONS(every_swiglu, list) {
                            c.y = gapped(ACL_INT8, {4, 4});
                          }},
                     });
-    add<SwigluCall>(
-        list, "950",
-        {.weight_scale = {ACL_FLOAT, {8}}, .group_index = {}, .first_version = first_version},
-        {
-            {"quantScaleOptional",
-             [](auto& c) {
-               c.quant_scale = {ACL_FLOAT, {1}};
-             }},
-            {"weightScaleOptional",
-             [](auto& c) {
-               c.weight_scale = {ACL_FLOAT, {1, 8}};
-             }},
-            {"biasOptional",
-             [](auto& c) {
-               c.bias = {ACL_FLOAT, {1, 8}};
-             }},
-        });
+    add<SwigluCall>(list, "950",
+                    {.weight_scale = {ACL_FLOAT, {8}},
+                     .group_index = {},
+                     .own_entry = own_entry,
+                     .first_version = first_version},
+                    {
+                        {"quantScaleOptional",
+                         [](auto& c) {
+                           c.quant_scale = {ACL_BF16, {4}};
+                         }},
+                        {"quantScaleOptional",
+                         [](auto& c) {
+                           c.quant_mode = nullptr, c.quant_scale = {ACL_FLOAT16, {1}};
+                         }},
+                        {"quantOffsetOptional",
+                         [](auto& c) {
+                           c.quant_offset = {ACL_FLOAT16, {1}};
+                         }},
+                        {"quantScaleOptional",
+                         [](auto& c) {
+                           c.quant_scale = {ACL_FLOAT, {1}};
+                         }},
+                        {"weightScaleOptional",
+                         [](auto& c) {
+                           c.weight_scale = {ACL_FLOAT, {1, 8}};
+                         }},
+                        {"biasOptional",
+                         [](auto& c) {
+                           c.bias = {ACL_FLOAT, {1, 8}};
+                         }},
+                    });
   }
 }
 
@@ -450,35 +454,44 @@ CHIP_VIOLATIONS(swiglu_v2, list) {
                   {
                       {"x",
                        [](auto& c) {
-                         resize_swiglu(c, {2, 2, 8}, {2, 2, 4});
-                       }},
-                      {"x",
-                       [](auto& c) {
                          resize_swiglu(c, {4, 8}, {4, 4}), c.x = {ACL_FLOAT16, {4, 8}};
                        }},
-                      {"dstType",
-                       [](auto& c) {
-                         c.dst_type = 36, c.y = {ACL_FLOAT8_E4M3FN, {4, 4}};
-                       }},
-                      {"activateDim", [](auto& c) { c.axis = 1; }},
                       {"groupIndexOptional",
                        [](auto& c) {
                          c.group_index = {}, c.weight_scale = {ACL_FLOAT, {8}};
                        }},
-                      {"clampLimit", [](auto& c) { c.limit = 0; }},
-                      {"clampLimit", [](auto& c) { c.limit = NAN; }},
-                  });
-  add<SwigluCall>(list, "950", {.alpha = 1.702F},
-                  {
-                      {"swigluMode", [](auto& c) { c.mode = 1; }},
-                      {"clampLimit", [](auto& c) { c.limit = 6; }},
-                      {"gluAlpha", [](auto& c) { c.alpha = 1; }},
-                      {"gluBias", [](auto& c) { c.glu_bias = 0; }},
-                      {"yOut",
+                      {"quantScaleOptional",
                        [](auto& c) {
-                         resize_swiglu(c, {2, 5121}, {1, 5121}), make_static(c), c.axis = 0;
+                         c.quant_scale = {ACL_BF16, {2}};
                        }},
                   });
+  for (const bool own_entry : {false, true}) {
+    add<SwigluCall>(list, "a2", {.own_entry = own_entry},
+                    {
+                        {"x",
+                         [](auto& c) {
+                           resize_swiglu(c, {2, 2, 8}, {2, 2, 4});
+                         }},
+                        {"dstType",
+                         [](auto& c) {
+                           c.dst_type = 36, c.y = {ACL_FLOAT8_E4M3FN, {4, 4}};
+                         }},
+                        {"activateDim", [](auto& c) { c.axis = 1; }},
+                        {"clampLimit", [](auto& c) { c.limit = 0; }},
+                        {"clampLimit", [](auto& c) { c.limit = NAN; }},
+                    });
+    add<SwigluCall>(list, "950", {.alpha = 1.702F, .own_entry = own_entry},
+                    {
+                        {"swigluMode", [](auto& c) { c.mode = 1; }},
+                        {"clampLimit", [](auto& c) { c.limit = 6; }},
+                        {"gluAlpha", [](auto& c) { c.alpha = 1; }},
+                        {"gluBias", [](auto& c) { c.glu_bias = 0; }},
+                        {"yOut",
+                         [](auto& c) {
+                           resize_swiglu(c, {2, 5121}, {1, 5121}), make_static(c), c.axis = 0;
+                         }},
+                    });
+  }
 }
 
 }  // namespace

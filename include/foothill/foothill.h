@@ -44,7 +44,8 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetLog(bool* enabled);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetKernelName(const aclOpExecutor* executor,
                                                       const char** name);
 
-/* aclnnDequantSwigluQuantV2 plus swigluMode 2: the halves of mode 0 with the formula of mode 1. */
+/* aclnnDequantSwigluQuantV2 as torch_npu's manual describes it. That has fewer rules for A2 and A3,
+ * and swigluMode 2: the halves of mode 0 with the formula of mode 1. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuantGetWorkspaceSize(
     const aclTensor* x, const aclTensor* weightScaleOptional,
     const aclTensor* activationScaleOptional, const aclTensor* biasOptional,

@@ -2,6 +2,7 @@
 #include "ops/matmul/grouped.h"
 #include "aclnnop/aclnn_ops_transformer.h"
 #include "capi/call.h"
+#include "ops/common/lacking.h"
 #include "ops/fused/grouped_fusions.h"
 #include "tensor/rules.h"
 
@@ -19,6 +20,7 @@ PlanPointer grouped_matmul(
     const aclTensorList* activationQuantOffsetOptional, int64_t splitItem, int64_t groupType,
     int64_t groupListType, int64_t actType, aclTensorList* out,
     aclTensorList* activationFeatureOutOptional, aclTensorList* dynQuantScaleOutOptional) {
+  call.option("groupType", static_cast<double>(groupType));
   call.option("groupListType", static_cast<double>(groupListType));
   return plan_grouped_matmul(
       {call.input_list("x", x), call.input_list("weight", weight),
@@ -72,6 +74,8 @@ PlanPointer grouped_swiglu_v2(Call& call, bool needs_tiles, const aclTensor* x,
                               const aclTensor* groupList, int64_t dequantMode, int64_t quantMode,
                               int64_t groupListType, aclTensor* output, aclTensor* outputScale) {
   ExpertOperands operands{.x = call.input("x", x), .weight = call.input_list("weight", weight)[0]};
+  if (weight->values.size() > 1 && (active_chip().family & kAtlas) == 0)
+    lack("a list of {} weights, in place of one stack,", weight->values.size());
   require(weight->values.size() == 1, "weight has {} tensors; it must have one",
           weight->values.size());
   operands.scale = only_member(call.input_list("weightScale", weightScale));

@@ -28,7 +28,10 @@ ChipRules grouped_matmul_rules() {
                   return weight.rank() > 2 ? weight.size(0) <= 1024
                                            : call.members("weight").size() <= 128;
                 }),
-      contiguous(kAll, "x"),
+      on_tensor(kAll, "x", "be contiguous unless groupType is 2",
+                [](const Facts& call, const Tensor& x) {
+                  return x.is_dense() || call.option("groupType") == 2;
+                }),
       contiguous_or_transposed(kAll),
       short_rows("x"),
       short_rows("weight"),

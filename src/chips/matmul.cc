@@ -109,9 +109,11 @@ ChipRules quant_matmul_rules(const char* weight_scale) {
       short_rows("x1"),
       short_rows("x2"),
       on_tensor(kAtlas, "out",
-                "not be BFLOAT16 when the weight's scale has 64 bits; a FLOAT scale gives BFLOAT16",
+                "not be BFLOAT16 with a 64-bit scale, except for INT8 times INT4; a FLOAT scale "
+                "gives BFLOAT16",
                 [=](const Facts& call, const Tensor& out) {
-                  return out.dtype != ACL_BF16 || call[weight_scale].bits() != 64;
+                  return out.dtype != ACL_BF16 || call[weight_scale].bits() != 64 ||
+                         (call["x1"].dtype == ACL_INT8 && call["x2"].dtype != ACL_INT8);
                 }),
       on_tensor(kAtlas, "bias", "be [N] rather than [1, N]",
                 [](const Facts&, const Tensor& bias) { return bias.rank() != 2; }),

@@ -35,7 +35,8 @@ ChipRules rms_norm_quant_rules() {
 }
 
 ChipRules add_rms_norm_quant_rules() {
-  return {paired_with_x1("scales1", ACL_FLOAT), paired_with_x1("scales2Optional", ACL_FLOAT),
+  return {dtypes(kAtlas, "x1", kHalfTypes), paired_with_x1("scales1", ACL_FLOAT),
+          paired_with_x1("scales2Optional", ACL_FLOAT),
           paired_with_x1("zeroPoints1Optional", ACL_INT32),
           paired_with_x1("zeroPoints2Optional", ACL_INT32)};
 }

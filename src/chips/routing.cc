@@ -19,7 +19,11 @@ ChipRules init_routing_rules() {
          return call.option("expertNum") <=
                 (call.option("expertTokensNumType") == 2 ? 5120 : 10240);
        }},
-      at_most(kAtlas, "quantMode", 1),
+      {kAtlas, "quantMode", "not be 2, 3 or 9, which give MX rows",
+       [](const Facts& call, const Tensor*) {
+         const double mode = call.option("quantMode");
+         return mode != 2 && mode != 3 && mode != 9;
+       }},
   };
 }
 

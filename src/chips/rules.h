@@ -65,6 +65,7 @@ ChipRules anti_quant_rules();
 ChipRules swiglu_quant_rules();
 ChipRules swiglu_rules();
 ChipRules swiglu_v2_rules();
+ChipRules torch_swiglu_rules();
 ChipRules packer_rules();
 
 }  // namespace fh

@@ -70,7 +70,7 @@ def test_the_fused_block_agrees_with_its_emulation(llama, bias, soc, capfd):
     foothill.set_soc(soc)
     foothill.set_log(True)
     assert error_of(fused(x), exact) < 0.005
-    assert capfd.readouterr().err.count("aclnnDequantSwigluQuantV2(x=INT32[9, 1152]") == 1
+    assert capfd.readouterr().err.count("foothillDequantSwigluQuant(x=INT32[9, 1152]") == 1
 
 
 def test_only_plain_swiglu_blocks_are_fused(llama):

@@ -34,6 +34,5 @@ def dequant_swiglu_quant(
     y = backend.empty(replaced(x.shape, glu.axis, x.size(glu.axis) // 2), glu.type)
     scale = backend.empty(y.shape[:-1], Type.float32)
     tables = weight_scale, activation_scale, bias, quant_scale, quant_offset, group_index
-    operator = "foothillDequantSwigluQuant" if glu.mode == 2 else "aclnnDequantSwigluQuantV2"
-    backend.call(operator, x, *tables, *glu, y, scale)
+    backend.call("foothillDequantSwigluQuant", x, *tables, *glu, y, scale)
     return y, scale

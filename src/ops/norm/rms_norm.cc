@@ -231,7 +231,6 @@ PlanPointer plan_rms_norm_quant(const RmsNormQuantArguments& arguments) {
 
 PlanPointer plan_add_rms_norm_quant(const AddRmsNormQuantArguments& arguments) {
   const Tensor& x = arguments.x1;
-  require_dtype(x, kHalfTypes);
   require(arguments.axis == -1, "axis is {}; it must be -1", arguments.axis);
   const NormShapes shapes(x, arguments.gamma);
   NormJob job = shapes.job(arguments.x2, arguments.epsilon, arguments.sum, {x.dtype});

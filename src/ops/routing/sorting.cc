@@ -72,6 +72,7 @@ void check_row_form(SortJob& job, int64_t mode, const Shape& leading) {
     job.form = RowForm::kStatic;
     job.row_scales.reset();
   } else if (mode == 1) {
+    if (tokens == 0 && job.scale && job.scale->count() == 0) job.scale.reset();
     if (job.scale)
       require_plain(*job.scale, {ACL_FLOAT}, {{1, width}, {job.highest - job.lowest + 1, width}},
                     "(one row, or one for each active expert)");
@@ -119,9 +120,12 @@ PlanPointer plan_init_routing_v3(const InitRoutingArguments& arguments) {
               .scale = arguments.scale,
               .offset = arguments.offset,
               .row_scales = arguments.row_scales};
-  check_tokens(job, {kFloatTypes, ACL_INT8, kByteFloats, ACL_FLOAT4_E2M1}, {ACL_INT32});
   const int64_t count = arguments.expert_count, mode = arguments.quant_mode,
                 type = arguments.count_type;
+  require(mode >= -1 && mode <= kLastQuantMode, "quantMode is {}; it must be -1 to {}", mode,
+          kLastQuantMode);
+  if (mode > 3 && mode != 9) return lacking("quantMode {}", mode);
+  check_tokens(job, {kFloatTypes, ACL_INT8, kByteFloats, ACL_FLOAT4_E2M1}, {ACL_INT32});
   require(count > 0 && count <= INT32_MAX, "expertNum is {}; it must be 1 to 2^31 - 1", count);
   const Shape range = arguments.range.empty() ? Shape{0, count} : arguments.range;
   require(range.size() == 2 && range[0] >= 0 && range[0] < range[1] && range[1] <= count,
@@ -151,9 +155,6 @@ PlanPointer plan_init_routing_v3(const InitRoutingArguments& arguments) {
     job.counts = arguments.counts;
     job.count_form = static_cast<CountForm>(type);
   }
-  require(mode >= -1 && mode <= kLastQuantMode, "quantMode is {}; it must be -1 to {}", mode,
-          kLastQuantMode);
-  if (mode > 3 && mode != 9) return lacking("quantMode {}", mode);
   check_row_form(job, mode, leading);
   return make_sort_plan(job);
 }

@@ -124,10 +124,21 @@ class SortPlan final : public Plan {
     return {std::move(experts), std::move(sorted), std::move(positions)};
   }
 
+  // They follow by expert, and those below the range come last, as in the vendor's tests.
+  std::vector<int64_t> with_dropped_slots(const Choices& choices) const {
+    std::vector<int64_t> slots = choices.sorted;
+    std::ranges::copy(sorted_slots(choices.experts, job_.highest + 1, INT32_MAX),
+                      std::back_inserter(slots));
+    for (int64_t slot = 0; slot < experts_.count(); ++slot) {
+      if (choices.experts[slot] < job_.lowest) slots.push_back(slot);
+    }
+    return slots;
+  }
+
   // Each output in address order: scattered stores to cold memory would rival moving the rows.
   void write_indices(const Addresses& memory, const Choices& choices) const {
     if (job_.index_by_position) {
-      index_.set_first(memory, choices.sorted);
+      index_.set_first(memory, with_dropped_slots(choices));
     } else if (row_numbers_) {
       for (int64_t slot = 0; slot < experts_.count(); ++slot)
         index_.set(memory, row_numbers_.integer(memory, slot), choices.positions[slot]);
