@@ -97,12 +97,15 @@ def test_padded_batches(layout):
     out, sums = infer(*given, **options, **lengths, **COUNTS)
     outs = [torch.from_numpy(x) for x in expected_of(q, k, v, 3)[0]]
     assert_near(out, in_layout(torch.nn.utils.rnn.pad_sequence(outs, True), layout).numpy())
-    assert sums.shape == (0,) and out.is_contiguous()
+    assert sums.tolist() == [0] and out.is_contiguous()
 
     workspace = torch_npu._npu_fused_infer_attention_score_get_max_workspace(*given, **COUNTS)
     targets = [torch.empty_like(out), torch.empty(1, device=DEVICE)]
     infer.out(*given, **options, **lengths, **COUNTS, workspace=workspace, out=targets)
     assert torch.equal(targets[0], out)
+    named = {"attention_out": torch.empty_like(out), "softmax_lse": targets[1]}
+    infer.out(*given, **options, **lengths, **COUNTS, **named)
+    assert torch.equal(named["attention_out"], out)
 
 
 @pytest.mark.parametrize("mode", [0, 1])
@@ -119,6 +122,137 @@ def test_full_masks(shape, mode):
             return (hidden[b] == 0) & ((mode == 1) | (i - 262 <= j) & (j <= i + 3))
 
         assert_near(out[b], attention(q[b], k[b], v[b], SCALE, sees)[0])
+
+
+def arranged(x, layout):
+    """From BSND, or TND."""
+    if layout == "BSH":
+        return x.flatten(2)
+    return torch.einsum(f"{'TND' if 'T' in layout else 'BSND'}->{layout}", x)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    "NTD TND_NTD NTD_TND BNSD_BSND BSH_BNSD BSND_BNSD BSH_NBSD BSND_NBSD BNSD_NBSD".split(),  # noqa: SIM905
+)
+def test_a_layout_of_two_parts_converts(layout):
+    q, k, v = operands([5] * 2, [7] * 2, value_width=8)
+    join = torch.cat if "T" in layout else torch.stack
+    lengths = (
+        {"actual_seq_lengths": [5, 10], "actual_seq_lengths_kv": [7, 14]} if "T" in layout else {}
+    )
+    given = [arranged(join(x), layout.split("_")[0]) for x in (q, k, v)]
+    out, _ = infer(*given, input_layout=layout, **lengths, **COUNTS)
+    expected = join([torch.from_numpy(x) for x in expected_of(q, k, v, 0)[0]])
+    assert_near(out, arranged(expected, layout.split("_")[-1]).numpy())
+    assert out.is_contiguous()
+
+
+def test_rotary_parts_add_to_the_scores():
+    """Latent attention's prefill, and then its decoding, where a lone query obeys the mode."""
+    q, k = sequences([4, 1], HEADS, 10, width=192), sequences([6, 9], KEY_HEADS, 20, width=192)
+    v, (whole_q, whole_k) = sequences([6, 9], KEY_HEADS, 30, width=128), map(torch.cat, (q, k))
+    options = {"query_rope": whole_q[..., 128:], "key_rope": whole_k[..., 128:]}
+    options |= {"actual_seq_lengths": [4, 5], "actual_seq_lengths_kv": [6, 15], **COUNTS}
+    out, _ = infer(
+        whole_q[..., :128], whole_k[..., :128], torch.cat(v), input_layout="TND", **options
+    )
+    assert_near(out, np.concatenate(expected_of(q, k, v, 0)[0]))
+
+    q = [x / 8 for x in sequences([1] * 3, HEADS, 10, width=576)]
+    k = sequences([20, 0, 3], 1, 20, width=576)
+    (cache, table), whole_q = paged(k, 16), torch.stack(q).transpose(1, 2)
+    latent, key_rope = cache.transpose(1, 2).split([512, 64], 3)
+    options = {"query_rope": whole_q[..., 512:], "key_rope": key_rope, "block_table": table}
+    options |= {
+        "actual_seq_lengths_kv": [20, 0, 3],
+        "block_size": 16,
+        **COUNTS,
+        "num_key_value_heads": 1,
+    }
+    options |= {"sparse_mode": 4, "atten_mask": TEMPLATE, "pre_tokens": 9, "next_tokens": 2}
+    out, _ = infer(whole_q[..., :512], latent, latent, input_layout="BNSD_NBSD", **options)
+    expected = np.stack(expected_of(q, k, [x[..., :512] for x in k], 4)[0])
+    assert_near(out, expected.transpose(2, 0, 1, 3))
+
+
+# A mode, its tables' axes, and the cache's form. b and p are a block and a row in it.
+@pytest.mark.parametrize(
+    ("mode", "axes", "form"),
+    [
+        *((0, axes, "BNSD") for axes in ("1", "N1D", "ND", "1N1D")),
+        *((1, "BS", "BNSD"), (1, "1BS", "paged"), (2, "N", "paged"), (3, "BNS", "paged")),
+        *((4, "bp", "paged"), (5, "bNp", "paged"), (0, "N1D", "tiled")),
+        *((0, "1", "stacked"), (0, "ND", "stacked"), (1, "BS", "stacked")),
+    ],
+)
+def test_an_int8_cache(mode, axes, form):
+    lengths, width = [20, 7], 64
+    q = sequences([1, 1], HEADS, 10, width=width)
+    sizes = {"1": 1, "B": 2, "S": 20, "N": KEY_HEADS, "D": width, "b": 5, "p": 16}
+    dtype = torch.float16 if mode in (0, 2) else torch.float32
+    options, given, meant = {"actual_seq_lengths_kv": lengths, **COUNTS}, [], []
+    for seed, name in enumerate(("key", "value")):
+        codes = [
+            (x * 30).round().clamp(-128, 127)
+            for x in sequences(lengths, KEY_HEADS, 5 * seed, width=width)
+        ]
+        cache, table = paged(codes, 16)
+        scale, offset = (
+            gaussian(*map(sizes.get, axes), seed=seed + i, dtype=dtype) for i in (40, 50)
+        )
+        scale, offset = scale / 50, offset * (form != "tiled")
+        meant.append([])
+        for b, rows in enumerate(codes):
+            s, n, d = np.indices(rows.shape)
+            places = {"1": 0, "B": b, "S": s, "N": n, "D": d, "p": s % 16}
+            place = tuple((places | {"b": table.cpu().numpy()[b, s // 16]})[axis] for axis in axes)
+            meant[-1].append(
+                torch.from_numpy((array(rows) + array(offset)[place]) * array(scale)[place])
+            )
+        options |= {f"{name}_antiquant_scale": scale, f"{name}_antiquant_mode": mode}
+        options |= {f"{name}_antiquant_offset": None if form == "tiled" else offset}
+        cache = cache.nan_to_num().char()
+        if form in ("paged", "tiled"):
+            options |= {"block_table": table, "block_size": 16}
+            given.append(
+                tiled(cache, 32).unflatten(1, (KEY_HEADS, -1))
+                if form == "tiled"
+                else cache.flatten(2)
+            )
+        else:
+            given.append(torch.nn.utils.rnn.pad_sequence(codes, True).char().transpose(1, 2))
+    if form == "stacked":
+        for part in "scale", "offset", "mode":
+            pair = [options.pop(f"{name}_antiquant_{part}") for name in ("key", "value")]
+            options[f"antiquant_{part}"] = (
+                mode if part == "mode" else (torch.cat if axes == "1" else torch.stack)(pair)
+            )
+    query = torch.stack(q).transpose(1, 2)
+    out, _ = infer(query, *given, input_layout="BNSD", **options)
+    assert_near(out.transpose(1, 2), np.stack(expected_of(q, *meant, 0)[0]))
+    with pytest.raises(FoothillError, match="key_antiquant_scale is None; it must be given"):
+        infer(
+            query,
+            *given,
+            input_layout="BNSD",
+            **{k: v for k, v in options.items() if "anti" not in k},
+        )
+
+
+@pytest.mark.parametrize("layout", ["BSH", "BNSD", "TND"])
+def test_an_empty_batch_gives_an_empty_result(layout):
+    q, k = (gaussian(0, *[3] * (layout != "TND"), n, WIDTH, seed=0) for n in (HEADS, KEY_HEADS))
+    q, k = arranged(q, layout), arranged(k, layout)
+    assert infer(q, k, k, input_layout=layout, **COUNTS)[0].shape == q.shape
+    assert fusion(q, k, k, HEADS, layout)[0].shape == q.shape
+
+
+@pytest.mark.parametrize("length", [0, 5])
+def test_a_lone_query_has_no_length(length):
+    given = [torch.stack(x).transpose(1, 2) for x in operands([1], [9])]
+    out, _ = infer(*given, input_layout="BNSD", actual_seq_lengths=[length], **COUNTS)
+    assert out.any() and torch.equal(out, infer(*given, input_layout="BNSD", **COUNTS)[0])
 
 
 def test_a_lone_query_has_no_mode_but_may_have_a_mask():
@@ -162,6 +296,53 @@ def test_fusion_of_batches_has_a_gradient(layout):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize("order", ["", "TND"])
+@pytest.mark.parametrize("mode", RULES)
+def test_all_results_of_packed_sequences_have_gradients(mode, order):
+    leaves = [torch.cat(x).requires_grad_() for x in operands(dtype=torch.float32, value_width=8)]
+    lengths = {"actual_seq_qlen": totals(QUERIES), "actual_seq_kvlen": totals(KEYS)}
+    options = {"atten_mask": TEMPLATE if mode else None, "sparse_mode": mode, "scale": SCALE}
+    options |= {"pre_tockens": 9, "next_tockens": 2, "softmax_layout": order}
+    out, peak, total = fusion(*leaves, HEADS, "TND", **lengths, **options)[:3]
+    loss = out.sin().sum() + peak.clamp(min=-99).sin().mean(2).sum() + total.log1p().mean(2).sum()
+
+    exact, expected = [x.detach().cpu().double().requires_grad_() for x in leaves], 0
+    for q, k, v in zip(
+        *(x.split(n) for x, n in zip(exact, (QUERIES, KEYS, KEYS), strict=True)), strict=True
+    ):
+        sees = RULES[mode](len(k) - len(q))(*np.indices((len(q), len(k))))
+        sees = torch.tensor(np.broadcast_to(sees, (len(q), len(k))))
+        if not sees.any():
+            continue
+        q, k, v = (x.transpose(0, 1).repeat_interleave(HEADS // x.shape[1], 0) for x in (q, k, v))
+        scores = (q @ k.mT * SCALE).masked_fill(~sees, -torch.inf)[:, sees.any(1)]
+        peak = scores.amax(2, True)
+        expected += (scores.softmax(2) @ v).sin().sum() + peak.sin().sum()
+        expected += (scores - peak).exp().sum(2).log1p().sum()
+    gradients = [x.cpu().double() for x in torch.autograd.grad(loss, leaves)]
+    torch.testing.assert_close(
+        gradients, torch.autograd.grad(expected, exact), rtol=1e-4, atol=1e-4
+    )
+
+
+def test_dropout_keeps_a_share_and_backward_drops_the_same():
+    q, k = (gaussian(2, 2, n, 32, seed=n, dtype=torch.float32).requires_grad_() for n in (300, 32))
+    v = torch.eye(32, device=DEVICE).repeat(2, 2, 1, 1).requires_grad_()  # Shows the weights.
+
+    def dropped(seed):
+        torch.manual_seed(seed)
+        return fusion(q, k, v, 2, "BNSD", scale=SCALE, keep_prob=0.75)[0]
+
+    out = dropped(0)
+    assert torch.equal(out, dropped(0)) and not torch.equal(out, dropped(1))
+    kept = out != 0
+    assert abs(kept.float().mean() - 0.75) < 0.01 and not torch.equal(kept[0], kept[1])
+    expected = ((q @ k.mT * SCALE).softmax(3) * kept / 0.75) @ v
+    torch.testing.assert_close(out, expected)
+    gradients = (torch.autograd.grad(y.sin().sum(), (q, k, v)) for y in (out, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("arrange", [lambda cache: cache, tiled])
 def test_paged_decoding(arrange):
     lengths = [37, 1, 16]
@@ -201,16 +382,25 @@ def test_flash_prefill(kind):
     assert_near(out, np.concatenate(parts))
 
 
-def test_memory_is_linear_in_the_length():
-    def largest_allocation(length):
-        x = gaussian(length, 1, 8, seed=0)
-        lengths = {"actual_seq_lengths": [length], "actual_seq_lengths_kv": [length]}
-        options = {"input_layout": "TND", "sparse_mode": 3, "atten_mask": TEMPLATE}
+@pytest.mark.parametrize("form", ["inference", "TND", "SBH", "dropout"])
+def test_memory_is_linear_in_the_length(form):
+    def peak_bytes(length):
+        x = gaussian(length, 1, 8, seed=0).requires_grad_(form != "inference")
+        causal = {"sparse_mode": 3, "atten_mask": TEMPLATE, "input_layout": "TND"}
         with torch_npu.profiler.profile(profile_memory=True) as profile:
-            infer(x, x, x, softmax_lse_flag=True, **lengths, **options)
-        return max(event.self_cpu_memory_usage for event in profile.events())
+            if form == "inference":
+                lengths = {"actual_seq_lengths": [length], "actual_seq_lengths_kv": [length]}
+                infer(x, x, x, softmax_lse_flag=True, **lengths, **causal)
+            elif form == "TND":
+                lengths = {"actual_seq_qlen": [length], "actual_seq_kvlen": [length]}
+                fusion(x, x, x, 1, **lengths, **causal)[0].sum().backward()
+            else:
+                keep = 0.5 if form == "dropout" else 1
+                fusion(x, x, x, 1, "SBH", keep_prob=keep)[0].sum().backward()
+        events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+        return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
-    assert 0 < largest_allocation(4096) < 4.5 * largest_allocation(1024)
+    assert 0 < peak_bytes(4096) < 5 * peak_bytes(1024)
 
 
 def decode(**changes):
@@ -240,9 +430,13 @@ def decode(**changes):
         ({"num_key_value_heads": 4}, "divide the query's 6"),
         ({"query": gaussian(3, HEADS, WIDTH, seed=0, dtype=torch.float32)}, "query has dtype"),
         ({"sparse_mode": 6}, "not implemented"),
-        ({"input_layout": "BNSD_BSND"}, "not implemented"),
+        ({"input_layout": "NSD"}, "not implemented"),
         ({"pse_shift": TEMPLATE}, "pse_shift is given; that is not implemented"),
-        ({"key_antiquant_mode": 1}, "key_antiquant_mode is given"),
+        ({"key_antiquant_mode": 1}, "key_antiquant_mode is 1; it must be 0 unless"),
+        ({"antiquant_scale": TEMPLATE}, "antiquant_scale is 'given'; it must be None unless"),
+        ({"query": TEMPLATE[:3, None]}, "a quantized query is not implemented"),
+        ({"quant_scale2": TEMPLATE}, "quant_scale2 is given; that is not implemented"),
+        ({"query_rope": TEMPLATE}, "both or neither"),
         ({"actual_shared_prefix_len": [1]}, "actual_shared_prefix_len is given"),
     ],
 )
@@ -251,7 +445,9 @@ def test_refusals(changes, message):
         decode(**changes)
 
 
-@pytest.mark.parametrize("option", [{"keep_prob": 0.9}, {"pse": TEMPLATE}, {"prefix": [1]}])
+@pytest.mark.parametrize(
+    "option", [{"seed": 1, "keep_prob": 0.9}, {"pse": TEMPLATE}, {"prefix": [1]}]
+)
 def test_fusion_refuses_what_it_leaves_out(option):
     with pytest.raises(NotImplementedError, match=next(iter(option))):
         fusion(*map(torch.stack, operands([2], [2])), HEADS, "BSND", **option)

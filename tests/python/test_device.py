@@ -34,7 +34,13 @@ def on_two_ranks(*words, **variables):
 
 def test_what_code_for_the_chip_expects(tmp_path):
     shutil.copy(HERE / "chip_suite/on_the_device.py", tmp_path / "test_on_the_device.py")
-    for name in "conftest.py", "test_attention.py", "test_rotary_and_cache.py", "test_torch_nz.py":
+    shared = (
+        "test_attention.py",
+        "test_gradients.py",
+        "test_rotary_and_cache.py",
+        "test_torch_nz.py",
+    )
+    for name in "conftest.py", *shared:
         shutil.copy(HERE / name, tmp_path)
     words = "-m", "pytest", "-p", "no:cacheprovider", "--foothill=a2", "--foothill-device=npu"
     variables = {"FOOTHILL_DEVICE_COUNT": "2", "FOOTHILL_ROOT": str(HERE.parents[1])}

@@ -1,7 +1,11 @@
 """A whole expert layer in the order of vllm-ascend's calls, against float64."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import emulation
 import foothill
@@ -243,6 +247,90 @@ def test_an_output_for_each_group():
         torch.testing.assert_close(results, expected)
 
 
+@pytest.mark.parametrize(
+    "call", [torch_npu.npu_grouped_matmul, torch.ops.foothill.npu_grouped_matmul]
+)
+def test_groups_in_a_list_may_have_weights_of_different_widths(call):
+    x, weights = integers(-9, 9, 7, 16), [integers(-9, 9, 16, n) for n in (8, 32)]
+    options = {"scale": [torch.ones(8), torch.ones(32)], "per_token_scale": [torch.arange(7.0)]}
+    options |= {"group_list": [2, 4], "group_list_type": 1, "output_dtype": torch.float16}
+    rows = (x * torch.arange(7.0)[:, None]).split([2, 4, 1])
+    expected = [(part @ weight.float()).half() for part, weight in zip(rows, weights, strict=False)]
+    torch.testing.assert_close(call([x], weights, **options), expected)
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        results = call([mode.from_tensor(x)], weights, **options)
+    assert [each.shape for each in results] == [(2, 8), (4, 32)]
+    with pytest.raises(FoothillError, match="groupListOptional"):
+        call([x], weights, **options | {"group_list": [2, 6]})
+
+
+@pytest.mark.parametrize("soc", ["a2", "950"])
+def test_what_only_foothill_lacks_is_not_called_invalid(soc):
+    foothill.set_soc(soc)
+    x, groups = rough(4, 32).half(), torch.tensor([4])
+    with pytest.raises(NotImplementedError, match="quant_mode is 13"):
+        experts = torch.zeros(4, 1, dtype=torch.int32)
+        torch_npu.npu_moe_init_routing_v2(x, experts, quant_mode=13, x_dtype=torch_npu.int4)
+    for context in nullcontext(), FakeTensorMode(allow_non_fake_inputs=True):
+        with context, pytest.raises(NotImplementedError, match="group_type is 2"):
+            torch_npu.npu_grouped_matmul([x.T], [x], group_list=groups, group_type=2, split_item=2)
+    weights, scales = [integers(-9, 9, 32, 64)] * 2, [torch.ones(64)] * 2
+    with pytest.raises(FoothillError, match="not implemented" if soc == "950" else "must have one"):
+        torch_npu.npu_grouped_matmul_swiglu_quant_v2(
+            x.char(), weights, scales, torch.ones(4), groups
+        )
+
+
+def test_a_fused_fp4_result_has_torch_s_own_dtype():
+    x, scale = torch_npu.npu_dynamic_mx_quant(rough(2, HIDDEN, dtype=BF16))
+    layer = MxFp4(gaussian(1, 2 * INSIDE, HIDDEN, seed=1))
+    assert layer.fused(slice(1), x, scale, torch.tensor([2]))[0].dtype == torch.float4_e2m1fn_x2
+
+
+def test_none_is_the_default_of_the_fused_sum_s_options():
+    given = integers(-9, 9, 3, 32), integers(-9, 9, 2, 32, 16), torch.tensor([1, 2])
+    options = {"scale": torch.ones(2, 16), "pertoken_scale": torch.ones(3), "logit": torch.ones(3)}
+    options |= {"row_index": torch.tensor([2, 0, 0]), "shared_input": rough(2, 16, dtype=BF16)}
+    names = "shared_input_weight", "shared_input_offset", "output_bs", "group_list_type"
+    call = torch_npu.npu_grouped_matmul_finalize_routing
+    assert torch.equal(call(*given, **options, **dict.fromkeys(names)), call(*given, **options))
+
+
+def test_routing_at_its_edges():
+    foothill.set_soc("a2")
+    x, experts = rough(2, 8).half(), torch.tensor([[3, 0], [2, 1]], dtype=torch.int32)
+    route = partial(torch_npu.npu_moe_init_routing_v2, expert_num=4)
+    assert route(x, experts, active_expert_range=[0, 2], row_idx_type=1)[1].tolist() == [1, 3, 2, 0]
+    assert route(x[:0], experts[:0], quant_mode=1, scale=torch.ones(0))[0].shape == (0, 8)
+
+
+@pytest.mark.parametrize("groups", [None, torch.tensor([4])])
+def test_a2_takes_the_swiglu_that_torch_npu_s_manual_describes(groups):
+    x, smoothing = rough(4, 8192).half(), rough(1, 4096, dtype=BF16)
+    options = {"quant_scale": smoothing, "group_index": groups, "quant_mode": 1}
+    foothill.set_soc("a2")
+    codes, scale = torch_npu.npu_dequant_swiglu_quant(x, **options)
+    linear, gate = x.double().chunk(2, 1)
+    exact = gate * gate.sigmoid() * linear * smoothing
+    assert (codes - exact / scale[:, None]).abs().max() < 0.501
+
+
+def test_fp8_times_fp4_in_float32_words():
+    x, x_scale = torch_npu.npu_dynamic_mx_quant(rough(1, 64, dtype=BF16), dst_type=FP8)
+    values = emulation.E2M1[integers(0, 15, 64, 128).long()].float()
+    words, scale = (
+        torch_npu.npu_convert_weight_to_int4pack(values),
+        torch.full((1, 128, 2), 127).byte(),
+    )
+    options = {"scale_dtype": E8M0, "pertoken_scale_dtype": E8M0, "output_dtype": BF16}
+    y = torch_npu.npu_quant_matmul(x, words, scale, pertoken_scale=x_scale, **options)
+    exact = x.double() * (2.0 ** (x_scale.flatten(1).double() - 127)).repeat_interleave(32, 1)
+    assert error_of(y, exact @ values.double()) < 0.004
+    with FakeTensorMode() as mode:
+        fakes = map(mode.from_tensor, (x, words, scale))
+        assert torch_npu.npu_quant_matmul(*fakes, output_dtype=BF16).shape == (1, 128)
+
+
 def test_static_w8a8_behind_a_norm():
     x, gamma = rough(4, 64, dtype=BF16), rough(64, dtype=BF16, seed=1)
     scale, offset = torch.full((64,), 0.125, dtype=BF16), torch.full((64,), 3, dtype=BF16)
@@ -260,6 +348,7 @@ def test_static_w8a8_behind_a_norm():
 
 
 def test_the_dense_forms():
+    foothill.set_soc("a2")
     x, weight = integers(-128, 127, 3, 512), integers(-8, 7, 512, 16).int()
     scale, token_scale = rough(2, 16).abs().bfloat16().float(), rough(3, 1).abs()
     exact = weight.double() * scale.repeat_interleave(256, 0)
@@ -274,6 +363,7 @@ def test_the_dense_forms():
     )
     assert error_of(y, x.double() @ exact * token_scale) < 0.004
 
+    foothill.set_soc("950")
     codes, row_scale = torch_npu.npu_dynamic_quant(rough(3, 64, dtype=BF16), dst_type=FP8)
     floats = rough(64, 16, dtype=BF16)
     weight, scale = torch_npu.npu_dynamic_quant(floats, dst_type=FP8, quant_mode="perchannel")

@@ -79,9 +79,14 @@ def test_mrope(sections, cache_mode, rows, mode):
         assert_near(result, rotated(x.unflatten(1, (-1, 64)), turns[:, None], mode).reshape(4, -1))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize("mode", MODES)
-def test_the_atb_form_works_in_place(mode):
-    cache, q, k = gaussian(10, 8, seed=0), gaussian(4, 3, 8, seed=1), gaussian(4, 8, seed=2)
+def test_the_atb_form_works_in_place(mode, dtype):
+    cache, q, k = (
+        gaussian(10, 8, seed=0, dtype=dtype),
+        gaussian(4, 3, 8, seed=1),
+        gaussian(4, 8, seed=2),
+    )
     turns = (array(cache[:, :4]) + 1j * array(cache[:, 4:]))[POSITIONS[0]]
     expected = rotated(q, turns[:, None], mode), rotated(k, turns, mode)
     torch_npu._npu_rotary_embedding(ints(POSITIONS[0]), q, k, 8, cache, mode == "half")
@@ -108,6 +113,20 @@ def test_cache_writes(form, dtype):
         if slot >= 0:
             expected[:, slot // 5, slot % 5] = new[:, token]
     assert torch.equal(caches, arranged(expected))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int16, torch.int32, torch.uint16, torch.uint32]
+)
+def test_the_cache_takes_other_integers(dtype):
+    new, caches = (
+        ints(np.arange(200, 208).reshape(2, 1, 1, 4), dtype),
+        ints(np.zeros((2, 2, 3, 1, 4)), dtype),
+    )
+    torch_npu.npu_scatter_pa_kv_cache(*new, *caches, ints([4]), cache_mode="Norm")
+    assert (
+        caches[:, 1, 1].tolist() == new[:, 0].tolist() and array(caches).sum() == array(new).sum()
+    )
 
 
 X, ROWS, CACHE = (

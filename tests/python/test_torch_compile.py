@@ -1,63 +1,17 @@
-import copy
-import re
-from pathlib import Path
-
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 
 import foothill
-from emulation import integers, rough, scales
+from emulation import scales
 from foothill import torch_npu
-
-X = rough(6, 96, dtype=torch.bfloat16)
-CODES, WEIGHT = integers(-9, 9, 6, 96), integers(-8, 7, 96, 16, seed=1)
-
-
-def dual_level_operands(x):
-    q, l0, l1 = torch_npu.npu_dynamic_dual_level_mx_quant(x)
-    w, w0, w1 = torch_npu.npu_dynamic_dual_level_mx_quant(X[:5])
-    return q, torch_npu.npu_format_cast(w, 29), l0, w0.T.contiguous(), l1, w1
-
-
-SAMPLES = [
-    ("npu_dequant_swiglu_quant", (X,), {"quant_mode": 1, "dst_type": 296}),
-    (
-        "npu_dequant_swiglu_quant",
-        (X,),
-        {"quant_scale": scales(1), "group_index": torch.tensor([4])},
-    ),
-    ("npu_convert_weight_to_int4pack", (WEIGHT.int(),), {}),
-    ("npu_weight_quant_batchmatmul", (X.clone().requires_grad_(), WEIGHT, X[0, :16]), {}),
-    ("npu_dual_level_quant_matmul", dual_level_operands(X), {"bias": scales(5)}),
-    ("npu_dynamic_dual_level_mx_quant", (X,), {"smooth_scale": X[0]}),
-    ("npu_dynamic_mx_quant", (X,), {"axis": 0}),
-    ("npu_dynamic_quant", (X,), {"dst_type": 16}),
-    ("npu_dynamic_quant_asymmetric", (X.T,), {}),
-    ("npu_quant_matmul", (CODES, WEIGHT, scales(16)), {}),
-    ("npu_swiglu", (X.clone().requires_grad_(),), {}),
-    ("npu_dtype_cast", (X, 296), {}),
-    ("npu_dtype_cast", (X.clone().requires_grad_(), 6), {}),
-    ("npu_format_cast", (X.clone().requires_grad_(), 29), {}),
-]
-
-
-class Sampler(TorchFunctionMode):
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        if getattr(func, "namespace", None) == "foothill":
-            SAMPLES.append((func.overloadpacket.__name__, *copy.deepcopy((args, kwargs or {}))))
-        return func(*args, **kwargs or {})
-
-
-# The example on an operator's page is a sample too, so a new operator need not be listed here.
-for page in sorted((Path(__file__).parents[2] / "docs/operators").glob("*.md")):
-    with Sampler():
-        exec("\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)), {})
+from samples import SAMPLES, WEIGHT, X, dual_level_operands
 
 
 def test_every_operator_has_a_sample():
-    operators = {name for name in torch_npu.__all__ if name.startswith("npu_")}
-    assert {name for name, _, _ in SAMPLES} == operators - {"npu_format_cast_"}  # It is no kernel.
+    operators = {name for name in torch_npu.__all__ if name.lstrip("_").startswith("npu_")}
+    other_spellings = {"npu_format_cast_", "_npu_format_cast"}
+    with_results = {name for name in operators - other_spellings if "workspace" not in name}
+    assert {name for name, _, _ in SAMPLES} == with_results
 
 
 @pytest.mark.parametrize(("name", "args", "kwargs"), SAMPLES, ids=[each[0] for each in SAMPLES])
@@ -100,3 +54,28 @@ def test_tiling_inside_a_graph():
     assert torch.equal(packed, tile_and_pack(WEIGHT.int()))
     ask = torch.compile(torch_npu.get_npu_format, backend="eager")
     assert (ask(packed), ask(packed.clone())) == (29, 2)
+
+
+def inference(q, n):
+    lengths = {"actual_seq_lengths": [n - 1, n], "actual_seq_lengths_kv": [2, n]}
+    return torch_npu.npu_fused_infer_attention_score(q, q, q, input_layout="TND", **lengths)[0]
+
+
+def training(q, n):
+    lengths = {"actual_seq_qlen": [n - 1, n], "actual_seq_kvlen": [2, n]}
+    return torch_npu.npu_fusion_attention(q, q, q, 1, "TND", **lengths)[0]
+
+
+def grouped(q, n):
+    weights = q[:16, 0].expand(2, 16, 16)
+    return torch_npu.npu_grouped_matmul([q[:, 0]], [weights], group_list=[2, n], split_item=2)[0]
+
+
+@pytest.mark.parametrize("call", [inference, training, grouped])
+def test_other_lengths_need_no_other_graph(call):
+    q = X.view(36, 1, 16).clone().requires_grad_(call is training)
+    compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(q, 20)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for n in range(3, 36, 3):
+            assert torch.equal(compiled(q, n), call(q, n))

@@ -16,6 +16,7 @@ from foothill.torch_npu import (
     cache,
     dtypes,
     fused,
+    fusion_attention,
     grouped,
     layout,
     matmul,
@@ -34,6 +35,7 @@ from foothill.torch_npu.attention import *
 from foothill.torch_npu.cache import *
 from foothill.torch_npu.dtypes import *
 from foothill.torch_npu.fused import *
+from foothill.torch_npu.fusion_attention import *
 from foothill.torch_npu.grouped import *
 from foothill.torch_npu.layout import *
 from foothill.torch_npu.matmul import *
@@ -51,6 +53,7 @@ __all__ += attention.__all__
 __all__ += cache.__all__
 __all__ += dtypes.__all__
 __all__ += fused.__all__
+__all__ += fusion_attention.__all__
 __all__ += grouped.__all__
 __all__ += layout.__all__
 __all__ += matmul.__all__

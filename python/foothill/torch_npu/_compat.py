@@ -35,6 +35,7 @@ def is_watched() -> bool:
         or torch._C._len_torch_dispatch_stack() > 0
         or (torch._C._is_torch_function_mode_enabled() and not _has_only_own_mode())
         or torch._C._are_functorch_transforms_active()
+        or has_tangents()
         or torch._C._is_tracing()
         or torch.autograd._profiler_enabled()
     )
@@ -46,6 +47,34 @@ def _has_only_own_mode() -> bool:
 
 
 without_modes: Callable[[], AbstractContextManager[None]] = torch._C.DisableTorchFunction
+
+
+def has_tangents() -> bool:
+    """Whether forward-mode differentiation is under way."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def call_below_autograd(
+    op: Any, kernel: Callable[..., Any], keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Goes straight to the kernel, unless a mode or a tracer comes before it."""
+    keys &= torch._C._after_autograd_keyset
+    with torch._C._AutoDispatchBelowAutograd():
+        if keys.highestPriorityTypeId() in _BACKEND_KEYS:
+            return kernel(*args, **kwargs)
+        return op.redispatch(keys, *args, **kwargs)
+
+
+_BACKEND_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1
+
+
+class SingleLevelFunction(torch.autograd.function._SingleLevelFunction):
+    """The kind of autograd function that torch.func allows inside an operator's kernel."""
+
+    @classmethod
+    def connect(cls, *args: Any) -> Any:
+        with torch._functorch.utils.enable_single_level_autograd_function():
+            return cls.apply(*args)  # type: ignore[attr-defined]
 
 
 def is_fake(tensor: Tensor) -> bool:

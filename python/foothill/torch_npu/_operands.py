@@ -8,7 +8,7 @@ from torch import Tensor
 from foothill import _core
 from foothill._error import lacking, refusal
 from foothill.torch_npu._backends import backend_for
-from foothill.torch_npu.layout import has_known_layout
+from foothill.torch_npu._compat import is_fake
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32)
@@ -57,4 +57,4 @@ def require_on_atlas(holds: object, name: str, value: object, rule: str) -> None
 
 
 def has_values(tensor: Tensor) -> bool:
-    return has_known_layout(tensor) and not tensor.is_meta
+    return not (tensor.is_meta or is_fake(tensor))

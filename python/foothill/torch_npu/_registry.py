@@ -3,25 +3,18 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch import Tensor
 
-from foothill.torch_npu import _device
-from foothill.torch_npu._compat import is_watched, without_modes
+from foothill.torch_npu import _gradients
+from foothill.torch_npu._compat import call_below_autograd, has_tangents, is_watched, without_modes
+from foothill.torch_npu._gradients import Formula, tensors_in
 from foothill.torch_npu._signature import Signature
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class Gradient(Enum):
-    NONE = auto()
-    PASSED_ON = auto()
-    OF_ITS_PARTS = auto()
 
 
 @dataclass
@@ -32,28 +25,45 @@ class Entry:
     overload: str
     schema: str
     kernel: Callable[..., Any]
-    gradient: Gradient
+    signature: Signature | None
+    """None for a function of other operators, which autograd and compilers look into."""
     op: Any = None
     """What a call goes to."""
+
+    @property
+    def formula(self) -> Formula | None:
+        return getattr(self.kernel, "formula", None)
 
     def define_in(self, space: str) -> None:
         library = _library(space)
         name = f"{self.name}.{self.overload}".removesuffix(".default")
         library.define(name + self.schema, tags=[torch.Tag.pt2_compliant_tag])
         self.op = getattr(getattr(getattr(torch.ops, space), self.name), self.overload)
-        if self.gradient is Gradient.OF_ITS_PARTS:
+        if self.signature is None:
             library.impl(name, self.kernel, "CompositeImplicitAutograd")
             return
         # With a device, the kernel refuses a host tensor by name.
         for key in "CPU", "PrivateUse1":
             library.impl(name, self.kernel, key)
         torch.library.register_fake(self.op, self.kernel, lib=library)
-        if self.gradient is Gradient.PASSED_ON:
-            torch.library.register_autograd(self.op, _pass_on, lib=library)
-            return
-        library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        if space == "npu":
-            _device.native().forbid_backward(name)
+        recording = functools.partial(self._record, self.op, self.signature)
+        library.impl(name, recording, "Autograd", with_keyset=True)
+
+    def _record(
+        self, op: Any, signature: Signature, keys: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Every call that needs a gradient comes through here, so none can lose one in silence."""
+        sources = []
+        if torch.is_grad_enabled() or has_tangents():
+            tensors = (each for value in (*args, *kwargs.values()) for each in tensors_in(value))
+            sources = [each for each in tensors if each.requires_grad or has_tangents()]
+        if not sources:
+            return call_below_autograd(op, self.kernel, keys, args, kwargs)
+        arguments = signature.defaults | signature.named(args, kwargs)
+        for name in signature.in_place:
+            _gradients.mark_changed(self.name, arguments[name], sources)
+        result = call_below_autograd(op, self.kernel, keys, args, kwargs)
+        return _gradients.attach(self.name, self.formula, arguments, result)
 
 
 OPERATORS: list[Entry] = []
@@ -62,10 +72,6 @@ OPERATORS: list[Entry] = []
 @functools.cache
 def _library(space: str) -> torch.library.Library:
     return torch.library.Library(space, "FRAGMENT")
-
-
-def _pass_on(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return gradient, *[None] * (len(context.needs_input_grad) - 1)
 
 
 def known_as(name: str, schema: str | None = None) -> Callable[[Function], Function]:
@@ -78,15 +84,25 @@ def known_as(name: str, schema: str | None = None) -> Callable[[Function], Funct
     return label
 
 
+def with_gradient(formula: Formula) -> Callable[[Function], Function]:
+    """Goes below `@operator`. Without it, backward through the operator raises."""
+
+    def label(function: Function) -> Function:
+        vars(function)["formula"] = formula
+        return function
+
+    return label
+
+
 def _define(
-    function: Callable[Parameters, Result], gradient: Gradient
+    function: Callable[Parameters, Result], signature: Signature | None
 ) -> Callable[Parameters, Result]:
     vendor_form = getattr(function, "vendor_form", None)
     full_name, schema = vendor_form or (f"npu::{function.__name__.lstrip('_')}", None)
     space, _, name = full_name.partition("::")
     name, _, overload = name.partition(".")
     schema = schema or Signature(function).schema
-    entry = Entry(space, name, overload or "default", schema, function, gradient)
+    entry = Entry(space, name, overload or "default", schema, function, signature)
     entry.define_in("foothill")
     OPERATORS.append(entry)
 
@@ -98,15 +114,15 @@ def _define(
 
 
 def operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """The function serves real and fake tensors alike. Its results have no gradient."""
+    """The function serves real and fake tensors alike."""
     signature = Signature(function)
     kernel = _counting_versions(function, signature) if signature.in_place else function
-    dispatch = _define(kernel, Gradient.NONE)
+    dispatch = _define(kernel, signature)
 
     # The dispatcher costs more than a small operator, so skip it where it would add nothing.
     @functools.wraps(function)
     def shortcut(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if not (is_watched() or (_device.is_installed and torch.is_grad_enabled())):
+        if not is_watched():
             with without_modes():
                 if signature.takes_as_is(args, kwargs):
                     return kernel(*args, **kwargs)
@@ -139,12 +155,13 @@ def _counting_versions(
 
 def cast_operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """The same, but the gradient passes through to the first argument."""
-    return _define(function, Gradient.PASSED_ON)
+    passing_on = with_gradient(lambda gradients: {"self": gradients[0]})(function)
+    return _define(passing_on, Signature(function))
 
 
 def composite_operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """For a function of other operators."""
-    return _define(function, Gradient.OF_ITS_PARTS)
+    return _define(function, None)
 
 
 def name_overloads(functions: dict[str, Any]) -> None:

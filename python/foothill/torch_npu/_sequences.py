@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from foothill._error import lacking
 from foothill.torch_npu._operands import has_values, require, require_choice, require_tensors
 from foothill.torch_npu._softmax import Sight
 
 TEMPLATE = 2048
+UNLIMITED = 2147483647
 
 
 def by_head(name: str, x: Tensor, layout: str, heads: int) -> Tensor:
@@ -22,13 +22,14 @@ def by_head(name: str, x: Tensor, layout: str, heads: int) -> Tensor:
         x = x.unflatten(2, (heads, x.shape[2] // heads))
         return x if layout == "BSH" else x.transpose(0, 1)
     require(x.shape[layout.index("N")] == heads, name, x.shape, f"have {heads} heads in {layout}")
-    return x.transpose(1, 2) if layout == "BNSD" else x
+    return x.movedim(layout.index("N"), -2)
 
 
 def in_layout(x: Tensor, layout: str) -> Tensor:
     """The inverse of by_head."""
-    x = x.transpose(1, 2) if layout == "BNSD" else x.transpose(0, 1) if layout == "SBH" else x
-    return (x.flatten(2) if layout.endswith("H") else x).contiguous()
+    if layout.endswith("H"):
+        return (x if layout == "BSH" else x.transpose(0, 1)).flatten(2).contiguous()
+    return x.movedim(-2, layout.index("N")).contiguous()
 
 
 def require_matching(query: Tensor, key: Tensor, value: Tensor) -> None:
@@ -42,9 +43,11 @@ def require_matching(query: Tensor, key: Tensor, value: Tensor) -> None:
 
 
 def lengths_from_totals(name: str, totals: list[int] | None, tokens: int) -> list[int]:
-    require(totals, name, totals, "hold running totals of the sequences' lengths in TND")
+    require(
+        totals or not tokens, name, totals, "hold running totals of the sequences' lengths in TND"
+    )
     lengths = [end - start for start, end in pairwise([0, *(totals or ())])]
-    fits = min(lengths) >= 0 and sum(lengths) <= tokens
+    fits = min(lengths, default=0) >= 0 and sum(lengths) <= tokens
     require(fits, name, totals, f"hold running totals in TND, which never fall or pass {tokens}")
     return lengths
 
@@ -58,21 +61,22 @@ def plain_lengths(name: str, lengths: list[int] | None, count: int, most: int) -
     return given
 
 
+def lengths_of(name: str, given: list[int] | None, x: Tensor) -> list[int]:
+    """Of the sequences in a tensor by head."""
+    if x.dim() == 3:
+        return lengths_from_totals(name, given, x.shape[0])
+    return plain_lengths(name, given, x.shape[0], x.shape[1])
+
+
+def require_as_many(count: int, key_lengths: list[int]) -> None:
+    rule = f"be the query's, {count}"
+    require(len(key_lengths) == count, "the key's number of sequences", len(key_lengths), rule)
+
+
 def sequences_of(x: Tensor, lengths: list[int]) -> list[Tensor]:
     if x.dim() == 3:
         return list(x.split([*lengths, x.shape[0] - sum(lengths)])[:-1])
     return [each[:length] for each, length in zip(x.unbind(), lengths, strict=True)]
-
-
-def joined(parts: list[Tensor], like: Tensor, padding: float = 0) -> Tensor:
-    """The inverse of sequences_of, for tensors of [tokens, heads, any]."""
-
-    def padded(x: Tensor, tokens: int) -> Tensor:
-        return pad(x, (0, 0, 0, 0, 0, tokens - x.shape[0]), value=padding)
-
-    if like.dim() == 3:
-        return padded(torch.cat(parts), like.shape[0])
-    return torch.stack([padded(part, like.shape[1]) for part in parts])
 
 
 @dataclass

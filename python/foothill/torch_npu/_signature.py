@@ -11,6 +11,7 @@ from torch import Tensor
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType
 
 InPlace = Annotated[Tensor, "changed in place"]
+Lengths = Annotated[list[int], "symbolic, so that other lengths need no other compiled graph"]
 
 _STRIDED = torch.strided
 _TENSORS = frozenset({Tensor, torch.nn.Parameter})
@@ -30,6 +31,7 @@ _REQUIRED: dict[object, _Kind] = {
     list[bool]: _Kind("bool[]", frozenset({list}), frozenset({bool})),
     int: _Kind("int", frozenset({int})),
     list[int]: _Kind("int[]", frozenset({list}), frozenset({int})),
+    Lengths: _Kind("SymInt[]", frozenset({list}), frozenset({int})),
     DType: _Kind("int", frozenset({int, torch.dtype})),
     float: _Kind("float", frozenset({float, int})),
     str: _Kind("str", frozenset({str})),
@@ -45,8 +47,13 @@ _KINDS = (
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its memory and strides say all about its values."""
-    return type(tensor) in _TENSORS and tensor.layout is _STRIDED and not tensor.is_neg()
+    """Whether its memory and strides say all about its values, and it needs no gradient."""
+    return (
+        type(tensor) in _TENSORS
+        and tensor.layout is _STRIDED
+        and not tensor.is_neg()
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+    )
 
 
 class Signature:
@@ -56,6 +63,9 @@ class Signature:
         self._kinds = {each.name: _KINDS[each.annotation] for each in parameters}
         self._positional = [each.name for each in parameters if each.kind != each.KEYWORD_ONLY]
         self._required = {each.name for each in parameters if each.default is each.empty}
+        self.defaults = {
+            each.name: each.default for each in parameters if each.name not in self._required
+        }
         self.in_place = [each.name for each in parameters if each.annotation == InPlace]
 
     @property
@@ -77,7 +87,7 @@ class Signature:
         return dict(zip(self._positional, args, strict=False), **kwargs)
 
     def takes_as_is(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
-        """False if the dispatcher would convert an argument, or refuse one by name."""
+        """False if the dispatcher would convert, differentiate or refuse an argument."""
         given = self.named(args, kwargs)
         if len(given) != len(args) + len(kwargs) or not self._required <= given.keys():
             return False

@@ -1,14 +1,18 @@
-"""Attention within one sequence, in float32, on torch's fused operator."""
+"""The arithmetic of attention within one sequence, in float32.
 
-from contextlib import nullcontext
+Tensors are [tokens, heads, width]. Scores exist for a few queries at a time, and nothing made for
+those queries outlives them, so memory is linear in the length.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-# Masks and scores are made for this many queries at a time, so that memory stays linear.
-_ROWS = 256
+_MOST_QUERIES, _FEWEST_QUERIES, _MOST_SCORES = 256, 16, 1 << 22
 
 
 class Sight(NamedTuple):
@@ -24,62 +28,139 @@ class Sight(NamedTuple):
 
 class Attended(NamedTuple):
     out: Tensor
-    """[queries, heads, the value's width], in the query's dtype."""
     peak: Tensor | None = None
-    """[queries, heads]: the largest score, or -Inf where no key is seen."""
+    """[queries, heads, 1]: the largest score, or -Inf where no key is seen."""
     total: Tensor | None = None
     """The sum of exp(score - peak)."""
 
 
+class Dropout:
+    """Backward draws the same numbers again from the seed, so no mask is kept."""
+
+    def __init__(self, keep: float, seed: int) -> None:
+        self._keep, self._generator = keep, torch.Generator().manual_seed(seed)
+
+    def factors(self, scores: Tensor) -> Tensor:
+        draws = torch.rand(
+            scores.shape, generator=self._generator, dtype=torch.float32, device="cpu"
+        )
+        return draws.lt_(self._keep).div_(self._keep).to(scores.device)
+
+
 def attend(
-    query: Tensor, key: Tensor, value: Tensor, scale: float, sight: Sight, measures: bool = False
-) -> Attended:
-    """Each is [tokens, heads, width]. A query that sees no key gives zeros."""
-    q, k, v = (x.transpose(0, 1)[None].float() for x in (query, key, value))
-    kind = query.device.type
-    casts = kind != "meta" and torch.is_autocast_enabled(kind)
-    with torch.autocast(kind, enabled=False) if casts else nullcontext():
-        parts = [
-            _attend_rows(q, k, v, first, scale, sight, measures)
-            for first in range(0, max(q.shape[2], 1), _ROWS)
-        ]
-    out, *measured = (torch.cat(each, 2)[0].transpose(0, 1) for each in zip(*parts, strict=True))
-    return Attended(out.to(query.dtype), *measured)
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float,
+    sight: Sight,
+    into: Attended,
+    dropout: Dropout | None = None,
+) -> None:
+    """Fills those of `into` that are given. It may skip a query that sees no key."""
+    k, v = _by_head(key), _by_head(value)
+    # With other widths, torch's fused operator would copy the keys for each query head.
+    is_fused = into.peak is None and dropout is None and k.shape[2] == v.shape[2]
+    with _in_float32(query):
+        for rows, keys in _pieces(query, key, sight):
+            q, bias = _by_head(query[rows]), _bias(k, rows, keys, sight)
+            if is_fused:
+                operands = q[None], k[None, :, keys], v[None, :, keys]
+                mask = None if bias is None else bias[(None,) * (4 - bias.dim())]
+                out = scaled_dot_product_attention(*operands, mask, scale=scale, enable_gqa=True)
+                into.out[rows] = out[0].transpose(0, 1)
+                continue
+            weights, peak, total = _softmax(_scores(q, k[:, keys], scale, bias))
+            if dropout is not None:
+                weights *= dropout.factors(weights)
+            for target, part in zip(into, (_times(weights, v[:, keys]), peak, total), strict=True):
+                if target is not None:
+                    target[rows] = part.transpose(0, 1)
 
 
-def _attend_rows(
-    q: Tensor, k: Tensor, v: Tensor, first: int, scale: float, sight: Sight, measures: bool
+def attend_backward(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float,
+    sight: Sight,
+    given: tuple[Tensor, Tensor, Tensor],
+    dropout: Dropout | None,
 ) -> list[Tensor]:
-    q = q[:, :, first : first + _ROWS]
-    last, before, after = first + q.shape[2], sight.before, sight.after
-    begin = 0 if before is None else max(first - before, 0)
-    end = k.shape[2] if after is None else min(last + after, k.shape[2])
-    if end <= begin or last == first:
-        none = q.new_zeros(q.shape[:3])
-        return [q.new_zeros((*q.shape[:3], v.shape[3])), none - torch.inf, none][: 1 + 2 * measures]
-    k, v = k[:, :, begin:end], v[:, :, begin:end]
-    bias = _bias(q, range(first, last), range(begin, end), sight)
-    out = scaled_dot_product_attention(q, k, v, bias, scale=scale, enable_gqa=True)
-    if not measures:
-        return [out]
-    grouped = q.detach().reshape(1, k.shape[1], -1, q.shape[3])
-    scores = (grouped @ k.detach().mT).view(*q.shape[:3], -1) * scale
-    scores = scores if bias is None else scores + bias
-    peak = scores.amax(3)
-    return [out, peak, (scores - peak.nan_to_num(torch.nan, neginf=0)[..., None]).exp().sum(3)]
+    """The gradients of the three operands, from those of the result, the peak and the total."""
+    k, v = _by_head(key), _by_head(value)
+    of_q, of_k, of_v = (torch.zeros_like(x) for x in (_by_head(query), k, v))
+    with _in_float32(query):
+        for rows, keys in _pieces(query, key, sight):
+            q, of_out, of_peak, of_total = (_by_head(x[rows]) for x in (query, *given))
+            scores = _scores(q, k[:, keys], scale, _bias(k, rows, keys, sight))
+            largest = scores.argmax(2, True)
+            weights, _, total = _softmax(scores)
+            of_weights, used = _times(of_out, v[:, keys].mT), weights
+            if dropout is not None:
+                factors = dropout.factors(weights)
+                of_weights, used = of_weights * factors, weights * factors
+            of_weights += of_total * total - (of_weights * weights).sum(2, True)
+            of_scores = of_weights.mul_(weights)
+            of_scores.scatter_add_(2, largest, (of_peak - of_total * total) * (total > 0))
+            of_q[:, rows] = _times(of_scores, k[:, keys]) * scale
+            of_k[:, keys] += _grouped(of_scores, k).mT @ _grouped(q * scale, k)
+            of_v[:, keys] += _grouped(used, k).mT @ _grouped(of_out, k)
+    return [each.transpose(0, 1) for each in (of_q, of_k, of_v)]
 
 
-def _bias(q: Tensor, rows: range, keys: range, sight: Sight) -> Tensor | None:
+def _in_float32(x: Tensor) -> AbstractContextManager[object]:
+    kind = x.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def _by_head(x: Tensor) -> Tensor:
+    return x.transpose(0, 1).float()
+
+
+def _grouped(x: Tensor, keys: Tensor) -> Tensor:
+    """The rows of the query heads that share a key head, as one matrix."""
+    return torch.unflatten(x, 0, (len(keys), -1)).flatten(1, 2)
+
+
+def _times(x: Tensor, shared: Tensor) -> Tensor:
+    return (_grouped(x, shared) @ shared).view(*x.shape[:2], shared.shape[2])
+
+
+def _pieces(query: Tensor, key: Tensor, sight: Sight) -> Iterator[tuple[slice, slice]]:
+    """A few queries at a time, with the keys that they can see."""
+    fitting = _MOST_SCORES // max(query.shape[1] * len(key), 1)
+    step = min(max(fitting, _FEWEST_QUERIES), _MOST_QUERIES)
+    for first in range(0, len(query), step):
+        last = min(first + step, len(query))
+        begin = 0 if sight.before is None else max(first - sight.before, 0)
+        end = len(key) if sight.after is None else min(last + sight.after, len(key))
+        if begin < end:
+            yield slice(first, last), slice(begin, end)
+
+
+def _scores(q: Tensor, k: Tensor, scale: float, bias: Tensor | None) -> Tensor:
+    scores = _times(q, k.mT).mul_(scale)
+    return scores if bias is None else scores.add_(bias)
+
+
+def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """In place. Also returns each row's peak and total. A row that sees no key gets zeros."""
+    peak = scores.amax(2, True)
+    total = scores.sub_(peak.masked_fill(peak == -torch.inf, 0)).exp_().sum(2, True)
+    return scores.div_(total.clamp(min=1)), peak, total
+
+
+def _bias(like: Tensor, rows: slice, keys: slice, sight: Sight) -> Tensor | None:
     """What is added to the scores: -Inf for a hidden key."""
     bias, shift = None, rows.start - keys.start
+    shape = rows.stop - rows.start, keys.stop - keys.start
     if sight.after is not None and rows.start + sight.after < keys.stop - 1:
-        bias = q.new_full((len(rows), len(keys)), -torch.inf).triu(shift + sight.after + 1)
+        bias = like.new_full(shape, -torch.inf).triu_(shift + sight.after + 1)
     if sight.before is not None and rows.stop - 1 - sight.before > keys.start:
-        early = q.new_full((len(rows), len(keys)), -torch.inf).tril(shift - sight.before - 1)
+        early = like.new_full(shape, -torch.inf).tril_(shift - sight.before - 1)
         bias = early if bias is None else bias + early
     if sight.mask is None:
         return bias
-    mask = sight.mask if sight.mask.shape[1] == 1 else sight.mask[:, rows.start : rows.stop]
-    mask = mask[None, :, :, keys.start : keys.stop]
+    mask = sight.mask[:, slice(None) if sight.mask.shape[1] == 1 else rows, keys]
     added = mask.float() if sight.adds_mask else torch.where(mask != 0, -torch.inf, 0.0).float()
     return added if bias is None else bias + added

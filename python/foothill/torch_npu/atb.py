@@ -11,7 +11,7 @@ from foothill.torch_npu._operands import FLOATS, HALVES, has_values, require, re
 from foothill.torch_npu._registry import composite_operator, known_as, operator
 from foothill.torch_npu._sequences import by_head, require_matching, sequences_of
 from foothill.torch_npu._signature import InPlace, Signature
-from foothill.torch_npu._softmax import Sight, attend
+from foothill.torch_npu._softmax import Attended, Sight, attend
 
 __all__ = [
     "_npu_flash_attention",
@@ -50,14 +50,14 @@ def _npu_paged_attention(
         require(table.shape[0] == query.shape[0], name, table.shape, rule)
     if not has_values(query):
         return
-    results = []
+    results = torch.zeros_like(out)
     for i, (row, length) in enumerate(
         zip(block_table.tolist(), context_lens.tolist(), strict=True)
     ):
         blocks = cache.blocks_of(row, length, keys, i)
-        k, v = (cache.cached_rows(x.detach(), blocks, length, num_kv_heads) for x in (keys, values))
-        results.append(attend(query.detach()[i, None], k, v, scale_value, Sight()).out)
-    _fill(out, results)
+        k, v = (cache.cached_rows(x, blocks, length, num_kv_heads) for x in (keys, values))
+        attend(query[i, None], k, v, scale_value, Sight(), Attended(results[i, None]))
+    out.detach().copy_(results)
 
 
 @composite_operator
@@ -149,11 +149,8 @@ def _prefill(
     if sight.mask is not None:
         longest, shape = max(lengths, default=0), sight.mask.shape[1:]
         require(min(shape) >= longest, "mask", shape, f"be at least {[longest, longest]}")
-    parts = (sequences_of(x.detach(), lengths) for x in (query, key, value))
-    _fill(out, [attend(q, k, v, scale, sight).out for q, k, v in zip(*parts, strict=True)])
-
-
-def _fill(out: Tensor, results: list[Tensor]) -> None:
-    """Rows beyond the last sequence are zero."""
-    padding = out.new_zeros((len(out) - sum(map(len, results)), *out.shape[1:]))
-    out.detach().copy_(torch.cat([*results, padding]))
+    results = torch.zeros_like(out)
+    parts = (sequences_of(x, lengths) for x in (query, key, value, results))
+    for q, k, v, result in zip(*parts, strict=True):
+        attend(q, k, v, scale, sight, Attended(result))
+    out.detach().copy_(results)

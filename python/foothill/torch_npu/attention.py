@@ -1,16 +1,17 @@
-"""The two general attention operators: one for inference, and one that has a gradient."""
+"""The attention for inference."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from foothill._error import lacking
+from foothill._error import lacking, refusal
 from foothill.torch_npu import _sequences, cache
+from foothill.torch_npu._compat import is_fake
+from foothill.torch_npu._int8_cache import dequantizers
 from foothill.torch_npu._operands import (
-    FLOATS,
     HALVES,
     has_values,
     require,
@@ -20,18 +21,21 @@ from foothill.torch_npu._operands import (
     require_tensors,
 )
 from foothill.torch_npu._registry import Result, composite_operator, known_as, operator
-from foothill.torch_npu._sequences import Sparsity, by_head, in_layout, joined, sequences_of
-from foothill.torch_npu._signature import Signature
-from foothill.torch_npu._softmax import attend
+from foothill.torch_npu._sequences import UNLIMITED, Sparsity, by_head, in_layout, sequences_of
+from foothill.torch_npu._signature import Lengths, Signature
+from foothill.torch_npu._softmax import Attended, attend
 
 __all__ = [
     "_npu_fused_infer_attention_score_get_max_workspace",
     "npu_fused_infer_attention_score",
-    "npu_fusion_attention",
 ]
 
-_LAYOUTS = ("TND", "BSH", "BSND", "BNSD")
-_UNLIMITED = 2147483647
+# A name with two parts gives the operands' layout, and then the result's.
+_LAYOUTS = (
+    *("BSH", "BSND", "BNSD", "TND", "NTD", "TND_NTD", "NTD_TND", "BNSD_BSND"),
+    *("BSH_BNSD", "BSND_BNSD", "BSH_NBSD", "BSND_NBSD", "BNSD_NBSD"),
+)
+_ROTARY_WIDTH = 64
 
 
 def _taking_tensors_as_lengths(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -54,8 +58,8 @@ def npu_fused_infer_attention_score(
     *,
     pse_shift: Tensor | None = None,
     atten_mask: Tensor | None = None,
-    actual_seq_lengths: list[int] | None = None,
-    actual_seq_lengths_kv: list[int] | None = None,
+    actual_seq_lengths: Lengths | None = None,
+    actual_seq_lengths_kv: Lengths | None = None,
     dequant_scale1: Tensor | None = None,
     quant_scale1: Tensor | None = None,
     dequant_scale2: Tensor | None = None,
@@ -72,14 +76,14 @@ def npu_fused_infer_attention_score(
     kv_padding_size: Tensor | None = None,
     key_shared_prefix: Tensor | None = None,
     value_shared_prefix: Tensor | None = None,
-    actual_shared_prefix_len: list[int] | None = None,
+    actual_shared_prefix_len: Lengths | None = None,
     query_rope: Tensor | None = None,
     key_rope: Tensor | None = None,
     key_rope_antiquant_scale: Tensor | None = None,
     num_heads: int = 1,
     scale: float = 1.0,
-    pre_tokens: int = _UNLIMITED,
-    next_tokens: int = _UNLIMITED,
+    pre_tokens: int = UNLIMITED,
+    next_tokens: int = UNLIMITED,
     input_layout: str = "BSH",
     num_key_value_heads: int = 0,
     sparse_mode: int = 0,
@@ -91,100 +95,154 @@ def npu_fused_infer_attention_score(
     softmax_lse_flag: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Returns the result, and with the flag each row's log(sum(exp(scores)))."""
-    given = dict(locals())
-    left_out = ("quant", "pse", "padding", "prefix", "rope")
     require_none(
-        **{
-            name: value or None if isinstance(value, int) else value
-            for name, value in given.items()
-            if any(word in name for word in left_out)
-        }
+        pse_shift=pse_shift,
+        dequant_scale1=dequant_scale1,
+        quant_scale1=quant_scale1,
+        dequant_scale2=dequant_scale2,
+        quant_scale2=quant_scale2,
+        quant_offset2=quant_offset2,
+        query_padding_size=query_padding_size,
+        kv_padding_size=kv_padding_size,
+        key_shared_prefix=key_shared_prefix,
+        value_shared_prefix=value_shared_prefix,
+        actual_shared_prefix_len=actual_shared_prefix_len,
+        key_rope_antiquant_scale=key_rope_antiquant_scale,
     )
-    layout, heads, key_heads = input_layout, num_heads, num_key_value_heads or num_heads
-    if "_" in layout or layout in ("NTD", "NSD", "SH"):
-        raise lacking(f"input_layout is {layout!r}; that")
-    require_choice("input_layout", layout, _LAYOUTS)
+    if input_layout in ("NSD", "SH"):
+        raise lacking(f"input_layout is {input_layout!r}; that")
+    require_choice("input_layout", input_layout, _LAYOUTS)
+    layout, out_layout = input_layout.split("_")[0], input_layout.split("_")[-1]
+    heads, key_heads = num_heads, num_key_value_heads or num_heads
     require(heads > 0, "num_heads", heads, "be above 0")
     require(key_heads > 0, "num_key_value_heads", key_heads, "not be negative")
     require_choice("inner_precise", inner_precise, range(4))
+    _require_implemented_types(query, key, has_rope=query_rope is not None)
     require_tensors(query, HALVES, (len(layout),), query=query)
+    require_tensors(query, (torch.int32,), (2,), block_table=block_table)
     q = by_head("query", query, layout, heads)
-    lengths = _lengths("actual_seq_lengths", actual_seq_lengths, q)
-    if block_table is None:
-        require_tensors(query, (query.dtype,), (len(layout),), key=key, value=value)
-        k, v = by_head("key", key, layout, key_heads), by_head("value", value, layout, key_heads)
-        key_lengths = _lengths("actual_seq_lengths_kv", actual_seq_lengths_kv, k)
-    else:
-        require_tensors(query, (torch.int32,), (2,), block_table=block_table)
-        k, v = (_paged(name, given[name], q, key_heads, block_size) for name in ("key", "value"))
-        key_lengths = _paged_lengths(actual_seq_lengths_kv, block_table, len(lengths), k)
-    _sequences.require_matching(q, k, v)
-    _require_as_many(lengths, key_lengths)
+
+    def keys_by_head(name: str, x: Tensor, dtypes: tuple[torch.dtype, ...]) -> Tensor:
+        require_tensors(
+            query, dtypes, (len(layout),) if block_table is None else (3, 4, 5), **{name: x}
+        )
+        if block_table is None:
+            return by_head(name, x, layout, key_heads)
+        return _paged(name, x, q, key_heads, block_size)
+
+    k = keys_by_head("key", key, (query.dtype, torch.int8))
+    v = keys_by_head("value", value, (key.dtype,))
+    _sequences.require_matching(q, _untiled(k), _untiled(v))
     require_on_atlas(heads <= 256, "num_heads", heads, "be at most 256")
     require_on_atlas(heads <= 64 * key_heads, "num_heads", heads, "be at most 64 to a key head")
     require_on_atlas(q.shape[-1] <= 512, "the head size", q.shape[-1], "be at most 512")
+    key_parts = [k]
+    if query_rope is not None or key_rope is not None:
+        if query_rope is None or key_rope is None:
+            raise refusal(
+                "only one of query_rope and key_rope is given; it must be both or neither"
+            )
+        require_tensors(query, (query.dtype,), (len(layout),), query_rope=query_rope)
+        rope = by_head("query_rope", query_rope, layout, heads)
+        key_parts.append(keys_by_head("key_rope", key_rope, (query.dtype,)))
+        _require_rotary_parts(q, _untiled(k), rope, _untiled(key_parts[1]))
+        q = torch.cat([q, rope], -1)
 
-    sparsity = _inference_sparsity(Sparsity(sparse_mode, atten_mask, pre_tokens, next_tokens), q)
-    is_exact = q.dim() == 4 and block_table is None and q.shape[1] > 1
-    longest = (q.shape[1], k.shape[1]) if is_exact else (max(lengths), max(key_lengths))
-    sparsity.check_mask(len(lengths), heads, *longest, is_exact)
+    out = q.new_zeros((*q.shape[:-1], _untiled(v).shape[-1]))
+    peak = q.new_full((*q.shape[:-1], 1), -torch.inf, dtype=torch.float32)
+    statistics = [peak, torch.zeros_like(peak)] if softmax_lse_flag else []
+    # A tracer's lengths are symbols, so they are checked when the graph runs.
+    if not is_fake(query):
+        is_lone = q.dim() == 4 and q.shape[1] == 1
+        lengths = _sequences.lengths_of(
+            "actual_seq_lengths", None if is_lone else actual_seq_lengths, q
+        )
+        key_lengths = _key_lengths(actual_seq_lengths_kv, k, block_table, len(lengths))
+        sparsity = Sparsity(sparse_mode, atten_mask, pre_tokens, next_tokens)
+        sparsity = _inference_sparsity(sparsity, q, has_mode=not is_lone or query_rope is not None)
+        is_exact = q.dim() == 4 and block_table is None and not is_lone
+        longest = max(lengths, default=0), max(key_lengths, default=0)
+        longest = (q.shape[1], k.shape[1]) if is_exact else longest
+        sparsity.check_mask(len(lengths), heads, *longest, is_exact)
+        for_keys, for_values = dequantizers(
+            query,
+            *(_untiled(k), _untiled(v), key_lengths, block_table is not None, key.dim() == 5),
+            key=(key_antiquant_scale, key_antiquant_offset, key_antiquant_mode),
+            value=(value_antiquant_scale, value_antiquant_offset, value_antiquant_mode),
+            both=(antiquant_scale, antiquant_offset, antiquant_mode),
+        )
+        if has_values(query):
+            rows = [sequences_of(x, lengths) for x in (q, out, *statistics)]
+            cached = _keys_and_values([v, *key_parts], key_lengths, block_table)
+            for i, (blocks, (values, *parts)) in enumerate(cached):
+                keys = torch.cat(parts, -1) if parts[1:] else for_keys(parts[0], i, blocks)
+                sight = sparsity.sight(i, lengths[i], key_lengths[i])
+                into = Attended(*(x[i] for x in rows[1:]))
+                attend(rows[0][i], keys, for_values(values, i, blocks), scale, sight, into)
+    if not statistics:
+        return in_layout(out, out_layout), peak.new_zeros(1)
+    sums = in_layout(peak + statistics[1].log(), "TND" if q.dim() == 3 else "BNSD")
+    return in_layout(out, out_layout), sums
 
-    out = q.new_zeros((*q.shape[:-1], v.shape[-1]))
-    sums = q.new_full((*q.shape[:-1], 1), -torch.inf, dtype=torch.float32)
-    if has_values(query):
-        pairs = _keys_and_values(k, v, key_lengths, block_table)
-        parts = (sequences_of(each, lengths) for each in (q.detach(), out, sums))
-        for i, (rows, results, logs, pair) in enumerate(zip(*parts, pairs, strict=True)):
-            sight = sparsity.sight(i, len(rows), len(pair[0]))
-            result, peak, total = attend(rows, pair[0], pair[1], scale, sight, softmax_lse_flag)
-            results.copy_(result)
-            if peak is not None and total is not None:
-                logs[..., 0] = peak + total.log()
-    sums = in_layout(sums, "TND" if layout == "TND" else "BNSD")
-    return in_layout(out, layout), sums if softmax_lse_flag else sums.new_empty(0)
+
+def _require_implemented_types(query: Tensor, key: Tensor, has_rope: bool) -> None:
+    if query.element_size() == 1:
+        raise lacking(f"query has dtype {query.dtype}; a quantized query")
+    if key.dtype == torch.int8:
+        rule = "be the query's with rotary parts"
+        require(not has_rope, "the dtype of key", key.dtype, rule)
+    elif key.element_size() == 1 or key.dtype == torch.int32:
+        raise lacking(f"key has dtype {key.dtype}; a cache of FP8, HiFloat8 or 4-bit values")
 
 
-def _lengths(name: str, given: list[int] | None, x: Tensor) -> list[int]:
-    if x.dim() == 3:
-        return _sequences.lengths_from_totals(name, given, x.shape[0])
-    require(x.shape[0] > 0, "the batch size", 0, "be above 0")
-    return _sequences.plain_lengths(name, given, x.shape[0], x.shape[1])
-
-
-def _require_as_many(lengths: list[int], key_lengths: list[int]) -> None:
-    rule = f"be the query's, {len(lengths)}"
-    require(
-        len(key_lengths) == len(lengths), "the key's number of sequences", len(key_lengths), rule
-    )
+def _require_rotary_parts(q: Tensor, k: Tensor, q_rope: Tensor, k_rope: Tensor) -> None:
+    for name, rope, x in ("query_rope", q_rope, q), ("key_rope", k_rope, k):
+        shape = [*x.shape[:-1], _ROTARY_WIDTH]
+        require(list(rope.shape) == shape, f"{name}, by head,", rope.shape, f"be {shape}")
+    fits = q.shape[-1] == 128 or (q.shape[-1] == 512 and k.shape[-2] == 1)
+    rule = "be 128 with rotary parts, or 512 with one key head"
+    require(fits, "the head size", q.shape[-1], rule)
 
 
 def _paged(name: str, pages: Tensor, q: Tensor, heads: int, size: int) -> Tensor:
-    """[blocks, block size, heads, width]."""
-    if pages.dim() == 5:
-        raise lacking(f"{name} has shape {list(pages.shape)}; attention on a tiled cache")
-    require_tensors(q, (q.dtype,), (3, 4), **{name: pages})
+    """A view of [blocks, block size, heads, width]. If it is tiled, the width is two axes."""
     rule = (
         f"be [blocks, block_size, {heads} * head size] or [blocks, {heads}, block_size, head size]"
     )
     fits = size > 0 and pages.shape[-2] == size and (pages.dim() == 3 or pages.shape[1] == heads)
+    if pages.dim() == 5:
+        tile = cache.tile_width(pages)
+        rule = f"be [blocks, {heads}, head size / {tile}, block_size, {tile}] if it is tiled"
+        fits = fits and pages.shape[-1] == tile
     require(fits, name, pages.shape, f"{rule}, and block_size is {size}")
     most, step = (1024, 16) if q.dim() == 3 else (512, 128 if q.shape[1] > 1 else 16)
     rule = f"be a multiple of {step}, and at most {most},"
     require_on_atlas(size % step == 0 and size <= most, "block_size", size, rule)
-    return by_head(name, pages, "BSH" if pages.dim() == 3 else "BNSD", heads)
+    return by_head(name, pages, "BSH", heads) if pages.dim() == 3 else pages.movedim(-2, 1)
 
 
-def _paged_lengths(given: list[int] | None, table: Tensor, count: int, keys: Tensor) -> list[int]:
+def _untiled(x: Tensor) -> Tensor:
+    """For its shape alone, since flattening the tiles would copy the whole cache."""
+    return x if x.dim() < 5 else x.new_empty((*x.shape[:3], x.shape[3] * x.shape[4]), device="meta")
+
+
+def _key_lengths(given: list[int] | None, k: Tensor, table: Tensor | None, count: int) -> list[int]:
     name = "actual_seq_lengths_kv"
-    require(given, name, given, "hold each sequence's length when block_table is given")
+    if table is None:
+        lengths = _sequences.lengths_of(name, given, k)
+        _sequences.require_as_many(count, lengths)
+        return lengths
+    require(
+        given or not count, name, given, "hold each sequence's length when block_table is given"
+    )
     require(table.shape[0] >= count, "block_table", table.shape, f"have {count} rows")
-    return _sequences.plain_lengths(name, given, count, table.shape[1] * keys.shape[1])
+    return _sequences.plain_lengths(name, given, count, table.shape[1] * k.shape[1])
 
 
-def _inference_sparsity(sparsity: Sparsity, q: Tensor) -> Sparsity:
+def _inference_sparsity(sparsity: Sparsity, q: Tensor, has_mode: bool) -> Sparsity:
     sparsity.check_choice(q)
     mask = sparsity.mask
-    if q.dim() == 3 or q.shape[1] > 1:
+    if has_mode:
         rule = f"be given in sparse_mode {sparsity.mode}"
         require(mask is not None or sparsity.mode == 0, "atten_mask", None, rule)
         return sparsity
@@ -195,17 +253,16 @@ def _inference_sparsity(sparsity: Sparsity, q: Tensor) -> Sparsity:
 
 
 def _keys_and_values(
-    k: Tensor, v: Tensor, lengths: list[int], table: Tensor | None
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """A pair for each sequence, gathered only when it is needed."""
-    k, v = k.detach(), v.detach()
+    tensors: list[Tensor], lengths: list[int], table: Tensor | None
+) -> Iterator[tuple[Tensor | None, Sequence[Tensor]]]:
+    """Each sequence's blocks and its rows of each tensor, gathered only when they are needed."""
     if table is None:
-        yield from zip(sequences_of(k, lengths), sequences_of(v, lengths), strict=True)
+        for rows in zip(*(sequences_of(x, lengths) for x in tensors), strict=True):
+            yield None, rows
         return
     for i, (row, length) in enumerate(zip(table.tolist(), lengths, strict=False)):
-        blocks = cache.blocks_of(row, length, k, i)
-        keys, values = (cache.cached_rows(each, blocks, length, k.shape[2]) for each in (k, v))
-        yield keys, values
+        blocks = cache.blocks_of(row, length, tensors[0], i)
+        yield blocks, [cache.cached_rows(x, blocks, length, x.shape[2]) for x in tensors]
 
 
 _ARGUMENTS = Signature(npu_fused_infer_attention_score).schema.partition(") -> ")[0]
@@ -214,21 +271,32 @@ _ARGUMENTS = Signature(npu_fused_infer_attention_score).schema.partition(") -> "
 @composite_operator
 @known_as(
     "npu::npu_fused_infer_attention_score.out",
-    f"{_ARGUMENTS}, Tensor? workspace=None, Tensor(a!)[] out) -> (Tensor, Tensor)",
+    f"{_ARGUMENTS}, Tensor? workspace=None, Tensor(a!)[]? out=None, "
+    "Tensor(b!)? attention_out=None, Tensor(c!)? softmax_lse=None) -> (Tensor, Tensor)",
 )
 def _score_into(
-    *args: Any, out: list[Tensor], workspace: Tensor | None = None, **options: Any
+    *args: Any, out: list[Tensor] | None = None, workspace: Tensor | None = None, **options: Any
 ) -> tuple[Tensor, Tensor]:
-    require(len(out) == 2, "the length of out", len(out), "be 2")
+    """The two targets come as `out`, or under the names of the vendor's schema."""
+    targets = {f"out[{i}]": each for i, each in enumerate(out or ())}
+    targets |= {
+        name: options.pop(name) for name in ("attention_out", "softmax_lse") if name in options
+    }
+    rule = "be a list `out` of two, or attention_out and softmax_lse"
+    fits = list(targets) in (["out[0]", "out[1]"], ["attention_out", "softmax_lse"])
+    require(fits, "the set of outputs", list(targets), rule)
     results = npu_fused_infer_attention_score(*args, **options)
     # Callers pass any tensor for the sums that they did not ask for.
-    written = list(zip(out, results, strict=True))[: 1 + bool(options.get("softmax_lse_flag"))]
-    for i, (target, result) in enumerate(written):
-        require_tensors(result, (result.dtype,), (result.dim(),), **{f"out[{i}]": target})
-        require(target.shape == result.shape, f"out[{i}]", target.shape, f"be {[*result.shape]}")
-    for target, result in written:
-        target.copy_(result)
-    return out[0], out[1]
+    written = list(zip(targets, results, strict=True))[: 1 + bool(options.get("softmax_lse_flag"))]
+    for name, result in written:
+        require_tensors(result, (result.dtype,), (result.dim(),), **{name: targets[name]})
+        require(
+            targets[name].shape == result.shape, name, targets[name].shape, f"be {[*result.shape]}"
+        )
+    for name, result in written:
+        targets[name].copy_(result)
+    first, second = targets.values()
+    return first, second
 
 
 @_taking_tensors_as_lengths
@@ -239,87 +307,3 @@ def _npu_fused_infer_attention_score_get_max_workspace(
 ) -> Tensor:
     """Foothill needs none."""
     return query.new_empty(0, dtype=torch.uint8)
-
-
-@composite_operator
-def npu_fusion_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    head_num: int,
-    input_layout: str,
-    pse: Tensor | None = None,
-    padding_mask: Tensor | None = None,
-    atten_mask: Tensor | None = None,
-    scale: float = 1.0,
-    keep_prob: float = 1.0,
-    pre_tockens: int = _UNLIMITED,
-    next_tockens: int = _UNLIMITED,
-    inner_precise: int = 0,
-    prefix: list[int] | None = None,
-    actual_seq_qlen: list[int] | None = None,
-    actual_seq_kvlen: list[int] | None = None,
-    sparse_mode: int = 0,
-    gen_mask_parallel: bool = True,
-    sync: bool = False,
-    softmax_layout: str = "",
-    sink: Tensor | None = None,
-    dropout_mask: Tensor | None = None,
-    seed: int = 0,
-    offset: int = 0,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, int, int, int]:
-    """Returns the result, each row's largest score and its sum, and four values that are unused."""
-    require_none(pse=pse, padding_mask=padding_mask, prefix=prefix, sink=sink)
-    require_none(dropout_mask=dropout_mask)
-    require(0 < keep_prob <= 1, "keep_prob", keep_prob, "be above 0 and at most 1")
-    if keep_prob < 1:
-        raise lacking(f"keep_prob is {keep_prob}; dropout")
-    layout = input_layout
-    require_choice("input_layout", layout, (*_LAYOUTS, "SBH"))
-    require_choice("softmax_layout", softmax_layout, ("", "TND") if layout == "TND" else ("",))
-    require(head_num > 0, "head_num", head_num, "be above 0")
-    require_tensors(query, FLOATS, (len(layout),), query=query)
-    require_tensors(query, (query.dtype,), (len(layout),), key=key, value=value)
-    q = by_head("query", query, layout, head_num)
-    heads = key.shape[layout.index("N")] if "N" in layout else max(key.shape[2] // q.shape[-1], 1)
-    k, v = by_head("key", key, layout, heads), by_head("value", value, layout, heads)
-    _sequences.require_matching(q, k, v)
-    require_on_atlas(q.shape[-1] <= 768, "the head size", q.shape[-1], "be at most 768")
-
-    lengths, key_lengths = (
-        _lengths(name, _without_padding(name, totals, layout), x)
-        for name, totals, x in (
-            ("actual_seq_qlen", actual_seq_qlen, q),
-            ("actual_seq_kvlen", actual_seq_kvlen, k),
-        )
-    )
-    _require_as_many(lengths, key_lengths)
-    sparsity = Sparsity(sparse_mode, atten_mask, pre_tockens, next_tockens)
-    sparsity.check_choice(query)
-    sparsity.check_mask(len(lengths), head_num, max(lengths), max(key_lengths), layout != "TND")
-
-    parts = sequences_of(q, lengths), sequences_of(k, key_lengths), sequences_of(v, key_lengths)
-    results = [
-        attend(*each, scale, sparsity.sight(i, lengths[i], key_lengths[i]), measures=True)
-        for i, each in enumerate(zip(*parts, strict=True))
-    ]
-    outs, peaks, totals = zip(*results, strict=True)
-    by_token = layout != "TND" or softmax_layout == "TND"
-    peak, total = (_statistic(each, q, by_token) for each in (peaks, totals))
-    return in_layout(joined(list(outs), q), layout), peak, total, query.new_empty(0), 0, 0, 0
-
-
-def _without_padding(name: str, totals: list[int] | None, layout: str) -> list[int] | None:
-    """Trailing zeros end the list."""
-    require(layout == "TND" or not totals, name, totals, "be None outside TND")
-    kept = list(totals or ())
-    while len(kept) > 1 and kept[-1] == 0:
-        kept.pop()
-    return kept or None
-
-
-def _statistic(parts: tuple[Tensor, ...], q: Tensor, by_token: bool) -> Tensor:
-    """Eight times over. TND orders its memory by sequence and then by head, unless asked."""
-    rows = [part if by_token else part.T.reshape(part.shape) for part in parts]
-    whole = joined([part[..., None] for part in rows], q)
-    return in_layout(whole.expand(*whole.shape[:-1], 8), "TND" if q.dim() == 3 else "BNSD")

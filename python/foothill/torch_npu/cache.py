@@ -19,6 +19,9 @@ from foothill.torch_npu._signature import InPlace
 __all__ = ["_npu_reshape_and_cache", "npu_scatter_pa_kv_cache"]
 
 _DTYPES = (*FLOATS, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
+_MORE_DTYPES = (torch.uint8, torch.int16, torch.int32, torch.uint16, torch.uint32)
+# torch cannot index the unsigned types.
+_MOVED_AS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
 def tile_width(cache: Tensor) -> int:
@@ -57,7 +60,7 @@ def blocks_of(table: list[int], length: int, cache: Tensor, sequence: int) -> Te
 def cached_rows(cache: Tensor, blocks: Tensor, length: int, heads: int) -> Tensor:
     """[length, heads, width], from a view by token."""
     rows = cache.index_select(0, blocks).flatten(0, 1)[:length]
-    return rows.reshape(length, heads, rows.shape[1] * rows.shape[2] // heads)
+    return rows.reshape(length, heads, rows.shape[1:].numel() // heads)
 
 
 @operator
@@ -80,6 +83,7 @@ def npu_scatter_pa_kv_cache(
     if key.dim() == 4:
         raise lacking(f"key has shape {list(key.shape)}; the form with four axes")
     require_choice("cache_mode", cache_mode, ("PA_NZ", "Norm", None))
+    require_tensors(key, (*_DTYPES, *_MORE_DTYPES), (3,), key=key, value=value)
     _write(key, value, key_cache, value_cache, "slot_mapping", slot_mapping, cache_mode == "PA_NZ")
 
 
@@ -89,10 +93,10 @@ def _npu_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: InPlace, value_cache: InPlace, slot_indices: Tensor
 ) -> None:
     """The same, with the layout taken from the caches' shape."""
+    require_tensors(key, _DTYPES, (3,), key=key, value=value)
     _write(key, value, key_cache, value_cache, "slot_indices", slot_indices, None)
 
 
-@torch.no_grad()
 def _write(
     key: Tensor,
     value: Tensor,
@@ -102,7 +106,6 @@ def _write(
     slots: Tensor,
     is_tiled: bool | None,
 ) -> None:
-    require_tensors(key, _DTYPES, (3,), key=key, value=value)
     require_tensors(key, (key.dtype,), (4,), key_cache=key_cache)
     require_tensors(key, (value.dtype,), (4,), value_cache=value_cache)
     require_tensors(key, INDICES, (1,), **{name: slots})
@@ -120,4 +123,6 @@ def _write(
     require(last < len(keys) * size, f"{name}[{tokens.get(last)}]", last, rule)
     places, chosen = torch.tensor([[*tokens], [*tokens.values()]], dtype=torch.int64)
     for cache, rows in (keys, key), (values, value):
-        cache[places // size, places % size] = rows[chosen].reshape(-1, *cache.shape[2:])
+        bits = _MOVED_AS[rows.element_size()]
+        moved = rows.view(bits)[chosen].reshape(len(chosen), *cache.shape[2:])
+        cache.view(bits)[places // size, places % size] = moved

@@ -9,7 +9,8 @@ from foothill import _calls
 from foothill._calls.view import Type, replaced
 from foothill._error import refusal
 from foothill.torch_npu._backends import backend_for, tensor_of, zeroing_backend_for
-from foothill.torch_npu._registry import composite_operator, inner_operator, operator
+from foothill.torch_npu._gradients import Gradients
+from foothill.torch_npu._registry import operator, with_gradient
 from foothill.torch_npu.dtypes import DType, type_of
 
 __all__ = ["npu_dequant_swiglu_quant", "npu_swiglu", "npu_swiglu_quant"]
@@ -73,23 +74,21 @@ def npu_dequant_swiglu_quant(
     return y.owner, scale.owner
 
 
-@composite_operator
+def _swiglu_gradients(gradients: list[Tensor], self: Tensor, dim: int) -> Gradients:
+    gate, linear = self.float().tensor_split(2, dim)
+    share = gate.sigmoid()
+    of_gate = linear * share * (1 + gate * (1 - share))
+    return {"self": torch.cat([gradients[0] * of_gate, gradients[0] * (gate * share)], dim)}
+
+
+@operator
+@with_gradient(_swiglu_gradients)
 def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
     """The swish of the first half times the second, in float32 and rounded once."""
     if self.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         raise refusal(f"self has dtype {self.dtype}; it must be float32, float16 or bfloat16")
     if not -self.dim() <= dim < self.dim() or self.shape[dim] % 2 != 0:
         raise refusal(f"dim is {dim}; it must name an axis of even size in {list(self.shape)}")
-    backend_for(self).type_of("self", self)
-    # Only torch's own operators have gradients.
-    if not (self.requires_grad and torch.is_grad_enabled()):
-        return _npu_swiglu_without_gradient(self, dim)
-    gate, linear = self.float().tensor_split(2, dim)
-    return (torch.nn.functional.silu(gate) * linear).to(self.dtype)
-
-
-@inner_operator
-def _npu_swiglu_without_gradient(self: Tensor, dim: int) -> Tensor:
     backend = backend_for(self)
     x = backend.view("self", self)
     out = backend.empty(replaced(x.shape, dim, x.size(dim) // 2), x.type)

@@ -1,16 +1,19 @@
 """The grouped matmul, and its forms with a second stage."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from foothill import _calls
 from foothill._calls.view import BITS, Type, View, ceil_div
-from foothill._error import refusal
+from foothill._error import lacking, refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of, zeroing_backend_for
-from foothill.torch_npu._registry import operator
+from foothill.torch_npu._compat import is_fake
+from foothill.torch_npu._registry import composite_operator, inner_operator, known_as, operator
+from foothill.torch_npu._signature import Lengths, Signature
 from foothill.torch_npu.dtypes import DType, type_of
 from foothill.torch_npu.layout import has_known_layout, values_view
 from foothill.torch_npu.matmul import operand_view
@@ -33,30 +36,33 @@ def npu_grouped_matmul(
     weight: list[Tensor],
     *,
     group_list: Tensor | list[int] | None = None,
-    split_item: int | None = 0,
-    group_type: int | None = None,
-    **options: object,
+    **options: Any,
 ) -> list[Tensor]:
-    """Runs of x's rows times their experts. `options` are those of the registered operator."""
+    """Groups of x's rows times their experts. `options` are those of the registered operator."""
     if isinstance(group_list, list | tuple):
-        group_list = x[0].new_tensor(group_list, dtype=torch.int64)
-        group_type = 0 if group_type is None else group_type
-    # The results' sizes are then data, which an operator cannot have.
-    ends = group_list if not (split_item or 0) > 1 and len(x) == 1 else None
-    results = _npu_grouped_matmul(
-        x,
-        weight,
-        group_list=group_list,
-        split_item=split_item or 0 if ends is None else 2,
-        group_type=group_type,
-        **options,  # type: ignore[arg-type]
+        return _with_listed_groups(x, weight, group_list=group_list, **options)
+    if group_list is not None and _needs_splitting(x, options):
+        x = _split_rows(x, group_list.tolist(), options)
+    return _npu_grouped_matmul(x, weight, group_list=group_list, **options)
+
+
+def _needs_splitting(x: list[Tensor], options: dict[str, Any]) -> bool:
+    """With a result for each group, their sizes are data. So an operator must get x in parts."""
+    return len(x) == 1 and (options.get("split_item") or 0) < 2 and options.get("group_type") == 0
+
+
+def _split_rows(x: list[Tensor], groups: Any, options: dict[str, Any]) -> list[Tensor]:
+    """Returns a tensor for each group, and splits the tokens' scales in `options` likewise."""
+    if options.get("group_list_type") == 2:
+        raise refusal("group_list_type is 2; it needs a split_item of 2 or 3")
+    if not isinstance(groups, list | tuple) or not groups or isinstance(groups[0], list):
+        raise refusal(f"group_list is {groups}; it must have one number for each group")
+    bounds = list(
+        pairwise([0, *(accumulate(groups) if options.get("group_list_type") else groups)])
     )
-    if ends is None:
-        return results
-    if ends.dim() != 1:
-        raise refusal(f"group_list_type is 2; it needs a split_item of 2 or 3, not {split_item}")
-    totals = ends.cumsum(0) if options.get("group_list_type") else ends
-    return [results[0][begin:end] for begin, end in pairwise([0, *totals.tolist()])]
+    if scales := options.get("per_token_scale"):
+        options["per_token_scale"] = [each[begin:end] for each in scales for begin, end in bounds]
+    return [x[0][begin:end] for begin, end in bounds]
 
 
 @operator
@@ -89,6 +95,8 @@ def _npu_grouped_matmul(
         raise refusal("x or weight is an empty list; each must have a tensor")
     if group_type is None:
         raise refusal("group_type is None; it must be 0 to group rows, or -1 for separate tensors")
+    if group_type == 2:
+        raise lacking("group_type is 2; splitting K")
     backend = zeroing_backend_for(x[0])
     rows = [operand_view(backend, "x", each, x_dtype, None) for each in x]
     experts = [
@@ -139,6 +147,29 @@ def _npu_grouped_matmul(
         None,
     )
     return [tensor_of(each) for each in out]
+
+
+@composite_operator
+@known_as(
+    "npu::npu_grouped_matmul.List",
+    Signature(_npu_grouped_matmul).schema.replace("Tensor? group_list", "SymInt[]? group_list"),
+)
+def _with_listed_groups(
+    x: list[Tensor], weight: list[Tensor], *, group_list: list[int] | None = None, **options: Any
+) -> list[Tensor]:
+    if group_list is None or not x:
+        return _npu_grouped_matmul(x, weight, **options)
+    options.setdefault("group_type", 0)
+    groups = _as_tensor(x[0].detach(), group_list)
+    if _needs_splitting(x, options):
+        x = _split_rows(x, group_list, options)
+    return _npu_grouped_matmul(x, weight, group_list=groups, **options)
+
+
+@inner_operator
+def _as_tensor(beside: Tensor, values: Lengths) -> Tensor:
+    """Unlike torch.tensor, it leaves a compiled graph independent of the values."""
+    return beside.new_tensor([0] * len(values) if is_fake(beside) else values, dtype=torch.int64)
 
 
 def npu_grouped_matmul_swiglu_quant(
@@ -246,7 +277,9 @@ def npu_grouped_matmul_swiglu_quant_v2(
         codes,
         out_scales,
     )
-    return tensor_of(codes), tensor_of(out_scales)
+    is_fp4 = codes.type == Type.float4_e2m1fn
+    result = tensor_of(codes).view(torch.float4_e2m1fn_x2) if is_fp4 else tensor_of(codes)
+    return result, tensor_of(out_scales)
 
 
 @operator
@@ -263,10 +296,10 @@ def npu_grouped_matmul_finalize_routing(
     logit: Tensor | None = None,
     row_index: Tensor | None = None,
     dtype: DType | None = None,
-    shared_input_weight: float = 1.0,
-    shared_input_offset: int = 0,
-    output_bs: int = 0,
-    group_list_type: int = 1,
+    shared_input_weight: float | None = 1.0,
+    shared_input_offset: int | None = 0,
+    output_bs: int | None = 0,
+    group_list_type: int | None = 1,
     tuning_config: list[int] | None = None,
     x_dtype: DType | None = None,
     w_dtype: DType | None = None,
@@ -274,7 +307,7 @@ def npu_grouped_matmul_finalize_routing(
     pertoken_scale_dtype: DType | None = None,
 ) -> Tensor:
     """float32 [output_bs, N]: each row's product, times its logit, is added to its token's row."""
-    if output_bs < 0 or (dtype is not None and type_of("dtype", dtype) != Type.float32):
+    if (output_bs or 0) < 0 or (dtype is not None and type_of("dtype", dtype) != Type.float32):
         raise refusal(
             f"dtype is {dtype} and output_bs {output_bs}; they must be float32, and from 0"
         )
@@ -298,11 +331,11 @@ def npu_grouped_matmul_finalize_routing(
         backend.view("logit", logit),
         backend.view("row_index", row_index),
         0,
-        shared_input_weight,
-        shared_input_offset,
+        1.0 if shared_input_weight is None else shared_input_weight,
+        shared_input_offset or 0,
         False,
         False,
-        group_list_type,
+        1 if group_list_type is None else group_list_type,
         tuning_config,
         out,
     )

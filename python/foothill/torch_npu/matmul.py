@@ -9,10 +9,12 @@ from foothill._error import refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of
 from foothill.torch_npu._registry import operator
-from foothill.torch_npu.dtypes import DType, type_of
+from foothill.torch_npu.dtypes import DType, float4_e2m1fn_x2, type_of
 from foothill.torch_npu.layout import has_known_layout, values_view
 
 __all__ = ["npu_dual_level_quant_matmul", "npu_quant_matmul", "npu_weight_quant_batchmatmul"]
+
+_FP8 = Type.float8_e4m3fn, Type.float8_e5m2
 
 
 def npu_dual_level_quant_matmul(
@@ -124,6 +126,8 @@ def npu_quant_matmul(
     backend = backend_for(x1)
     type = Type.int8 if output_dtype is None else type_of("output_dtype", output_dtype)
     left = operand_view(backend, "x1", x1, x1_dtype, None)
+    if x2.dtype == torch.float32 and x2.dim() > 1 and left.type in _FP8:
+        x2, x2_dtype = _bytes_of_words(x2), float4_e2m1fn_x2 if x2_dtype is None else x2_dtype
     weight_scale, out_offset = (
         values_view(backend, "scale", scale, scale_dtype),
         backend.view("offset", offset),
@@ -158,6 +162,13 @@ def operand_view(
     if type == view.type or (is_words and (view.type == Type.int32) == (type == Type.int4)):
         return view
     return _calls.holding(backend, name, view, type, _calls.packed_axis(view, k))
+
+
+def _bytes_of_words(weight: Tensor) -> Tensor:
+    """Words run along the axis of stride 1."""
+    if weight.stride(-2) == 1 != weight.stride(-1):
+        return weight.mT.view(torch.uint8).mT
+    return (weight if weight.stride(-1) == 1 else weight.contiguous()).view(torch.uint8)
 
 
 def _exponents(backend: Torch, name: str, tensor: Tensor) -> View:

@@ -5,7 +5,8 @@ from torch import Tensor
 from foothill import _calls
 from foothill._calls.view import Type, View
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of
-from foothill.torch_npu._registry import operator
+from foothill.torch_npu._gradients import Gradients
+from foothill.torch_npu._registry import operator, with_gradient
 from foothill.torch_npu.dtypes import DType, code_type_of
 
 __all__ = [
@@ -18,7 +19,20 @@ __all__ = [
 ]
 
 
+def _rms_norm_gradients(
+    gradients: list[Tensor], self: Tensor, gamma: Tensor, epsilon: float
+) -> Gradients:
+    x, of_y, axes = self.float(), gradients[0].float(), list(range(-gamma.dim(), 0))
+    rstd = (x.square().mean(axes, True) + epsilon).rsqrt()
+    of_rstd = gradients[1] + (of_y * gamma * x).sum(axes, True)
+    return {
+        "self": of_y * gamma * rstd - of_rstd * rstd**3 * x / gamma.numel(),
+        "gamma": (of_y * x * rstd).sum_to_size(gamma.shape),
+    }
+
+
 @operator
+@with_gradient(_rms_norm_gradients)
 def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-06) -> tuple[Tensor, Tensor]:
     """Returns the result, and the inverse of each root mean square."""
     return _rms_norm(self, gamma, epsilon)
@@ -29,7 +43,7 @@ def npu_gemma_rms_norm(
     self: Tensor, gamma: Tensor, epsilon: float = 1e-06
 ) -> tuple[Tensor, Tensor]:
     """The same, times 1 + gamma."""
-    return _rms_norm(self, 1 + gamma.detach().float(), epsilon)
+    return _rms_norm(self, 1 + gamma.float(), epsilon)
 
 
 @operator

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from foothill import _core
 from foothill._error import lacking
+from foothill.torch_npu._gradients import mark_changed
 from foothill.torch_npu._operands import (
     FLOATS,
     INDICES,
@@ -16,7 +17,7 @@ from foothill.torch_npu._operands import (
     require_on_atlas,
     require_tensors,
 )
-from foothill.torch_npu._registry import composite_operator, known_as, operator
+from foothill.torch_npu._registry import composite_operator, inner_operator, known_as, operator
 from foothill.torch_npu._signature import InPlace
 
 __all__ = ["_npu_rotary_embedding", "npu_apply_rotary_pos_emb", "npu_mrope", "npu_rotary_mul"]
@@ -80,7 +81,22 @@ def npu_apply_rotary_pos_emb(
     layout: str = "BSND",
     rotary_mode: str = "half",
 ) -> tuple[Tensor, Tensor]:
-    """Changes `query` and `key` in place, and returns them."""
+    """Changes `query` and `key` in place, and returns them. Backward raises, as on a chip."""
+    # The vendor's schema hides the change, so it takes a leaf that torch would protect.
+    query, key = (
+        mark_changed("npu_apply_rotary_pos_emb", x.detach(), [x])
+        if x.is_leaf and x.requires_grad and torch.is_grad_enabled()
+        else x
+        for x in (query, key)
+    )
+    _npu_apply_rotary_pos_emb_(query, key, cos, sin, layout, rotary_mode)
+    return query, key
+
+
+@inner_operator
+def _npu_apply_rotary_pos_emb_(
+    query: InPlace, key: InPlace, cos: Tensor, sin: Tensor, layout: str, rotary_mode: str
+) -> None:
     require_choice("layout", layout, ("BSND", "TND", "SBND", "BNSD"))
     _require_mode(rotary_mode)
     require_tensors(query, FLOATS, (len(layout),), query=query)
@@ -100,7 +116,8 @@ def npu_apply_rotary_pos_emb(
     soc = _core.get_soc()
     require(width <= 1024 or not soc, "query", query.shape, f"end in at most 1024 on {soc}")
     results = [_rotated(x, cos, sin, rotary_mode) for x in (query, key)]
-    return query.copy_(results[0]), key.copy_(results[1])
+    for x, result in zip((query, key), results, strict=True):
+        x.detach().copy_(result)
 
 
 @operator
@@ -118,6 +135,8 @@ def npu_mrope(
     """Each row of the cache has a cosine for each pair, and then a sine for each."""
     mode = "interleave" if rotary_mode == "interleaved" else rotary_mode or "half"
     require_choice("rotary_mode", mode, _MODES)
+    require_tensors(query, FLOATS, (2,), query=query)
+    require_tensors(query, (query.dtype,), (2,), cos_sin_cache=cos_sin_cache)
     _check_tokens(positions, query, key, cos_sin_cache, head_size)
     width, step = cos_sin_cache.shape[1], 16 if query.dtype == torch.float32 else 32
     require_on_atlas(head_size % step == 0, "head_size", head_size, f"be a multiple of {step}")
@@ -140,6 +159,7 @@ def _npu_rotary_embedding(
     """npu_mrope on whole heads, in place."""
     require_tensors(query, INDICES, (1,), positions=positions)
     require_tensors(query, FLOATS, (2, 3), query=query, key=key)
+    require_tensors(query, (query.dtype, torch.float32), (2,), cos_sin_cache=cos_sin_cache)
     flat = query.flatten(1), key.flatten(1)
     _check_tokens(positions, *flat, cos_sin_cache, head_size)
     rule = f"end in head_size, {head_size}"
@@ -152,8 +172,7 @@ def _npu_rotary_embedding(
 def _check_tokens(
     positions: Tensor, query: Tensor, key: Tensor, cache: Tensor, head_size: int
 ) -> None:
-    require_tensors(query, FLOATS, (2,), query=query)
-    require_tensors(query, (query.dtype,), (2,), key=key, cos_sin_cache=cache)
+    require_tensors(query, (query.dtype,), (2,), key=key)
     require_tensors(query, INDICES, (1, 2), positions=positions)
     require(head_size > 0, "head_size", head_size, "be above 0")
     tokens = positions.shape[-1]
@@ -186,7 +205,6 @@ def _rows_of_pairs(
     return [pair % 3 if pair < 3 * sections[1] else 0 for pair in range(pairs)]
 
 
-@torch.no_grad()
 def _embed(
     positions: Tensor,
     query: Tensor,

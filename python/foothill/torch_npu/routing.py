@@ -2,11 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from foothill._calls.view import Shape, Type, View, ceil_div, replaced
 from foothill._error import lacking, refusal
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of, zeroing_backend_for
-from foothill.torch_npu._registry import operator
+from foothill.torch_npu._gradients import Gradients
+from foothill.torch_npu._registry import operator, with_gradient
 from foothill.torch_npu.dtypes import DType
 from foothill.torch_npu.layout import values_view
 
@@ -24,7 +26,33 @@ __all__ = [
 _MX_TYPES = {2: Type.float8_e5m2, 3: Type.float8_e4m3fn, 9: Type.float4_e2m1fn}
 
 
+def _gating_gradients(
+    gradients: list[Tensor],
+    results: list[Tensor],
+    x: Tensor,
+    norm_type: int,
+    out_flag: bool,
+    routed_scaling_factor: float,
+    eps: float,
+) -> Gradients:
+    """The bias only chooses the experts, so its gradient is zero."""
+    is_sigmoid, experts = norm_type == 1, results[1].long()
+    chances = x.float().sigmoid() if is_sigmoid else x.float().softmax(1)
+    of_chosen = gradients[0].float() * routed_scaling_factor
+    if is_sigmoid:
+        chosen = chances.gather(1, experts)
+        total = chosen.sum(1, True) + eps
+        of_chosen = (of_chosen - (of_chosen * chosen).sum(1, True) / total) / total
+    of_all = gradients[1] if out_flag else torch.zeros_like(chances)
+    weighted = of_all.scatter_add(1, experts, of_chosen) * chances
+    return {
+        "x": weighted - chances * (weighted if is_sigmoid else weighted.sum(1, True)),
+        "bias": None,
+    }
+
+
 @operator
+@with_gradient(_gating_gradients)
 def npu_moe_gating_top_k(
     x: Tensor,
     k: int,
@@ -87,6 +115,8 @@ def npu_moe_init_routing_v2(
     x_dtype: DType | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Returns the sorted rows, the index, the experts' counts and the rows' scales."""
+    if quant_mode in range(4, 18) and quant_mode not in _MX_TYPES:
+        raise lacking(f"quant_mode is {quant_mode}; that")
     backend = zeroing_backend_for(x)
     tokens, choices = values_view(backend, "x", x, x_dtype), expert_idx.numel()
     count, width = max(expert_num, 0), tokens.size(-1)
@@ -158,7 +188,16 @@ def npu_moe_compute_expert_tokens(sorted_expert_for_source_row: Tensor, num_expe
     return tensor_of(totals)
 
 
+def _permute_gradients(
+    gradients: list[Tensor], results: list[Tensor], indices: Tensor
+) -> Gradients:
+    rows, index = gradients[0].float(), results[1]
+    copies = pad(rows, (0, 0, 0, index.shape[0] - rows.shape[0]))[index.long()]
+    return {"tokens": copies if indices.dim() == 1 else copies.unflatten(0, indices.shape).sum(1)}
+
+
 @operator
+@with_gradient(_permute_gradients)
 def npu_moe_token_permute(
     tokens: Tensor, indices: Tensor, num_out_tokens: int | None = None, padded_mode: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -172,7 +211,19 @@ def npu_moe_token_permute(
     return tensor_of(rows), tensor_of(index)
 
 
+def _unpermute_gradients(
+    gradients: list[Tensor], permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None
+) -> Gradients:
+    # An index of -1 reads and writes one more row, of zeros.
+    rows, of_out = pad(permuted_tokens.float(), (0, 0, 0, 1)), gradients[0].float()[:, None]
+    weights = of_out.new_ones(of_out.shape[0], 1) if probs is None else probs
+    index = sorted_indices.long().reshape(weights.shape)
+    of_rows = torch.zeros_like(rows).index_put([index], of_out * weights[..., None], True)
+    return {"permuted_tokens": of_rows[:-1], "probs": (rows[index] * of_out).sum(2)}
+
+
 @operator
+@with_gradient(_unpermute_gradients)
 def npu_moe_token_unpermute(
     permuted_tokens: Tensor,
     sorted_indices: Tensor,

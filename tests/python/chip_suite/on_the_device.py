@@ -304,10 +304,8 @@ def test_training_agrees_with_the_cpu():
     assert seen[0].is_npu
 
 
-def test_backward_stops_at_an_operator_without_a_gradient():
+def test_backward_passes_through_an_nz_tensor():
     x = torch.ones(2, 8, device="npu", requires_grad=True)
-    with pytest.raises(RuntimeError, match="derivative for npu::npu_rms_norm is not implemented"):
-        (torch_npu.npu_rms_norm(x, x[0].detach())[0] + x).sum().backward()
     torch_npu.npu_swiglu(npu_format_cast(x, 29)).sum().backward()
     assert x.grad.is_npu and x.grad.count_nonzero() == 16
 

@@ -155,12 +155,6 @@ void start(int64_t device_bytes) {
     library("_", kAutograd).fallback(torch::autograd::basicAutogradNotImplementedFallback());
 }
 
-// Backward then raises, where it would else go on without this operator's share of the gradient.
-void forbid_backward(const std::string& name) {
-  library("npu", c10::DispatchKey::AutogradPrivateUse1)
-      .impl(name.c_str(), torch::autograd::autogradNotImplementedFallback());
-}
-
 int64_t raise_device_count(int64_t count) {
   TORCH_CHECK_VALUE(count <= kMostDevices, "the device count is ", count, "; it must be at most ",
                     kMostDevices);
@@ -195,7 +189,7 @@ void seed_all(int64_t seed) {
 }  // namespace
 
 TORCH_LIBRARY(foothill_device, ops) {
-  ops.def("start", start).def("forbid_backward", forbid_backward).def("host_twin", host_twin);
+  ops.def("start", start).def("host_twin", host_twin);
   ops.def("raise_device_count", raise_device_count);
   ops.def("current_index", get_index).def("set_index", set_index);
   ops.def("generator_of", generator_of).def("seed_all", seed_all);
