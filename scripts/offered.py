@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from foothill import torch_npu
-from foothill.torch_npu._registry import OPERATORS
+from foothill.torch_npu._dispatch.registry import OPERATORS
 
 
 def listed(names: Iterable[str]) -> str:
@@ -15,7 +15,7 @@ def page() -> str:
     families: dict[str, set[str]] = defaultdict(set)
     for entry in OPERATORS:
         if entry.space is not None and entry.name in torch_npu.__all__:
-            family = getattr(torch_npu, entry.name).__module__.rpartition(".")[2]
+            family = getattr(torch_npu, entry.name).__module__.split(".")[3]
             families[f"{family} | `torch.ops.{entry.space}`"].add(entry.name)
     others = set(torch_npu.__all__).difference(*families.values())
     lines = [

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.overrides import BaseTorchFunctionMode
 
 from foothill.torch_npu._device.cuda import CudaIsNpu
-from foothill.torch_npu._registry import operator
-from foothill.torch_npu._signature import InPlace, Signature
+from foothill.torch_npu._dispatch.registry import operator
+from foothill.torch_npu._dispatch.signature import InPlace, Signature
 
 CALLS = mock.Mock()
 

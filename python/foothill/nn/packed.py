@@ -9,7 +9,7 @@ from foothill import _core, settings
 from foothill.nn.operators import Operands, Operator, Options
 from foothill.torch_npu._backends import Torch
 from foothill.torch_npu._compat import is_watched, without_modes
-from foothill.torch_npu._signature import is_plain
+from foothill.torch_npu._dispatch.signature import is_plain
 
 # Beyond this, planning is cheap beside the work, and the values between calls are large.
 _MOST_REPLAYED_ROWS = 16

@@ -11,7 +11,7 @@ from foothill.settings import set_soc
 from foothill.torch_npu import _compat, _device, npu
 from foothill.torch_npu._device import hccl, recurrent
 from foothill.torch_npu._device.build import built_library
-from foothill.torch_npu._registry import OPERATORS, name_overloads
+from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
 
 
 def install(soc: str | None = None, device: str | None = None) -> None:

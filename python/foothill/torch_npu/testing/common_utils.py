@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from foothill.torch_npu import npu
-from foothill.torch_npu.layout import npu_format_cast
+from foothill.torch_npu.ops.layout import npu_format_cast
 
 Test = Callable[..., Any]
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking
-from foothill.torch_npu._operands import (
+from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     INDICES,
     has_values,
@@ -13,8 +13,8 @@ from foothill.torch_npu._operands import (
     require_none,
     require_tensors,
 )
-from foothill.torch_npu._registry import known_as, operator
-from foothill.torch_npu._signature import InPlace
+from foothill.torch_npu._dispatch.registry import known_as, operator
+from foothill.torch_npu._dispatch.signature import InPlace
 
 __all__ = ["_npu_reshape_and_cache", "npu_scatter_pa_kv_cache"]
 

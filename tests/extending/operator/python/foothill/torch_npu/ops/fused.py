@@ -1,8 +1,8 @@
 from torch import Tensor
 
 from foothill.torch_npu._backends import backend_for
-from foothill.torch_npu._registry import operator
-from foothill.torch_npu._signature import InPlace
+from foothill.torch_npu._dispatch.registry import operator
+from foothill.torch_npu._dispatch.signature import InPlace
 
 
 @operator

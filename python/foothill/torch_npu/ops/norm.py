@@ -5,8 +5,8 @@ from torch import Tensor
 from foothill import _calls
 from foothill._calls.view import Type, View
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of
-from foothill.torch_npu._gradients import Gradients
-from foothill.torch_npu._registry import operator, with_gradient
+from foothill.torch_npu._dispatch.gradients import Gradients
+from foothill.torch_npu._dispatch.registry import operator, with_gradient
 from foothill.torch_npu.dtypes import DType, code_type_of
 
 __all__ = [

@@ -14,7 +14,12 @@ from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import lacking, refusal
 from foothill.torch_npu import _device, _tiles, npu
 from foothill.torch_npu._backends import Fake, Torch, backend_for, tensor_of
-from foothill.torch_npu._registry import cast_operator, composite_operator, known_as, operator
+from foothill.torch_npu._dispatch.registry import (
+    cast_operator,
+    composite_operator,
+    known_as,
+    operator,
+)
 from foothill.torch_npu.dtypes import SCALAR_TYPES, DType, type_of
 
 __all__ = [

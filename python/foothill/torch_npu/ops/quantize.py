@@ -8,9 +8,9 @@ from foothill._calls.view import Type, View, replaced
 from foothill._error import lacking, refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import backend_for, tensor_of
-from foothill.torch_npu._registry import operator
+from foothill.torch_npu._dispatch.registry import operator
 from foothill.torch_npu.dtypes import DType, code_type_of, float4_e2m1fn_x2, type_of
-from foothill.torch_npu.layout import Format
+from foothill.torch_npu.ops.layout import Format
 
 __all__ = [
     "npu_anti_quant",

@@ -9,8 +9,8 @@ from foothill import _calls
 from foothill._calls.view import Type, replaced
 from foothill._error import refusal
 from foothill.torch_npu._backends import backend_for, tensor_of, zeroing_backend_for
-from foothill.torch_npu._gradients import Gradients
-from foothill.torch_npu._registry import operator, with_gradient
+from foothill.torch_npu._dispatch.gradients import Gradients
+from foothill.torch_npu._dispatch.registry import operator, with_gradient
 from foothill.torch_npu.dtypes import DType, type_of
 
 __all__ = ["npu_dequant_swiglu_quant", "npu_swiglu", "npu_swiglu_quant"]

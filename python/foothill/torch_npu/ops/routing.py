@@ -7,10 +7,10 @@ from torch.nn.functional import pad
 from foothill._calls.view import Shape, Type, View, ceil_div, replaced
 from foothill._error import lacking, refusal
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of, zeroing_backend_for
-from foothill.torch_npu._gradients import Gradients
-from foothill.torch_npu._registry import operator, with_gradient
+from foothill.torch_npu._dispatch.gradients import Gradients
+from foothill.torch_npu._dispatch.registry import operator, with_gradient
 from foothill.torch_npu.dtypes import DType
-from foothill.torch_npu.layout import values_view
+from foothill.torch_npu.ops.layout import values_view
 
 __all__ = [
     "npu_moe_compute_expert_tokens",

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from foothill import _core
 from foothill._error import lacking
-from foothill.torch_npu._gradients import mark_changed
-from foothill.torch_npu._operands import (
+from foothill.torch_npu._dispatch.gradients import mark_changed
+from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     INDICES,
     has_values,
@@ -17,8 +17,13 @@ from foothill.torch_npu._operands import (
     require_on_atlas,
     require_tensors,
 )
-from foothill.torch_npu._registry import composite_operator, inner_operator, known_as, operator
-from foothill.torch_npu._signature import InPlace
+from foothill.torch_npu._dispatch.registry import (
+    composite_operator,
+    inner_operator,
+    known_as,
+    operator,
+)
+from foothill.torch_npu._dispatch.signature import InPlace
 
 __all__ = ["_npu_rotary_embedding", "npu_apply_rotary_pos_emb", "npu_mrope", "npu_rotary_mul"]
 

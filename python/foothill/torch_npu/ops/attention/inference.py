@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking, refusal
-from foothill.torch_npu import _sequences, cache
 from foothill.torch_npu._compat import is_fake
-from foothill.torch_npu._int8_cache import dequantizers
-from foothill.torch_npu._operands import (
+from foothill.torch_npu._dispatch.operands import (
     HALVES,
     has_values,
     require,
@@ -20,10 +18,18 @@ from foothill.torch_npu._operands import (
     require_on_atlas,
     require_tensors,
 )
-from foothill.torch_npu._registry import Result, composite_operator, known_as, operator
-from foothill.torch_npu._sequences import UNLIMITED, Sparsity, by_head, in_layout, sequences_of
-from foothill.torch_npu._signature import Lengths, Signature
-from foothill.torch_npu._softmax import Attended, attend
+from foothill.torch_npu._dispatch.registry import Result, composite_operator, known_as, operator
+from foothill.torch_npu._dispatch.signature import Lengths, Signature
+from foothill.torch_npu.ops.attention import _sequences, cache
+from foothill.torch_npu.ops.attention._arithmetic import Attended, attend
+from foothill.torch_npu.ops.attention._int8_cache import dequantizers
+from foothill.torch_npu.ops.attention._sequences import (
+    UNLIMITED,
+    Sparsity,
+    by_head,
+    in_layout,
+    sequences_of,
+)
 
 __all__ = [
     "_npu_fused_infer_attention_score_get_max_workspace",

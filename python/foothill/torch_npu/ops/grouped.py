@@ -12,11 +12,16 @@ from foothill._error import lacking, refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of, zeroing_backend_for
 from foothill.torch_npu._compat import is_fake
-from foothill.torch_npu._registry import composite_operator, inner_operator, known_as, operator
-from foothill.torch_npu._signature import Lengths, Signature
+from foothill.torch_npu._dispatch.registry import (
+    composite_operator,
+    inner_operator,
+    known_as,
+    operator,
+)
+from foothill.torch_npu._dispatch.signature import Lengths, Signature
 from foothill.torch_npu.dtypes import DType, type_of
-from foothill.torch_npu.layout import has_known_layout, values_view
-from foothill.torch_npu.matmul import operand_view
+from foothill.torch_npu.ops.layout import has_known_layout, values_view
+from foothill.torch_npu.ops.matmul import operand_view
 
 __all__ = [
     "npu_grouped_matmul",

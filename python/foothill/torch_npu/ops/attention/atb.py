@@ -6,12 +6,18 @@ import torch
 from torch import Tensor
 
 from foothill._error import refusal
-from foothill.torch_npu import cache
-from foothill.torch_npu._operands import FLOATS, HALVES, has_values, require, require_tensors
-from foothill.torch_npu._registry import composite_operator, known_as, operator
-from foothill.torch_npu._sequences import by_head, require_matching, sequences_of
-from foothill.torch_npu._signature import InPlace, Signature
-from foothill.torch_npu._softmax import Attended, Sight, attend
+from foothill.torch_npu._dispatch.operands import (
+    FLOATS,
+    HALVES,
+    has_values,
+    require,
+    require_tensors,
+)
+from foothill.torch_npu._dispatch.registry import composite_operator, known_as, operator
+from foothill.torch_npu._dispatch.signature import InPlace, Signature
+from foothill.torch_npu.ops.attention import cache
+from foothill.torch_npu.ops.attention._arithmetic import Attended, Sight, attend
+from foothill.torch_npu.ops.attention._sequences import by_head, require_matching, sequences_of
 
 __all__ = [
     "_npu_flash_attention",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from foothill.torch_npu._operands import require, require_choice, require_tensors
+from foothill.torch_npu._dispatch.operands import require, require_choice, require_tensors
 
 Given = tuple[Tensor | None, Tensor | None, int]
 """A scale, an offset and their mode."""

@@ -8,9 +8,9 @@ from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of
-from foothill.torch_npu._registry import operator
+from foothill.torch_npu._dispatch.registry import operator
 from foothill.torch_npu.dtypes import DType, float4_e2m1fn_x2, type_of
-from foothill.torch_npu.layout import has_known_layout, values_view
+from foothill.torch_npu.ops.layout import has_known_layout, values_view
 
 __all__ = ["npu_dual_level_quant_matmul", "npu_quant_matmul", "npu_weight_quant_batchmatmul"]
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from foothill.torch_npu import _sequences
 from foothill.torch_npu._compat import is_fake
-from foothill.torch_npu._gradients import Gradients
-from foothill.torch_npu._operands import (
+from foothill.torch_npu._dispatch.gradients import Gradients
+from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     has_values,
     require,
@@ -17,10 +16,23 @@ from foothill.torch_npu._operands import (
     require_on_atlas,
     require_tensors,
 )
-from foothill.torch_npu._registry import composite_operator, inner_operator, with_gradient
-from foothill.torch_npu._sequences import UNLIMITED, Sparsity, by_head, in_layout, sequences_of
-from foothill.torch_npu._signature import Lengths
-from foothill.torch_npu._softmax import Attended, Dropout, Sight, attend, attend_backward
+from foothill.torch_npu._dispatch.registry import composite_operator, inner_operator, with_gradient
+from foothill.torch_npu._dispatch.signature import Lengths
+from foothill.torch_npu.ops.attention import _sequences
+from foothill.torch_npu.ops.attention._arithmetic import (
+    Attended,
+    Dropout,
+    Sight,
+    attend,
+    attend_backward,
+)
+from foothill.torch_npu.ops.attention._sequences import (
+    UNLIMITED,
+    Sparsity,
+    by_head,
+    in_layout,
+    sequences_of,
+)
 
 __all__ = ["npu_fusion_attention"]
 

@@ -7,8 +7,13 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking
-from foothill.torch_npu._operands import has_values, require, require_choice, require_tensors
-from foothill.torch_npu._softmax import Sight
+from foothill.torch_npu._dispatch.operands import (
+    has_values,
+    require,
+    require_choice,
+    require_tensors,
+)
+from foothill.torch_npu.ops.attention._arithmetic import Sight
 
 TEMPLATE = 2048
 UNLIMITED = 2147483647

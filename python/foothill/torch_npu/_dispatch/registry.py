@@ -7,10 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from foothill.torch_npu import _gradients
 from foothill.torch_npu._compat import call_below_autograd, has_tangents, is_watched, without_modes
-from foothill.torch_npu._gradients import Formula, tensors_in
-from foothill.torch_npu._signature import Signature
+from foothill.torch_npu._dispatch.gradients import Formula, attach, mark_changed, tensors_in
+from foothill.torch_npu._dispatch.signature import Signature
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -61,9 +60,9 @@ class Entry:
             return call_below_autograd(op, self.kernel, keys, args, kwargs)
         arguments = signature.defaults | signature.named(args, kwargs)
         for name in signature.in_place:
-            _gradients.mark_changed(self.name, arguments[name], sources)
+            mark_changed(self.name, arguments[name], sources)
         result = call_below_autograd(op, self.kernel, keys, args, kwargs)
-        return _gradients.attach(self.name, self.formula, arguments, result)
+        return attach(self.name, self.formula, arguments, result)
 
 
 OPERATORS: list[Entry] = []

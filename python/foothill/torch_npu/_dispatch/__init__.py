@@ -1,0 +1,1 @@
+"""What makes an annotated function an operator: its schema, checks and gradient."""
