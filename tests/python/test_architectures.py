@@ -240,6 +240,8 @@ def test_experts_take_keywords_in_any_order_and_refuse_backward(scheme, mixture)
     assert torch.equal(experts(top_k_weights=weights, top_k_index=index, hidden_states=x), y)
     with pytest.raises(TypeError):
         experts(x, index, top_k_scores=weights)
+    with pytest.raises(NotImplementedError, match="gradient of a"):
+        (experts(x.requires_grad_(), index, weights) + x).sum().backward()
 
 
 MAMBA2 = {"num_heads": 4, "head_dim": 32, "n_groups": 1, "chunk_size": 16}

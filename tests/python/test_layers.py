@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import foothill
@@ -166,3 +167,41 @@ def test_a_block_multiplies_its_halves_in_one_call(way, capfd):
     foothill.set_log(True)
     block(rough(1, 64))
     assert capfd.readouterr().err.count("aclnnQuantMatmul") == 2
+
+
+@pytest.mark.parametrize("way", ["called", "compiled", "exported"])
+@pytest.mark.parametrize("scheme", [W4A16, "w4a8_dynamic", "block"])
+def test_backward_raises_and_forward_does_not(scheme, way):
+    module = block_of() if scheme == "block" else linear(scheme, n=64)
+    for rows in ROWS:
+        x = rough(rows, 64)
+        expected, run = module(x), module  # A plan is ready now.
+        if way == "compiled":
+            torch.compiler.reset()
+            run = torch.compile(module, fullgraph=True, backend="aot_eager")
+        elif way == "exported":
+            run = torch.export.export(module, (x,)).module()
+        y = run(x.requires_grad_())
+        assert torch.equal(y, expected) and not expected.requires_grad
+        with pytest.raises(NotImplementedError, match="gradient of a quantized layer"):
+            (y + x).sum().backward()
+        with torch.no_grad():
+            assert not run(x).requires_grad
+
+
+@pytest.mark.parametrize("name", ["bias", "scale"])
+def test_a_buffer_that_is_trained_gets_no_false_gradient(name):
+    layer, x = linear(W8A8), rough(1, 64)
+    layer(x)
+    setattr(layer, name, torch.nn.Parameter(getattr(layer, name)))
+    with pytest.raises(NotImplementedError, match="gradient of a quantized layer"):
+        layer(x).sum().backward()
+
+
+def test_forward_mode_gets_no_false_gradient():
+    layer, x = linear(W8A8, n=64), rough(1, 64)
+    layer(x)
+    with pytest.raises(RuntimeError):
+        torch.func.jvp(lambda x: layer(x) + x, (x,), (x,))
+    with forward_ad.dual_level(), pytest.raises(RuntimeError):
+        layer(forward_ad.make_dual(x, x))

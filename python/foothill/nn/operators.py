@@ -13,6 +13,8 @@ from foothill._error import refusal
 from foothill.schemes import scheme_named
 from foothill.schemes.scheme import EXTRAS, FusingScheme, GroupingScheme, Scheme, Sizes, Views
 from foothill.torch_npu._backends import TYPES, Torch, tensor_of
+from foothill.torch_npu._compat import call_below_autograd, has_tangents
+from foothill.torch_npu._gradients import attach
 
 Operands = Sequence[Tensor | None]
 """For each layer its scheme's packed tensors, then the operator's extras."""
@@ -42,8 +44,15 @@ class Operator:
         for key in "CPU", "PrivateUse1":
             _LIBRARY.impl(name, self._kernel, key)
         torch.library.register_fake(f"foothill::{name}", _empty_result, lib=_LIBRARY)
-        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        _LIBRARY.impl(name, self._record, "Autograd", with_keyset=True)
         self.registered = getattr(torch.ops.foothill, name).default
+
+    def _record(self, keys: Any, x: Tensor, operands: Operands, *options: Any) -> Any:
+        """With a history whose backward raises, rather than drop this path's gradient."""
+        y = call_below_autograd(self.registered, self._kernel, keys, (x, operands, *options), {})
+        if not (needs_gradient(x, operands) or has_tangents()):
+            return y
+        return attach("a quantized layer", None, {"x": x, "operands": operands}, y)
 
     def _kernel(self, x: Tensor, operands: Operands, *options: Any) -> Tensor:
         return self.run(Torch(x.device), x, operands, Options(*options))
@@ -73,6 +82,14 @@ class Operator:
         if y.size(-1) != sizes.n:
             raise refusal(f"the weight has {y.size(-1)} outputs; the layer has {sizes.n}")
         return tensor_of(y).view(*x.shape[:-1], sizes.n)
+
+
+def needs_gradient(x: Tensor, operands: Operands) -> bool:
+    if torch.is_grad_enabled():
+        for each in x, *operands:
+            if each is not None and each.requires_grad:
+                return True
+    return False
 
 
 def _require_parts(scheme: Scheme, layer: Views) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from foothill import _core, settings
-from foothill.nn.operators import Operands, Operator, Options
+from foothill.nn.operators import Operands, Operator, Options, needs_gradient
 from foothill.torch_npu._backends import Torch
 from foothill.torch_npu._compat import is_watched, without_modes
 from foothill.torch_npu._dispatch.signature import is_plain
@@ -61,7 +61,7 @@ class Packed(torch.nn.Module):
     def _run(
         self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
     ) -> Tensor:
-        if not is_watched():
+        if not (is_watched() or needs_gradient(x, operands)):
             with without_modes():
                 if (y := self._run_directly(operator, x, k, operands, options)) is not None:
                     return y
