@@ -14,7 +14,7 @@ from foothill.schemes import scheme_named
 from foothill.schemes.scheme import EXTRAS, FusingScheme, GroupingScheme, Scheme, Sizes, Views
 from foothill.torch_npu._backends import TYPES, Torch, tensor_of
 from foothill.torch_npu._compat import call_below_autograd, has_tangents
-from foothill.torch_npu._gradients import attach
+from foothill.torch_npu._dispatch.gradients import attach
 
 Operands = Sequence[Tensor | None]
 """For each layer its scheme's packed tensors, then the operator's extras."""
