@@ -3,13 +3,19 @@ project(Foothill VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FOOTHILL_DEVELOP "Also build the tests, benchmarks and examples" OFF)
 option(FOOTHILL_WERROR "Treat warnings as errors" OFF)
-option(FOOTHILL_EMBED_FMT "Compile {fmt} in, so that the library does not need libfmt" OFF)
 option(FOOTHILL_FUZZ "Also build the libFuzzer target; needs clang" OFF)
 option(FOOTHILL_PYTHON "Also build the Python extension; needs nanobind" OFF)
 option(FOOTHILL_UNITY "Compile several files as one, which is quicker from scratch" ON)
 set(FOOTHILL_TIERS "" CACHE STRING "The tiers to build, with their bases; empty for all")
 set(FOOTHILL_UNOPTIMIZED "" CACHE STRING "For short test runs: \"core\" or tiers, to build at -O0")
 set(FOOTHILL_SANITIZE "" CACHE STRING "A list of sanitizers")
+
+set(oldest_GNU 11)
+set(oldest_Clang 14)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is version ${CMAKE_CXX_COMPILER_VERSION}; Foothill needs "
+    "g++ ${oldest_GNU} or clang ${oldest_Clang}, or a newer one. Install one, and name it in CXX")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

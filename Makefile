@@ -5,13 +5,11 @@ CASES ?=
 # A new compiler's warnings should stop CI, but not a user's build.
 WERROR ?= OFF
 
-.PHONY: demo install wheel test test-native test-python test-sanitized test-emulated test-avx512 \
+.PHONY: demo install wheel test test-native test-python test-install test-sanitized test-emulated test-avx512 \
 	test-newest test-oldest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
-	arm-tiles docs support-matrix clean release built-release sanitized aarch64 installed-wheel
-# The builds are parallel inside. Only `make test` runs several at once, since each has idle spells.
-ifndef SIDE_BY_SIDE
+	arm-tiles docs support-matrix clean release built-release sanitized aarch64 built-wheel installed-wheel
+# The builds are parallel inside.
 .NOTPARALLEL:
-endif
 
 LIBRARY_PACKAGES := g++ cmake ninja-build libhwy-dev libfmt-dev
 DEVELOP_PACKAGES := $(LIBRARY_PACKAGES) libgtest-dev nlohmann-json3-dev pkg-config ccache
@@ -20,7 +18,7 @@ ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 PYTHON_PACKAGES := python3-venv python3-dev
 NEED := scripts/install-packages
 
-# So that the wheel reuses what the release build compiled. For that, both embed {fmt}.
+# So that the wheel reuses what the release build compiled.
 USE_CCACHE = -DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
 export CCACHE_DEPEND = 1
 export CCACHE_BASEDIR = $(CURDIR)
@@ -29,12 +27,10 @@ export CCACHE_SLOPPINESS = pch_defines,time_macros
 configure = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DFOOTHILL_WERROR=$(WERROR) $(2) \
 	$(USE_CCACHE)
 build = cmake --build build/$(1) --parallel $(shell nproc) $(if $(2),--target $(2))
-# The way to pytest is the longest and ends on one core, so the other parts of `make test` yield.
-YIELD = $(if $(SIDE_BY_SIDE),nice -n 19)
 
 release:
 	@$(NEED) $(DEVELOP_PACKAGES)
-	@$(call configure,release,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON)
+	@$(call configure,release,-DFOOTHILL_DEVELOP=ON)
 
 built-release: release
 	@$(call build,release)
@@ -58,50 +54,57 @@ build/venv/ready: scripts/requirements.txt
 	$(TOOLS)/pip install --quiet --no-compile -r $<
 	@touch $@
 
-# libgomp stays outside, so that torch and Foothill share one thread pool.
-wheel: build/venv/ready $(if $(SIDE_BY_SIDE),built-release)
+built-wheel: build/venv/ready
 	@$(NEED) $(DEVELOP_PACKAGES)
-	@rm -f build/foothill-*.whl dist/foothill-*.whl
+	@rm -f build/foothill-*.whl
 	CC=cc CXX=c++ CMAKE_ARGS="-DFOOTHILL_WERROR=$(WERROR) $(USE_CCACHE)" $(TOOLS)/pip wheel --quiet \
 		--no-deps --no-build-isolation -Cbuild-dir=build/wheel --wheel-dir build .
+
+INSTALL_WHEEL := pip install --quiet --no-deps --force-reinstall
+installed-wheel: built-wheel
+	$(TOOLS)/$(INSTALL_WHEEL) build/foothill-*.whl
+
+# For other machines. libgomp stays outside, so that torch and Foothill share one thread pool.
+wheel: built-wheel
+	@rm -f dist/foothill-*.whl
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir dist \
 		build/foothill-*.whl
 
-installed-wheel: wheel
-	$(TOOLS)/pip install --quiet --no-deps --force-reinstall dist/foothill-*.whl
-
-# Threads that spin would take the cores from the other parts.
-test:
-	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES) $(ARM_PACKAGES) $(PYTHON_PACKAGES)
-	OMP_WAIT_POLICY=passive $(MAKE) --jobs=4 --output-sync --no-print-directory SIDE_BY_SIDE=1 \
-		test-python test-native test-sanitized test-emulated
+test: test-native test-python
 
 PYTEST_MARKS := not slow
 test-python: installed-wheel
 	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)'
 
+test-install: built-release wheel
+	ctest --test-dir build/release --output-on-failure --parallel $(shell nproc) -L install
+	$(TOOLS)/$(INSTALL_WHEEL) dist/foothill-*.whl
+	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)' tests/python/test_package.py
+
 test-full:
-	$(MAKE) test test-avx512 test-newest test-oldest test-large fuzz \
-		NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= SANITIZED_TIERS= \
-		FOOTHILL_FUZZ_ROUNDS=4000 FOOTHILL_OPINFO_COUNT=9999
+	$(MAKE) test test-install test-sanitized test-emulated test-avx512 test-newest test-oldest \
+		test-large fuzz NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= \
+		SANITIZED_TIERS= FOOTHILL_FUZZ_ROUNDS=4000 FOOTHILL_OPINFO_COUNT=9999
 
 # The share of each property test's seeds that each tier of the host takes, and the slow runs.
 NATIVE_PERCENT = 25
 PERCENT = 5
 SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*:Ggml.*
 
+# Threads that spin would take the cores from the tests beside them.
+test-native test-install: export OMP_WAIT_POLICY = passive
 test-native: built-release
-	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) $(YIELD) ctest --test-dir build/release --output-on-failure \
-		--parallel $(shell nproc)
+	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) ctest --test-dir build/release --output-on-failure \
+		--parallel $(shell nproc) -LE install
 
-# Also the build with clang. One vector tier beside the portable one; `make test-full` takes all.
-SANITIZED_TIERS = $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
-sanitized:
+# Also the build with clang. The plainest vector tier and the host's best; `make test-full` takes all.
+SANITIZED_TIERS = $(if $(filter x86_64,$(shell uname -m)),avx2,neon);$$(build/release/tests/print_best_tier)
+sanitized: built-release
 	@$(NEED) $(DEVELOP_PACKAGES) $(CLANG_PACKAGES)
 	@$(call configure,sanitized,-DFOOTHILL_DEVELOP=ON -DCMAKE_C_COMPILER=clang \
 		-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only" \
-		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON -DFOOTHILL_TIERS=$(SANITIZED_TIERS))
-	@$(YIELD) $(call build,sanitized,foothill_fuzz foothill_tests)
+		-DFOOTHILL_SANITIZE="address;undefined" -DFOOTHILL_FUZZ=ON -DFOOTHILL_TIERS="$(SANITIZED_TIERS)")
+	@$(call build,sanitized,foothill_fuzz foothill_tests)
 
 # The packer's warnings on standard error would bury the fuzzer's own report.
 FUZZ := build/sanitized/tests/foothill_fuzz -max_len=256 -len_control=0 -close_fd_mask=2 \
@@ -119,9 +122,9 @@ fuzz: sanitized
 ARM_UNOPTIMIZED = core;portable
 aarch64:
 	@$(NEED) $(DEVELOP_PACKAGES) $(ARM_PACKAGES)
-	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON -DFOOTHILL_EMBED_FMT=ON --toolchain cmake/aarch64.cmake \
+	@$(call configure,aarch64,-DFOOTHILL_DEVELOP=ON --toolchain cmake/aarch64.cmake \
 		-DFOOTHILL_UNOPTIMIZED="$(ARM_UNOPTIMIZED)")
-	@$(YIELD) $(call build,aarch64,foothill_tests)
+	@$(call build,aarch64,foothill_tests)
 
 arm-tiles: aarch64
 	@$(NEED) llvm
@@ -152,12 +155,14 @@ test-avx512: release
 			--gtest_brief=1 --gtest_filter="Tiers.*:*/$${pair#*:}"; \
 	done
 
+# $(call conda,folder,packages)
+conda = command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH" >&2; exit 1; }; \
+	micromamba create --quiet --yes --prefix $(1) --channel conda-forge $(2)
+
 # Today's compiler, Highway and {fmt}, beside Debian's.
 NEWEST := $(CURDIR)/build/conda
 build/conda/ready:
-	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH" >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $(NEWEST) --channel conda-forge \
-		gcc gxx libhwy fmt gtest nlohmann_json
+	$(call conda,$(NEWEST),gcc gxx libhwy fmt gtest nlohmann_json)
 	@touch $@
 
 test-newest: build/conda/ready
@@ -167,17 +172,19 @@ test-newest: build/conda/ready
 	@$(call build,newest,foothill_tests)
 	ctest --test-dir build/newest --output-on-failure -R 'suite|tiers|fetched'
 
-# The oldest torch that the package accepts.
-build/oldest/ready: scripts/requirements.txt
-	@$(NEED) $(PYTHON_PACKAGES)
-	python3 -m venv build/oldest
-	grep -E '^(hypothesis|ml_dtypes|numpy|pytest|safetensors|transformers)=' $< | \
-		xargs build/oldest/bin/pip install --quiet --no-compile 'torch==2.8.*'
+# Ubuntu 22.04's tools, and the oldest of each package that Foothill accepts.
+OLDEST := $(CURDIR)/build/oldest
+build/oldest/ready: scripts/requirements-oldest.txt
+	$(call conda,$(OLDEST),python=3.10 pip gcc=11 gxx=11 cmake=3.22 ninja libhwy fmt=9)
+	$(OLDEST)/bin/pip install --quiet --no-compile -r $<
 	@touch $@
 
-test-oldest: build/oldest/ready wheel
-	build/oldest/bin/pip install --quiet --no-deps --force-reinstall dist/foothill-*.whl
-	build/oldest/bin/pytest --quiet $(foreach name,torch_* install registry layers nn attention rotary_and_cache,tests/python/test_$(name).py)
+OLDEST_TESTS := torch_* device install registry attention rotary_and_cache numpy_operators \
+	layers nn architectures faithful calibration cli
+test-oldest: export PATH := $(OLDEST)/bin:$(PATH)
+test-oldest: build/oldest/ready
+	CC=gcc CXX=g++ CMAKE_PREFIX_PATH=$(OLDEST) $(INSTALL_WHEEL) -Cbuild-dir=build/oldest-wheel .
+	CXX=g++ pytest --quiet -m 'not slow' $(OLDEST_TESTS:%=tests/python/test_%.py)
 
 test-large: release
 	@$(call build,release,foothill_tests)

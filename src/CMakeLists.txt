@@ -12,7 +12,7 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS *.cc)
 list(FILTER core_sources EXCLUDE REGEX "/kernels/(matmul/[^/]*|rowwise/[^/]*|table.cc)$")
 
 add_library(foothill_core OBJECT ${core_sources})
-target_compile_definitions(foothill_core PRIVATE FOOTHILL_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(foothill_core PRIVATE FMT_HEADER_ONLY FOOTHILL_VERSION="${PROJECT_VERSION}")
 target_compile_options(foothill_core PRIVATE $<$<CONFIG:Release>:-O2>)
 if(FOOTHILL_FUZZ)
   # The fuzzer explores planning; counters in the kernels would only slow it down.
@@ -37,13 +37,7 @@ target_sources(foothill_internals INTERFACE $<TARGET_OBJECTS:foothill_core> ${ti
 target_include_directories(foothill_internals INTERFACE . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(foothill_internals SYSTEM INTERFACE ${FMT_INCLUDE_DIR})
 target_link_libraries(foothill_internals INTERFACE OpenMP::OpenMP_CXX foothill_tier_list)
-find_package(fmt QUIET)
-if(FOOTHILL_EMBED_FMT OR fmt_is_fetched OR NOT fmt_FOUND)
-  target_compile_definitions(foothill_core PRIVATE FMT_HEADER_ONLY)
-  target_compile_definitions(foothill_internals INTERFACE FMT_HEADER_ONLY)
-else()
-  target_link_libraries(foothill_internals INTERFACE fmt::fmt)
-endif()
+target_compile_definitions(foothill_internals INTERFACE FMT_HEADER_ONLY)
 
 add_library(foothill SHARED)
 target_link_libraries(foothill PRIVATE foothill_internals)

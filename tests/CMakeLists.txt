@@ -43,8 +43,10 @@ target_include_directories(foothill_order_tests PRIVATE .)
 target_link_libraries(foothill_order_tests PRIVATE foothill_internals gtest_for_tests)
 target_link_options(foothill_order_tests PRIVATE LINKER:--wrap=_ZN2fh9run_tasksEilPFvPKvliES1_)
 
-add_executable(print_support_matrix print_support_matrix.c)
-target_link_libraries(print_support_matrix PRIVATE foothill)
+foreach(program print_best_tier print_support_matrix)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE foothill)
+endforeach()
 
 if(FOOTHILL_FUZZ)
   add_executable(foothill_fuzz fuzz/fuzz.cc)
@@ -66,3 +68,4 @@ add_test(NAME tiers_share_nothing COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tiers-shar
   ${PROJECT_BINARY_DIR}/src/CMakeFiles)
 add_test(NAME fetched_headers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/fetched-headers
   ${HIGHWAY_INCLUDE_DIR} ${FMT_INCLUDE_DIR})
+set_tests_properties(installed_use fetched_headers PROPERTIES LABELS install)

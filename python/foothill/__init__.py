@@ -6,7 +6,6 @@ and foothill.nn quantizes whole models.
 
 from foothill import _core
 from foothill._error import FoothillError
-from foothill._moved import keep_path as _keep_path
 from foothill.arrays.comparison import Comparison, compare
 from foothill.arrays.fused import dequant_swiglu_quant
 from foothill.arrays.layout import (
@@ -46,15 +45,6 @@ from foothill.settings import (
 )
 
 __version__ = _core.version()
-
-_keep_path("foothill.comparison", "foothill.arrays.comparison")
-_keep_path("foothill.formats", "foothill.arrays.layout")
-_keep_path("foothill.layouts", "foothill.arrays.nz")
-_keep_path(
-    "foothill.operators",
-    *(f"foothill.arrays.{family}" for family in ("layout", "quantize", "fused", "matmul")),
-)
-_keep_path("foothill.quantizers", "foothill.arrays.quantize")
 
 __all__ = [
     "NZ",

@@ -1,4 +1,4 @@
-"""`make test` runs these against a repaired wheel."""
+"""`make test-install` runs these again, against a repaired wheel."""
 
 import importlib.metadata
 import re
@@ -21,7 +21,7 @@ def output_of(*command, **options):
 
 
 def test_it_is_typed_and_needs_only_numpy_and_ml_dtypes():
-    required = [each for each in importlib.metadata.requires("foothill") if "extra" not in each]
+    required = [each for each in importlib.metadata.requires("foothill") if ";" not in each]
     assert [re.match(r"\w+", each.replace("-", "_"))[0] for each in required] == [
         "numpy",
         "ml_dtypes",

@@ -25,7 +25,6 @@ __all__ += ops.__all__
 
 _name_overloads(globals())
 
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 from contextlib import ContextDecorator
 from types import SimpleNamespace
-from typing import Self
 
 import torch
 
@@ -109,7 +108,7 @@ class device(ContextDecorator):  # noqa: N801
         self._chosen = device
         self._previous: list[int] = []
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "device":
         previous = current_device()
         set_device(self._chosen)
         self._previous.append(previous)
