@@ -245,6 +245,7 @@ bench-models: installed-wheel
 # Rewrites the pages that follow from tables in the code.
 docs: support-matrix installed-wheel
 	$(TOOLS)/python scripts/offered.py >docs/offered.md
+	$(TOOLS)/python scripts/python_rules.py >>docs/chips.md
 
 support-matrix: release
 	@$(call build,release,print_support_matrix)

@@ -24,7 +24,8 @@ TEST_F(Chips, TheManualHasTheTableThatTheCodeReads) {
   manual << std::ifstream(FOOTHILL_SOURCE "/docs/chips.md").rdbuf();
   const std::string heading = "## Support matrix\n\n", page = manual.str() + "\n";
   ASSERT_NE(page.find(heading), std::string::npos);
-  EXPECT_EQ(page.substr(page.find(heading) + heading.size()), support_matrix())
+  const std::string of_library = page.substr(0, page.find("## Support matrix of the operators in"));
+  EXPECT_EQ(of_library.substr(page.find(heading) + heading.size()), support_matrix())
       << "`make docs` rewrites it";
 }
 

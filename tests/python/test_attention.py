@@ -1,4 +1,4 @@
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import foothill
 from foothill import FoothillError, torch_npu
 from foothill.torch_npu import npu_fused_infer_attention_score as infer
 from foothill.torch_npu import npu_fusion_attention as fusion
+from foothill.torch_npu.ops.attention._chip_rules import RULES as CHIP_RULES
 from plain_attention import DEVICE, array, assert_near, attention, gaussian, ints, paged, tiled
 
 HEADS, KEY_HEADS, WIDTH, SCALE = 6, 2, 16, 0.3
@@ -453,26 +454,60 @@ def test_fusion_refuses_what_it_leaves_out(option):
         fusion(*map(torch.stack, operands([2], [2])), HEADS, "BSND", **option)
 
 
+def ones(*shape, dtype=torch.float16):
+    return torch.ones(shape, dtype=dtype, device=DEVICE)
+
+
+def on_pages(queries, size):
+    options = {"block_table": ints([[0]]), "block_size": size, "actual_seq_lengths_kv": [size]}
+    return infer(ones(1, queries, 8), ones(1, size, 8), ones(1, size, 8), **options)
+
+
+def by_head():
+    tables = {f"{name}_antiquant_scale": ones(1) for name in ("key", "value")}
+    modes = {"key_antiquant_mode": 2, "value_antiquant_mode": 2}
+    return infer(ones(1, 2, 8), *[ones(1, 2, 8, dtype=torch.int8)] * 2, **tables, **modes)
+
+
+def rotate(width=64, cos_width=None, **options):
+    operands = (ones(1, 1, 1, n) for n in (width, width, *[cos_width or width] * 2))
+    return torch_npu.npu_apply_rotary_pos_emb(*operands, **options)
+
+
+def mrope(head_size, width):
+    return torch_npu.npu_mrope(ints([0]), *[ones(1, head_size)] * 2, ones(1, width), head_size)
+
+
+# A call that breaks each rule, in the table's order.
+VIOLATIONS = [
+    lambda: infer(*[ones(1, 2, 520)] * 3, num_heads=260),
+    lambda: infer(ones(1, 2, 130), *[ones(1, 2, 2)] * 2, num_heads=65, num_key_value_heads=1),
+    lambda: infer(*[ones(1, 2, 520)] * 3),
+    lambda: on_pages(1, 528),
+    lambda: on_pages(2, 16),
+    by_head,
+    lambda: fusion(*[ones(1, 2, 776)] * 3, 1, "BSH"),
+    lambda: torch_npu.npu_rotary_mul(*[ones(1, 1, 896)] * 3),
+    lambda: rotate(layout="BNSD"),
+    lambda: rotate(rotary_mode="interleave"),
+    lambda: rotate(32),
+    lambda: rotate(cos_width=32),
+    lambda: rotate(1026),
+    lambda: mrope(48, 32),
+    lambda: mrope(32, 16),
+]
+
+
 @pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda: infer(*[gaussian(1, 2, 520, seed=0)] * 3), "at most 512"),
-        (lambda: fusion(*[gaussian(1, 2, 776, seed=0)] * 3, 1, "BSH"), "at most 768"),
-        (lambda: infer(*[gaussian(1, 2, 520, seed=0)] * 3, num_heads=260), "at most 256"),
-        (
-            lambda: infer(
-                *[gaussian(1, 16, 8, seed=0)] * 3,
-                block_table=ints([[0]]),
-                block_size=16,
-                actual_seq_lengths_kv=[16],
-            ),
-            "multiple of 128",
-        ),
-    ],
+    ("rule", "call"), list(zip(chain(*CHIP_RULES.values()), VIOLATIONS, strict=True))
 )
-def test_rules_of_a2(call, message):
-    foothill.set_soc("950")
-    call()
-    foothill.set_soc("a2")
-    with pytest.raises(FoothillError, match=f"{message}.* on Ascend910B1"):
+def test_every_rule_refuses_only_on_its_chips(rule, call):
+    for soc in None, *["950"] * (rule.chips != "950"):
+        foothill.set_soc(soc)
         call()
+    for soc in rule.chips.split(", "):
+        foothill.set_soc(soc)
+        with pytest.raises(
+            FoothillError, match=f"{rule.argument} is .* {rule.requirement} on Ascend"
+        ):
+            call()

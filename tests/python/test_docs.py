@@ -45,3 +45,8 @@ def test_examples(page, llama, quantized, tmp_path):
 def test_the_list_of_what_is_offered_is_current():
     page = runpy.run_path(ROOT / "scripts/offered.py")["page"]()
     assert page == (ROOT / "docs/offered.md").read_text(), "run `make docs`"
+
+
+def test_the_support_matrix_has_the_rules_that_python_enforces():
+    section = runpy.run_path(ROOT / "scripts/python_rules.py")["section"]()
+    assert (ROOT / "docs/chips.md").read_text().endswith(section), "run `make docs`"

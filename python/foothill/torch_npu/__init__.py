@@ -9,19 +9,34 @@ from typing import TYPE_CHECKING
 import torch
 
 from foothill.torch_npu import _C as _C
-from foothill.torch_npu import dtypes, npu, ops, profiler
+from foothill.torch_npu import dtypes, npu, profiler
 from foothill.torch_npu._dispatch.registry import name_overloads as _name_overloads
 from foothill.torch_npu._install import install
 from foothill.torch_npu._missing import missing
 from foothill.torch_npu.dtypes import *
-from foothill.torch_npu.ops import *
+from foothill.torch_npu.ops import fused, grouped, layout, matmul, norm, quantize, routing
+from foothill.torch_npu.ops.attention import atb, cache, inference, rotary, training
+from foothill.torch_npu.ops.attention.atb import *
+from foothill.torch_npu.ops.attention.cache import *
+from foothill.torch_npu.ops.attention.inference import *
+from foothill.torch_npu.ops.attention.rotary import *
+from foothill.torch_npu.ops.attention.training import *
+from foothill.torch_npu.ops.fused import *
+from foothill.torch_npu.ops.grouped import *
+from foothill.torch_npu.ops.layout import *
+from foothill.torch_npu.ops.matmul import *
+from foothill.torch_npu.ops.norm import *
+from foothill.torch_npu.ops.quantize import *
+from foothill.torch_npu.ops.routing import *
 
 __version__ = torch.__version__.partition("+")[0]
 """The vendor's follows torch's."""
 
 __all__ = ["install", "npu", "profiler"]
-__all__ += dtypes.__all__
-__all__ += ops.__all__
+for _module in dtypes, fused, grouped, layout, matmul, norm, quantize, routing:
+    __all__ += _module.__all__
+for _module in atb, cache, inference, rotary, training:
+    __all__ += _module.__all__
 
 _name_overloads(globals())
 

@@ -55,14 +55,17 @@ def attach(name: str, formula: Formula | None, arguments: dict[str, Any], result
     sources = [(key, each) for key, value in arguments.items() for each in tensors_in(value)]
     available = arguments | {"results": results}
     needed = _needs_of(formula) if formula else []
-    call = name, formula, {key: available[key] for key in needed}, sources, results
+    kept = arguments if needed is None else {key: available[key] for key in needed}
+    call = name, formula, dict(kept), sources, results
     connected = _Computed.connect(call, *(each for _, each in sources))
     return connected[0] if isinstance(result, Tensor) else type(result)(connected)
 
 
 @functools.cache
-def _needs_of(formula: Formula) -> list[str]:
-    return list(inspect.signature(formula).parameters)[1:]
+def _needs_of(formula: Formula) -> list[str] | None:
+    """None for one with `**arguments`, which gets them all."""
+    specification = inspect.getfullargspec(formula)
+    return None if specification.varkw else specification.args[1:]
 
 
 def _missing(name: str, gradient: Tensor, shape: torch.Size) -> Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from foothill import _core
 from foothill._error import lacking, refusal
 from foothill.torch_npu._backends import backend_for
 from foothill.torch_npu._compat import is_fake
@@ -45,15 +44,6 @@ def require_none(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
             raise lacking(f"{name} is given; that")
-
-
-def on_atlas() -> bool:
-    """Whether the rules are those of A2 or A3."""
-    return (_core.get_soc() or "").startswith("Ascend910")
-
-
-def require_on_atlas(holds: object, name: str, value: object, rule: str) -> None:
-    require(holds or not on_atlas(), name, value, f"{rule} on {_core.get_soc()}")
 
 
 def has_values(tensor: Tensor) -> bool:

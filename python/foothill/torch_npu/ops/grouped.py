@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from foothill import _calls
+from foothill._calls import depth_of
 from foothill._calls.view import BITS, Type, View, ceil_div
 from foothill._error import lacking, refusal
-from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of, zeroing_backend_for
 from foothill.torch_npu._compat import is_fake
 from foothill.torch_npu._dispatch.registry import (
@@ -20,8 +20,8 @@ from foothill.torch_npu._dispatch.registry import (
 )
 from foothill.torch_npu._dispatch.signature import Lengths, Signature
 from foothill.torch_npu.dtypes import DType, type_of
-from foothill.torch_npu.ops.layout import has_known_layout, values_view
-from foothill.torch_npu.ops.matmul import operand_view
+from foothill.torch_npu.ops.layout import values_view
+from foothill.torch_npu.ops.matmul import needing_nz, operand_view
 
 __all__ = [
     "npu_grouped_matmul",
@@ -105,7 +105,7 @@ def _npu_grouped_matmul(
     backend = zeroing_backend_for(x[0])
     rows = [operand_view(backend, "x", each, x_dtype, None) for each in x]
     experts = [
-        operand_view(backend, "weight", each, weight_dtype, _depth(rows[min(i, len(x) - 1)]))
+        operand_view(backend, "weight", each, weight_dtype, depth_of(rows[min(i, len(x) - 1)]))
         for i, each in enumerate(weight)
     ]
 
@@ -126,31 +126,20 @@ def _npu_grouped_matmul(
         shapes = [(*each.shape[:-1], widths[i % len(widths)]) for i, each in enumerate(rows)]
     out = [backend.empty(shape, type) for shape in shapes]
 
-    is_tiled = bool(experts[0].tiles)
-    backend.call(
-        "aclnnGroupedMatmulWeightNz" if is_tiled else "aclnnGroupedMatmulV5",
-        rows,
-        experts,
-        tables("bias", bias),
-        scales,
-        tables("offset", offset),
-        antiquant_scales,
-        tables("antiquant_offset", antiquant_offset),
-        tables("per_token_scale", per_token_scale, per_token_scale_dtype),
-        backend.view("group_list", group_list),
-        tables("activation_input", activation_input),
-        tables("activation_quant_scale", activation_quant_scale),
-        tables("activation_quant_offset", activation_quant_offset),
-        split_item or 0,
-        group_type,
-        group_list_type or 0,
-        act_type or 0,
-        tuning_config,
-        *[0] * is_tiled,
-        out,
-        None,
-        None,
-    )
+    by_name = {
+        "bias": tables("bias", bias),
+        "scale": scales,
+        "offset": tables("offset", offset),
+        "antiquant_scale": antiquant_scales,
+        "antiquant_offset": tables("antiquant_offset", antiquant_offset),
+        "per_token_scale": tables("per_token_scale", per_token_scale, per_token_scale_dtype),
+        "activation_input": tables("activation_input", activation_input),
+        "activation_quant_scale": tables("activation_quant_scale", activation_quant_scale),
+        "activation_quant_offset": tables("activation_quant_offset", activation_quant_offset),
+    }
+    options = split_item or 0, group_type, group_list_type or 0, act_type or 0, tuning_config
+    groups = backend.view("group_list", group_list)
+    _calls.grouped_matmul_of_lists(backend, rows, experts, by_name, groups, options, out)
     return [tensor_of(each) for each in out]
 
 
@@ -177,6 +166,8 @@ def _as_tensor(beside: Tensor, values: Lengths) -> Tensor:
     return beside.new_tensor([0] * len(values) if is_fake(beside) else values, dtype=torch.int64)
 
 
+@needing_nz("weight")
+@operator
 def npu_grouped_matmul_swiglu_quant(
     x: Tensor,
     weight: Tensor,
@@ -188,26 +179,9 @@ def npu_grouped_matmul_swiglu_quant(
     offset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns int8 codes, their scales and a zero. `group_list` holds running totals."""
-    if has_known_layout(weight) and weight.dim() == 3 and _tiles.find(weight) is None:
-        raise refusal("weight has format ND; it must be NZ, from npu_format_cast(weight, 29)")
-    operands = x, weight, group_list, weight_scale, x_scale
-    return _npu_grouped_matmul_swiglu_quant(*operands, bias=bias, offset=offset)
-
-
-@operator
-def _npu_grouped_matmul_swiglu_quant(
-    x: Tensor,
-    weight: Tensor,
-    group_list: Tensor,
-    weight_scale: Tensor,
-    x_scale: Tensor,
-    *,
-    bias: Tensor | None = None,
-    offset: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
     backend = zeroing_backend_for(x)
     rows, scale = backend.view("x", x), backend.view("weight_scale", weight_scale)
-    experts = operand_view(backend, "weight", weight, None, _depth(rows))
+    experts = operand_view(backend, "weight", weight, None, depth_of(rows))
     codes = backend.empty((rows.size(0), scale.size(-1) // 2), Type.int8)
     row_scales = backend.empty((rows.size(0),), Type.float32)
     # Compilers and opcheck are free to copy an input, and a copy is ND.
@@ -256,7 +230,9 @@ def npu_grouped_matmul_swiglu_quant_v2(
         raise refusal("weight or weight_scale is an empty list; each must have a tensor")
     backend = zeroing_backend_for(x)
     rows = operand_view(backend, "x", x, x_dtype, None)
-    experts = [operand_view(backend, "weight", each, weight_dtype, _depth(rows)) for each in weight]
+    experts = [
+        operand_view(backend, "weight", each, weight_dtype, depth_of(rows)) for each in weight
+    ]
     scales = [values_view(backend, "weight_scale", s, weight_scale_dtype) for s in weight_scale]
     count, width = rows.size(0), _columns(rows, experts[0], scales[0]) // 2
     codes = backend.empty((count, width), type_of("quant_dtype", quant_dtype or _INT8))
@@ -318,7 +294,7 @@ def npu_grouped_matmul_finalize_routing(
         )
     backend = backend_for(x)
     rows = operand_view(backend, "x", x, x_dtype, None)
-    experts = operand_view(backend, "w", w, w_dtype, _depth(rows))
+    experts = operand_view(backend, "w", w, w_dtype, depth_of(rows))
     scales = _optional_values(backend, "scale", scale, scale_dtype)
     out = backend.empty((output_bs or rows.size(0), _columns(rows, experts, scales)), Type.float32)
     backend.call(
@@ -353,15 +329,10 @@ def _optional_values(
     return None if tensor is None else values_view(backend, name, tensor, dtype)
 
 
-def _depth(x: View) -> int:
-    return x.size(-1) * (8 if x.type == Type.int32 else 1)
-
-
 def _columns(x: View, weight: View, table: View | None) -> int:
-    is_words = weight.type == Type.int32 or weight.type == Type.float32 != x.type
-    per_element = 8 if is_words else 1
+    """A weight of five axes is its tiles, whose padding only a table can tell from N."""
     if len(weight.shape) != 5:
-        return weight.size(-1) * (per_element if weight.size(-2) == _depth(x) else 1)
+        return _calls.columns_of(x, weight)
     if table is None:
-        return weight.size(1) * weight.size(-1) * per_element
+        return weight.size(1) * weight.size(-1) * (8 if _calls.holds_words(x, weight) else 1)
     return table.size(-2 if len(table.shape) == 4 else -1)

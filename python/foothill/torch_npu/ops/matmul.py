@@ -1,5 +1,9 @@
 """The quantized matmuls."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
 import torch
 from torch import Tensor
 
@@ -8,7 +12,7 @@ from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of
-from foothill.torch_npu._dispatch.registry import operator
+from foothill.torch_npu._dispatch.registry import Function, operator
 from foothill.torch_npu.dtypes import DType, float4_e2m1fn_x2, type_of
 from foothill.torch_npu.ops.layout import has_known_layout, values_view
 
@@ -17,6 +21,27 @@ __all__ = ["npu_dual_level_quant_matmul", "npu_quant_matmul", "npu_weight_quant_
 _FP8 = Type.float8_e4m3fn, Type.float8_e5m2
 
 
+def needing_nz(name: str) -> Callable[[Function], Function]:
+    """Refuses an ND weight, the second argument, before a compiler can copy an NZ one to ND."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def checking(*args: Any, **kwargs: Any) -> Any:
+            weight: Any = args[1] if len(args) > 1 else kwargs.get(name)
+            # Five axes are the tiles themselves.
+            if has_known_layout(weight) and weight.dim() != 5 and _tiles.find(weight) is None:
+                raise refusal(
+                    f"{name} has format ND; it must be FRACTAL_NZ, from npu_format_cast({name}, 29)"
+                )
+            return function(*args, **kwargs)
+
+        return cast(Function, checking)
+
+    return decorate
+
+
+@needing_nz("x2")
+@operator
 def npu_dual_level_quant_matmul(
     x1: Tensor,
     x2: Tensor,
@@ -29,24 +54,6 @@ def npu_dual_level_quant_matmul(
     output_dtype: DType = torch.bfloat16,
 ) -> Tensor:
     """x1 @ x2.T for FP4 bytes of [M, K/2] and, in NZ, [N, K/2]."""
-    if has_known_layout(x2) and _tiles.find(x2) is None:
-        raise refusal("x2 has format ND; it must be FRACTAL_NZ, from npu_format_cast(x2, 29)")
-    scales = x1_level0_scale, x2_level0_scale, x1_level1_scale, x2_level1_scale
-    return _npu_dual_level_quant_matmul(x1, x2, *scales, bias=bias, output_dtype=output_dtype)
-
-
-@operator
-def _npu_dual_level_quant_matmul(
-    x1: Tensor,
-    x2: Tensor,
-    x1_level0_scale: Tensor,
-    x2_level0_scale: Tensor,
-    x1_level1_scale: Tensor,
-    x2_level1_scale: Tensor,
-    *,
-    bias: Tensor | None = None,
-    output_dtype: DType = torch.bfloat16,
-) -> Tensor:
     if x1_level1_scale.dtype == torch.float32 and x2_level0_scale.element_size() == 1:
         raise refusal(
             "x2_level0_scale holds bytes and x1_level1_scale float32, so the two look swapped; "

@@ -8,6 +8,7 @@ from foothill._calls.view import Type, View, replaced
 from foothill._error import lacking, refusal
 from foothill.torch_npu import _tiles
 from foothill.torch_npu._backends import backend_for, tensor_of
+from foothill.torch_npu._dispatch.operands import require_choice
 from foothill.torch_npu._dispatch.registry import operator
 from foothill.torch_npu.dtypes import DType, code_type_of, float4_e2m1fn_x2, type_of
 from foothill.torch_npu.ops.layout import Format
@@ -21,8 +22,6 @@ __all__ = [
     "npu_quantize",
     "npu_trans_quant_param",
 ]
-
-_QUANT_MODES = ("pertoken", "perchannel", "pertensor")
 
 
 @operator
@@ -139,9 +138,7 @@ def npu_anti_quant(
     if src_dtype is not None and code_type_of("src_dtype", src_dtype) != codes.type:
         raise refusal(f"src_dtype is {src_dtype}; it must be what x, of {x.dtype}, holds")
     type = Type.float16 if dst_dtype is None else type_of("dst_dtype", dst_dtype)
-    y = backend.empty(
-        replaced(codes.shape, -1, codes.size(-1) * (8 if codes.type == Type.int32 else 1)), type
-    )
+    y = backend.empty(replaced(codes.shape, -1, _calls.depth_of(codes)), type)
     tables = backend.view("scale", scale), backend.view("offset", offset)
     backend.call("aclnnAscendAntiQuant", codes, *tables, type, False, y)
     return tensor_of(y)
@@ -156,8 +153,7 @@ def _quantize_rows(
     dst_type_max: float,
     asymmetric: bool,
 ) -> list[Tensor]:
-    if quant_mode not in _QUANT_MODES:
-        raise refusal(f"quant_mode is {quant_mode!r}; it must be one of {', '.join(_QUANT_MODES)}")
+    require_choice("quant_mode", quant_mode, ("pertoken", "perchannel", "pertensor"))
     if quant_mode == "pertensor" or dst_type_max != 0:
         raise lacking(
             f"quant_mode is {quant_mode!r} and dst_type_max {dst_type_max}; Foothill lacks "

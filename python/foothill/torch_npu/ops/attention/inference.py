@@ -15,13 +15,13 @@ from foothill.torch_npu._dispatch.operands import (
     require,
     require_choice,
     require_none,
-    require_on_atlas,
     require_tensors,
 )
 from foothill.torch_npu._dispatch.registry import Result, composite_operator, known_as, operator
 from foothill.torch_npu._dispatch.signature import Lengths, Signature
 from foothill.torch_npu.ops.attention import _sequences, cache
 from foothill.torch_npu.ops.attention._arithmetic import Attended, attend
+from foothill.torch_npu.ops.attention._chip_rules import enforce
 from foothill.torch_npu.ops.attention._int8_cache import dequantizers
 from foothill.torch_npu.ops.attention._sequences import (
     UNLIMITED,
@@ -134,14 +134,20 @@ def npu_fused_infer_attention_score(
         )
         if block_table is None:
             return by_head(name, x, layout, key_heads)
-        return _paged(name, x, q, key_heads, block_size)
+        return _paged(name, x, key_heads, block_size)
 
     k = keys_by_head("key", key, (query.dtype, torch.int8))
     v = keys_by_head("value", value, (key.dtype,))
     _sequences.require_matching(q, _untiled(k), _untiled(v))
-    require_on_atlas(heads <= 256, "num_heads", heads, "be at most 256")
-    require_on_atlas(heads <= 64 * key_heads, "num_heads", heads, "be at most 64 to a key head")
-    require_on_atlas(q.shape[-1] <= 512, "the head size", q.shape[-1], "be at most 512")
+    enforce(
+        "npu_fused_infer_attention_score",
+        num_heads=heads,
+        heads_per_key_head=heads // key_heads,
+        head_size=q.shape[-1],
+        block_size=0 if block_table is None else block_size,
+        queries=q.shape[1] if q.dim() == 4 else 0,
+        key_antiquant_mode=key_antiquant_mode,
+    )
     key_parts = [k]
     if query_rope is not None or key_rope is not None:
         if query_rope is None or key_rope is None:
@@ -210,7 +216,7 @@ def _require_rotary_parts(q: Tensor, k: Tensor, q_rope: Tensor, k_rope: Tensor) 
     require(fits, "the head size", q.shape[-1], rule)
 
 
-def _paged(name: str, pages: Tensor, q: Tensor, heads: int, size: int) -> Tensor:
+def _paged(name: str, pages: Tensor, heads: int, size: int) -> Tensor:
     """A view of [blocks, block size, heads, width]. If it is tiled, the width is two axes."""
     rule = (
         f"be [blocks, block_size, {heads} * head size] or [blocks, {heads}, block_size, head size]"
@@ -221,9 +227,6 @@ def _paged(name: str, pages: Tensor, q: Tensor, heads: int, size: int) -> Tensor
         rule = f"be [blocks, {heads}, head size / {tile}, block_size, {tile}] if it is tiled"
         fits = fits and pages.shape[-1] == tile
     require(fits, name, pages.shape, f"{rule}, and block_size is {size}")
-    most, step = (1024, 16) if q.dim() == 3 else (512, 128 if q.shape[1] > 1 else 16)
-    rule = f"be a multiple of {step}, and at most {most},"
-    require_on_atlas(size % step == 0 and size <= most, "block_size", size, rule)
     return by_head(name, pages, "BSH", heads) if pages.dim() == 3 else pages.movedim(-2, 1)
 
 

@@ -5,7 +5,6 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from foothill import _core
 from foothill._error import lacking
 from foothill.torch_npu._dispatch.gradients import mark_changed
 from foothill.torch_npu._dispatch.operands import (
@@ -14,7 +13,6 @@ from foothill.torch_npu._dispatch.operands import (
     has_values,
     require,
     require_choice,
-    require_on_atlas,
     require_tensors,
 )
 from foothill.torch_npu._dispatch.registry import (
@@ -24,6 +22,7 @@ from foothill.torch_npu._dispatch.registry import (
     operator,
 )
 from foothill.torch_npu._dispatch.signature import InPlace
+from foothill.torch_npu.ops.attention._chip_rules import enforce
 
 __all__ = ["_npu_rotary_embedding", "npu_apply_rotary_pos_emb", "npu_mrope", "npu_rotary_mul"]
 
@@ -66,7 +65,7 @@ def npu_rotary_mul(
     _require_mode(rotary_mode)
     width = self.shape[-1]
     require(width % 2 == 0, "self", self.shape, "end in an even size")
-    require_on_atlas(width < 896, "self", self.shape, "end in a size below 896")
+    enforce("npu_rotary_mul", head_size=width)
     for name, table in ("r1", r1), ("r2", r2):
         fits = table.shape[-1] == width and _spreads_over(table, self)
         require(fits, name, table.shape, f"end in {width} and broadcast to {list(self.shape)}")
@@ -114,12 +113,8 @@ def _npu_apply_rotary_pos_emb_(
     fits = cos.shape[-1] % 2 == 0 and 0 < cos.shape[-1] <= width
     require(fits, "cos", cos.shape, f"end in an even size of at most {width}")
     require(sin.shape == cos.shape, "sin", sin.shape, f"be like cos, {list(cos.shape)}")
-    require_on_atlas(layout in ("BSND", "TND"), "layout", layout, "be 'BSND' or 'TND'")
-    require_on_atlas(rotary_mode == "half", "rotary_mode", rotary_mode, "be 'half'")
-    require_on_atlas(width in (64, 128), "query", query.shape, "end in 64 or 128")
-    require_on_atlas(cos.shape[-1] == width, "cos", cos.shape, f"end in {width}")
-    soc = _core.get_soc()
-    require(width <= 1024 or not soc, "query", query.shape, f"end in at most 1024 on {soc}")
+    options = {"layout": layout, "rotary_mode": rotary_mode}
+    enforce("npu_apply_rotary_pos_emb", head_size=width, cos_width=cos.shape[-1], **options)
     results = [_rotated(x, cos, sin, rotary_mode) for x in (query, key)]
     for x, result in zip((query, key), results, strict=True):
         x.detach().copy_(result)
@@ -143,10 +138,8 @@ def npu_mrope(
     require_tensors(query, FLOATS, (2,), query=query)
     require_tensors(query, (query.dtype,), (2,), cos_sin_cache=cos_sin_cache)
     _check_tokens(positions, query, key, cos_sin_cache, head_size)
-    width, step = cos_sin_cache.shape[1], 16 if query.dtype == torch.float32 else 32
-    require_on_atlas(head_size % step == 0, "head_size", head_size, f"be a multiple of {step}")
-    rule = f"end in a multiple of {step}"
-    require_on_atlas(width % step == 0, "cos_sin_cache", cos_sin_cache.shape, rule)
+    width = cos_sin_cache.shape[1]
+    enforce("npu_mrope", head_size=head_size, cos_sin_cache_width=width, dtype=query.dtype)
     rows = _rows_of_pairs(positions, width // 2, mrope_section, cache_mode or "default")
     return _embed(positions, query, key, cos_sin_cache, head_size, mode, rows)
 

@@ -1,6 +1,7 @@
 """The attention for training, which has a gradient."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,6 @@ from foothill.torch_npu._dispatch.operands import (
     require,
     require_choice,
     require_none,
-    require_on_atlas,
     require_tensors,
 )
 from foothill.torch_npu._dispatch.registry import composite_operator, inner_operator, with_gradient
@@ -26,6 +26,7 @@ from foothill.torch_npu.ops.attention._arithmetic import (
     attend,
     attend_backward,
 )
+from foothill.torch_npu.ops.attention._chip_rules import enforce
 from foothill.torch_npu.ops.attention._sequences import (
     UNLIMITED,
     Sparsity,
@@ -80,7 +81,7 @@ def npu_fusion_attention(
     heads = key.shape[layout.index("N")] if "N" in layout else max(key.shape[2] // q.shape[-1], 1)
     k, v = by_head("key", key, layout, heads), by_head("value", value, layout, heads)
     _sequences.require_matching(q, k, v)
-    require_on_atlas(q.shape[-1] <= 768, "the head size", q.shape[-1], "be at most 768")
+    enforce("npu_fusion_attention", head_size=q.shape[-1])
 
     drawn_seed = torch.randint(1 << 62, (), device=q.device) if keep_prob < 1 else None
     by_token = layout != "TND" or softmax_layout == "TND"
@@ -96,25 +97,8 @@ def npu_fusion_attention(
     return in_layout(out, layout), peak, total, query.new_empty(0), 0, 0, 0
 
 
-def _attention_gradients(
-    gradients: list[Tensor],
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    totals: list[int] | None,
-    key_totals: list[int] | None,
-    mask: Tensor | None,
-    mode: int,
-    before: int,
-    after: int,
-    scale: float,
-    keep: float,
-    seed: Tensor | None,
-    by_token: bool,
-) -> Gradients:
-    options = mask, mode, before, after, scale, keep, seed, by_token
-    results = _attend_by_head_backward(gradients, q, k, v, totals, key_totals, *options)
-    return dict(zip("qkv", results, strict=True))
+def _attention_gradients(gradients: list[Tensor], **arguments: Any) -> Gradients:
+    return dict(zip("qkv", _attend_by_head_backward(gradients, **arguments), strict=True))
 
 
 @inner_operator

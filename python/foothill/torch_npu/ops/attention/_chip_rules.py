@@ -1,0 +1,80 @@
+"""What the chips ask of these operators. Refusals and the support matrix both come from here."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import torch
+
+from foothill import _core
+from foothill.torch_npu._dispatch.operands import require
+
+_ATLAS, _950 = "A2, A3", "950"
+
+
+class Rule(NamedTuple):
+    chips: str
+    argument: str
+    requirement: str
+    """Follows "it must"."""
+    holds: Callable[[SimpleNamespace], bool]
+    """Gets the facts that the operator gives to `enforce`."""
+
+
+def _at_most(chips: str, argument: str, limit: int) -> Rule:
+    return Rule(chips, argument, f"be at most {limit}", lambda call: vars(call)[argument] <= limit)
+
+
+def _whole_steps(argument: str) -> Rule:
+    return Rule(
+        _ATLAS,
+        argument,
+        "be a multiple of 32, or of 16 in float32",
+        lambda call: vars(call)[argument] % (16 if call.dtype == torch.float32 else 32) == 0,
+    )
+
+
+RULES = {
+    "npu_fused_infer_attention_score": [
+        _at_most(_ATLAS, "num_heads", 256),
+        _at_most(_ATLAS, "heads_per_key_head", 64),
+        _at_most(_ATLAS, "head_size", 512),
+        Rule(
+            _ATLAS,
+            "block_size",
+            "be a multiple of 16, and at most 512, or 1024 in TND",
+            lambda c: c.block_size % 16 == 0 and c.block_size <= (512 if c.queries else 1024),
+        ),
+        Rule(
+            _ATLAS,
+            "block_size",
+            "be a multiple of 128 for more than one query outside TND",
+            lambda c: c.queries <= 1 or c.block_size % 128 == 0,
+        ),
+        Rule(
+            _ATLAS,
+            "key_antiquant_mode",
+            "be 0 or 1 for 2 to 16 queries",
+            lambda c: c.key_antiquant_mode <= 1 or not 2 <= c.queries <= 16,
+        ),
+    ],
+    "npu_fusion_attention": [_at_most(_ATLAS, "head_size", 768)],
+    "npu_rotary_mul": [_at_most(_ATLAS, "head_size", 894)],
+    "npu_apply_rotary_pos_emb": [
+        Rule(_ATLAS, "layout", "be BSND or TND", lambda c: c.layout in ("BSND", "TND")),
+        Rule(_ATLAS, "rotary_mode", "be 'half'", lambda c: c.rotary_mode == "half"),
+        Rule(_ATLAS, "head_size", "be 64 or 128", lambda c: c.head_size in (64, 128)),
+        Rule(_ATLAS, "cos_width", "be the head size", lambda c: c.cos_width == c.head_size),
+        _at_most(_950, "head_size", 1024),
+    ],
+    "npu_mrope": [_whole_steps("head_size"), _whole_steps("cos_sin_cache_width")],
+}
+
+
+def enforce(operator: str, **facts: object) -> None:
+    if (soc := _core.get_soc()) is None:
+        return
+    chips, call = _950 if soc.startswith("Ascend950") else _ATLAS, SimpleNamespace(**facts)
+    for rule in RULES[operator]:
+        holds = rule.chips != chips or rule.holds(call)
+        require(holds, rule.argument, facts[rule.argument], f"{rule.requirement} on {soc}")

@@ -1,0 +1,15 @@
+"""Prints the end of docs/chips.md: the chips' rules for the operators that only Python has."""
+
+from foothill.torch_npu.ops.attention._chip_rules import RULES
+
+
+def section() -> str:
+    lines = ["", "## Support matrix of the operators in Python"]
+    for operator, rules in RULES.items():
+        lines += ["", f"### {operator}", "", "| Chips | Argument or size | Must |", "|---|---|---|"]
+        lines += [f"| {rule.chips} | {rule.argument} | {rule.requirement} |" for rule in rules]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(section(), end="")
