@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+import foothill
 import sheet
 from emulation import error_of
 from foothill.nn import QuantizedExperts, QuantizedLinear, load, quantize_
@@ -240,8 +241,23 @@ def test_experts_take_keywords_in_any_order_and_refuse_backward(scheme, mixture)
     assert torch.equal(experts(top_k_weights=weights, top_k_index=index, hidden_states=x), y)
     with pytest.raises(TypeError):
         experts(x, index, top_k_scores=weights)
-    with pytest.raises(NotImplementedError, match="gradient of a"):
+    with pytest.raises(NotImplementedError, match="the gradient of"):
         (experts(x.requires_grad_(), index, weights) + x).sum().backward()
+
+
+@pytest.mark.parametrize("soc", [None, "a2"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_tokens_are_routed_by_the_library(dtype, soc, mixture, capfd):
+    experts = quantize_(float_model(mixture), "w8a16").model.layers[1].mlp.experts
+    x, (weights, index) = torch.randn(9, 128).to(dtype), torch.rand(9, 4).topk(3)
+    alone = torch.stack([experts(x, index[:, [j]], torch.ones(9, 1)) for j in range(3)], 1)
+    foothill.set_soc(soc)
+    foothill.set_log(True)
+    assert (
+        error_of(experts(x, index, weights), (alone.double() * weights[..., None]).sum(1)) < 0.004
+    )
+    assert re.search(r"MoeInitRoutingV3.*MoeTokenUnpermute", capfd.readouterr().err, re.DOTALL)
+    assert experts(x[:0], index[:0], weights[:0]).shape == (0, 128)
 
 
 MAMBA2 = {"num_heads": 4, "head_dim": 32, "n_groups": 1, "chunk_size": 16}

@@ -113,7 +113,7 @@ def test_weights_allow_for_the_noise_of_their_inputs():
 @pytest.mark.parametrize("scheme", ["w8a8", W4A16, "w4a4_mxfp4"])
 def test_every_way_gives_the_same_model(scheme, uneven, tmp_path, report, calibration):
     lines = tmp_path / "text.jsonl"
-    lines.write_text(json.dumps({"text": calibration[1].read_text()}), "utf-16")
+    lines.write_text(json.dumps({"text": calibration[1].read_text()}), "utf-8-sig")
     for out, text in ("a", calibration[1]), ("b", lines):
         report(
             "quantize",

@@ -30,8 +30,8 @@ def letters_of(path, count=10**6):
     return "".join(Corpus(path).first_tokens(list, count))
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.JSON", "a.txt"])
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", "\r\n\r\n")])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.JSON", "a.ndjson"])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n\r\n")])
 def test_json_lines_give_their_texts(name, encoding, end, tmp_path):
     lines = (json.dumps({"id": 1, "text": part}) + end for part in PARTS)
     (tmp_path / name).write_bytes("".join(lines).encode(encoding))
@@ -45,13 +45,21 @@ def test_json_lines_give_their_texts(name, encoding, end, tmp_path):
         ("a.jsonl.gz", "", "is a GZ file"),
         ("a.json", '[\n{"text": "a"}]', "line 1 is not a JSON object"),
         ("a.jsonl", '{"text": "a"}\n{"messages": []}', "line 2 has messages, and no"),
-        ("a.txt", '{"prompt": "a"}', "line 1 has prompt, and no"),
+        ("a.jsonl", '{"prompt": "a"}', "line 1 has prompt, and no"),
         ("a.jsonl", '{"text": "\\ud800"}', "not valid"),
     ],
 )
 def test_other_formats_are_refused(name, content, fragment, llama, tmp_path, cli):
     (tmp_path / name).write_text(content)
     assert_one_line(cli("eval", llama, *SCHEME, "--text", tmp_path / name), name, fragment)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_another_encoding_is_named(name, encoding, tmp_path):
+    (tmp_path / name).write_text('{"text": "a"}' + "é" * (encoding == "cp1252"), encoding)
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        letters_of(tmp_path / name)
 
 
 @pytest.mark.parametrize("word", ["a ", "longer" * 40 + " "])

@@ -72,7 +72,6 @@ PAST_A_LIMIT = [
     ("config.json", "lists and", lambda f: (f / "config.json").write_text(lists(3_000_000))),
     ("config.json", "more memory", lambda f: (f / "config.json").write_text(lists(1_900_000))),
     ("config.json", "deeper than", lambda f: (f / "config.json").write_text("[" * 10**6)),
-    ("config.json", "deeper than", in_config(a=json.loads("[" * 70 + "]" * 70))),
     ("config.json", "num_hidden_layers", in_config(num_hidden_layers=10**9)),
     ("config.json", "num_local_experts", in_config(text_config={"num_local_experts": 10**9})),
     ("config.json", "num_labels", in_config(num_labels=10**9)),

@@ -185,7 +185,7 @@ def test_a_failure_while_the_files_move_puts_them_back(llama, earlier, cli, monk
     assert tree(earlier) == before
 
 
-@pytest.mark.parametrize("name", ["HUP", "INT", "QUIT", "USR1", "XCPU", "ALRM", "RTMIN"])
+@pytest.mark.parametrize("name", ["HUP", "INT", "TERM"])
 def test_a_signal_leaves_nothing(name, llama, tmp_path, cli, monkeypatch):
     number, remove = getattr(signal, f"SIG{name}"), shutil.rmtree
 

@@ -4,6 +4,7 @@ import copy
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -17,6 +18,7 @@ import sheet
 from emulation import error_of, rough
 from foothill.checkpoint import CheckpointError
 from foothill.nn import load, quantize_
+from foothill.schemes import SCHEMES
 from tiny_models import (
     DESCRIPTION,
     TOKENS,
@@ -342,3 +344,15 @@ def test_desc_act_without_groups_reorders_nothing(llama, tmp_path, report):
         )
         logits.append(logits_of(load(tmp_path)))
     assert torch.equal(*logits) and report("check", tmp_path, "--soc", "a2")["ok"]
+
+
+@pytest.mark.parametrize("scheme", ["w4a4_mxfp4", "w8a8_mxfp8"])
+def test_float_codes_are_the_nearest_and_ties_go_away_from_zero(scheme):
+    type = SCHEMES[scheme].weight_type.name
+    codes = np.unique(np.abs(np.arange(16 if "4a4" in scheme else 127, dtype=np.uint8).view(type)))
+    codes = codes.astype(np.float32)
+    ties = (codes[:-1] + codes[1:]) / 2
+    given = np.concatenate([codes, ties, np.nextafter(ties, 0), [1e9, np.inf]], dtype=np.float32)
+    wanted = np.concatenate([codes, codes[1:], codes[:-1], codes[[-1, -1]]])
+    for sign, first in (1, 0), (-1, 1):  # An even and an odd count.
+        assert (SCHEMES[scheme].nearest(sign * given[first:]) == sign * wanted[first:]).all()

@@ -1,7 +1,6 @@
 """FP8 weights with a scale for each block, as DeepSeek publishes them. They are read as floats."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class _Decoded(Entry):
     scales: Entry
     block: tuple[int, int]
 
-    def member(self, index: int) -> Self:
+    def member(self, index: int) -> Entry:
         parts = {"codes": self.codes.member(index), "scales": self.scales.member(index)}
         return replace(super().member(index), **parts)  # type: ignore[arg-type]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from json import JSONDecodeError
 from pathlib import Path
 from typing import TextIO
 
@@ -51,35 +51,24 @@ class Corpus:
 
 def _pieces_of(path: Path) -> Generator[str, None, None]:
     with open_text(path) as file:
-        first = without_nul(path, file.readline(_PIECE))
-        if path.suffix.lower() in _JSON_LINES or first.lstrip().startswith('{"'):
-            first += "" if first.endswith("\n") else file.readline(limits.TEXT_BYTES)
-            if path.suffix.lower() in _JSON_LINES or _record_in(path, first) is not None:
-                yield from _texts_of_records(path, first, file)
-                return
-        for piece in chain([first], iter(partial(file.read, _PIECE), "")):
-            yield without_nul(path, piece)
+        if path.suffix.lower() in _JSON_LINES:
+            yield from _texts_of_records(path, file)
+        else:
+            for piece in iter(partial(file.read, _PIECE), ""):
+                yield without_nul(path, piece)
 
 
-def _record_in(path: Path, line: str) -> dict[str, object] | None:
-    require_at_most(path, len(line), "letters or more in a line", limits.TEXT_BYTES)
-    try:
-        record = parse_json(path, line)
-    except CheckpointError:
-        raise
-    except ValueError:
-        return None
-    return record if isinstance(record, dict) else None
-
-
-def _texts_of_records(path: Path, first: str, file: TextIO) -> Iterator[str]:
+def _texts_of_records(path: Path, file: TextIO) -> Iterator[str]:
     separator = ""
-    lines = chain([first], iter(partial(file.readline, limits.TEXT_BYTES + 1), ""))
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(iter(partial(file.readline, limits.TEXT_BYTES + 1), ""), 1):
+        require_at_most(path, len(line), "letters or more in a line", limits.TEXT_BYTES)
         if not line.strip():
             continue
-        record = _record_in(path, line)
-        if record is None:
+        try:
+            record = parse_json(path, without_nul(path, line))
+        except JSONDecodeError:
+            record = None
+        if not isinstance(record, dict):
             raise CheckpointError(path, f"line {number} is not a JSON object; {_FORMATS}")
         if not isinstance(text := record.get("text"), str):
             keys = ", ".join(record)[: limits.NAME_LENGTH] or "no key"

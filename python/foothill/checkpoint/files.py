@@ -1,7 +1,5 @@
-"""Reading text and JSON however they were saved, and the error that names a file."""
+"""Reading text and JSON within limits, and the error that names a file."""
 
-import codecs
-import io
 import json
 import os
 from collections.abc import Iterator
@@ -58,7 +56,7 @@ def reading(path: Path) -> Iterator[None]:
     except MemoryError as error:
         raise CheckpointError(path, "needs more memory than there is") from error
     except UnicodeError as error:
-        raise CheckpointError(path, "has bytes that are not valid; save it as UTF-8") from error
+        raise CheckpointError(path, "is not valid UTF-8 text; save it as UTF-8") from error
 
 
 def size_of(path: Path) -> int:
@@ -72,10 +70,8 @@ def size_of(path: Path) -> int:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8, or what a BOM names, with any line ends."""
-    with reading(path), path.open("rb") as file:
-        wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig")
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        yield file
 
 
 def without_nul(path: Path, text: str) -> str:
@@ -106,24 +102,11 @@ def parse_json(path: Path, text: str, **options: Any) -> Any:
     """Within the limits. Bad syntax is a plain ValueError, for the caller to word."""
     brackets = text.count("[") + text.count("{")
     require_at_most(path, brackets, "lists and objects", limits.JSON_CONTAINERS)
-    too_deep = CheckpointError(path, f"is nested deeper than the limit of {limits.JSON_DEPTH}")
     try:
         with reading(path):
-            level = [content := json.loads(text, **options)]
-            for _ in range(limits.JSON_DEPTH):
-                level = [inner for each in level for inner in _containers_in(each)]
+            return json.loads(text, **options)
     except RecursionError as error:
-        raise too_deep from error
-    if level:
-        raise too_deep
-    return content
-
-
-def _containers_in(content: Any) -> list[Any]:
-    if not isinstance(content, dict | list):
-        return []
-    values = content.values() if isinstance(content, dict) else content
-    return [each for each in values if type(each) in (dict, list)]
+        raise CheckpointError(path, "is nested deeper than Python can read") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -136,10 +119,3 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise CheckpointError(path, f"holds a JSON {type(content).__name__}; it must be an object")
     return content
-
-
-def is_plain_utf8(path: Path) -> bool:
-    with reading(path), path.open("rb") as file:
-        return not file.read(3).startswith(
-            (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        )

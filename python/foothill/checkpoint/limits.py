@@ -7,7 +7,6 @@ from typing import Any
 TEXT_BYTES = 100_000_000
 """Of a JSON file, a safetensors header, a tokenizer's file, or a line of JSON lines."""
 JSON_CONTAINERS = 2_000_000
-JSON_DEPTH = 64
 FILES = 100_000
 TENSORS = 2_000_000
 NAME_LENGTH = 1024

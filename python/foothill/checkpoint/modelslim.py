@@ -1,12 +1,13 @@
 """msmodelslim's folder, where a description gives each tensor's scheme."""
 
+import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from foothill.checkpoint import limits
 from foothill.checkpoint.contents import Contents, Problem, Written
-from foothill.checkpoint.files import CheckpointError, is_plain_utf8, printable, read_json
+from foothill.checkpoint.files import CheckpointError, printable, read_json, read_range
 from foothill.checkpoint.layer import find_layer
 from foothill.checkpoint.shards import Entry
 from foothill.schemes import SCHEMES
@@ -125,7 +126,7 @@ def _read_setting(path: Path, key: str, value: Any, contents: Contents) -> None:
 def _problems_of(
     path: Path, description: dict[str, Any], config: dict[str, Any], entries: dict[str, Entry]
 ) -> Iterator[Problem]:
-    if not is_plain_utf8(path):
+    if read_range(path, 0, 3) == codecs.BOM_UTF8:
         message = f"{path.name} starts with a BOM, which Foothill reads and servers do not"
         yield Problem(message, "save it as UTF-8 without a BOM")
     for name, label in description.items():

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Container, Iterator, Mapping
 
-from foothill.checkpoint.contents import Problem
 from foothill.checkpoint.shards import Entry
 
 _FUSED = {
@@ -14,15 +13,19 @@ _FUSED = {
     "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
     "in_proj_ba": ("in_proj_b", "in_proj_a"),
 }
-_GROUP_OF = {member: fused for fused, members in _FUSED.items() for member in members}
+FUSED_INTO = {member: fused for fused, members in _FUSED.items() for member in members}
 
 
 EXPERT = re.compile(r"(?P<block>.*\bexperts)\.(?P<number>\d{1,9})\.(?P<leaf>\w+)")
 """A routed expert's layer."""
 EXPERT_LEAVES = ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
+STACKED_EXPERTS = re.compile(r"(?P<block>.*\bexperts)\.down_proj")
+"""The tensor that stands for a block whose experts are stored as one."""
+NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+"""Of a decoder layer or an expert."""
 
 
-_OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder|multi_modal")
+_OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder|multi_modal|vqmodel")
 PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
 _NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
 ROUTER = re.compile(r"(^|\.)(gate|router|router_gate)(\.\w+)*$")
@@ -61,35 +64,13 @@ def float_linear_layers(entries: Mapping[str, Entry], quantized: Container[str])
         )
         if is_own and is_language(name) and not (expert and int(expert["number"])):
             yield name
-    for name in entries:
-        if name.endswith("experts.down_proj") and is_language(name):
-            yield name.replace("experts.down_proj", "experts.0.down_proj")
+    for stack in filter(None, map(STACKED_EXPERTS.fullmatch, filter(is_language, entries))):
+        yield f"{stack['block']}.0.down_proj"
 
 
 def fused_with(name: str, names: Container[str]) -> list[str]:
     """The layer itself, and then those of `names` that are joined with it."""
     leaf = name.rpartition(".")[2]
     parent = name.removesuffix(leaf)
-    others = (parent + each for each in _FUSED.get(_GROUP_OF.get(leaf, ""), ()) if each != leaf)
+    others = (parent + each for each in _FUSED.get(FUSED_INTO.get(leaf, ""), ()) if each != leaf)
     return [name, *(each for each in others if each in names)]
-
-
-def leaves_of(names: list[str]) -> list[str]:
-    return [name.removesuffix(".0").rpartition(".")[2] for name in names]
-
-
-def mixed_fusions(schemes: Mapping[str, str | None]) -> Iterator[tuple[Problem, str]]:
-    """With each quantized layer that it concerns. A float layer's scheme is None."""
-    for name, scheme in schemes.items():
-        group = sorted(fused_with(name, schemes))
-        if scheme is not None and len({schemes[each] for each in group}) > 1:
-            leaves = leaves_of(group)
-            forms = (
-                f"{leaf} in {schemes[n] or 'float'}" for leaf, n in zip(leaves, group, strict=True)
-            )
-            message = (
-                f"servers fuse layers into {_GROUP_OF[leaves[0]]}, and refuse a mix of "
-                f"{', '.join(forms)}"
-            )
-            skipped = "experts" if EXPERT.fullmatch(name) else " ".join(leaves)
-            yield Problem(message, f"quantize them alike, or --skip {skipped}"), name

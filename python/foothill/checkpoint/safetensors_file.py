@@ -1,6 +1,6 @@
 """A safetensors header, held against the format's rules, and one tensor at a time.
 
-The safetensors package maps whole files, and gives NumPy no FP8, so reading is done here.
+The safetensors package gives NumPy no FP8, so reading is done here.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -64,7 +64,7 @@ class Entry:
         if self.dtype not in DTYPES:
             raise self.error(f"has dtype {self.dtype}, which Foothill lists but does not read")
 
-    def member(self, index: int) -> Self:
+    def member(self, index: int) -> "Entry":
         """One of a stack, such as an expert."""
         start = self.start + index * self.nbytes // self.shape[0]
         return replace(self, name=f"{self.name}[{index}]", shape=self.shape[1:], start=start)

@@ -1,8 +1,13 @@
 """The servers' rules, as servers.toml states them."""
 
-import tomllib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+if sys.version_info >= (3, 11):  # noqa: UP036
+    import tomllib
+else:
+    import tomli as tomllib
 
 TRAITS = {
     "groups": "scales for groups of inputs",

@@ -1,8 +1,7 @@
 """What would be refused in a checkpoint, each with fixes that were tried and break nothing else."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -12,13 +11,19 @@ from foothill.checkpoint.deployment import Deployment, Flaw, Kind, on_chip
 from foothill.checkpoint.layer import headers_of
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.reader import Checkpoint
-from foothill.checkpoint.roles import EXPERT, float_matrices, fused_with, leaves_of, mixed_fusions
+from foothill.checkpoint.roles import (
+    EXPERT,
+    FUSED_INTO,
+    NUMBER,
+    STACKED_EXPERTS,
+    float_matrices,
+    fused_with,
+)
 from foothill.checkpoint.servers import SERVERS, Server
 from foothill.schemes import SCHEMES, written_schemes
 from foothill.schemes.scheme import Scheme, Sizes
 from foothill.settings import get_soc
 
-_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 _RANKS = range(1, 17)
 _USUAL_GROUP_SIZES = (32, 64, 128)
 _MOST_KINDS = 256
@@ -57,13 +62,13 @@ class Serving:
             if name in layers:
                 kind = self._kind_of(name, count)
             else:
-                kind = Kind(_NUMBER.sub("0", name), None, Sizes(*floats[name].shape), experts=count)
+                kind = Kind(NUMBER.sub("0", name), None, Sizes(*floats[name].shape), experts=count)
             self._kinds[kind].append(name)
         for name, entry in checkpoint.entries.items():
-            if name.endswith("experts.down_proj") and len(entry.shape) == 3:
+            if (stack := STACKED_EXPERTS.fullmatch(name)) and len(entry.shape) == 3:
                 # Either of its last axes may be the inner one.
                 inner = entry.shape[1] * entry.shape[2] // (outline.width or entry.shape[1] or 1)
-                member = _NUMBER.sub("0", name).replace("experts.down", "experts.0.down")
+                member = NUMBER.sub("0", f"{stack['block']}.0.down_proj")
                 kind = Kind(member, None, Sizes(1, inner), experts=entry.shape[0])
                 self._kinds[kind].append(name)
         self._flaws_of = cache(lambda deployment, kind, soc: list(deployment.flaws_of(kind)))
@@ -71,7 +76,7 @@ class Serving:
     def _kind_of(self, name: str, experts: int) -> Kind:
         layers = self._checkpoint.layers
         layer, parts = layers[name], tuple(headers_of(layers[name].parts).items())
-        fused = tuple((_NUMBER.sub("0", each), layers[each].n) for each in fused_with(name, layers))
+        fused = tuple((NUMBER.sub("0", each), layers[each].n) for each in fused_with(name, layers))
         # On a hub each of these is a request, so there the first expert stands for all.
         is_read = not (experts and layer.weight.remote) or ".experts.0." in name
         has_zero_points = is_read and layer.has_zero_points()
@@ -234,8 +239,29 @@ class Serving:
         return (
             [".".join(name.split(".")[-2:]) for name in names]
             if self._experts
-            else leaves_of(names)
+            else _leaves_of(names)
         )
+
+
+def _leaves_of(names: list[str]) -> list[str]:
+    return [name.removesuffix(".0").rpartition(".")[2] for name in names]
+
+
+def mixed_fusions(schemes: Mapping[str, str | None]) -> Iterator[tuple[Problem, str]]:
+    """With each quantized layer that it concerns. A float layer's scheme is None."""
+    for name, scheme in schemes.items():
+        group = sorted(fused_with(name, schemes))
+        if scheme is not None and len({schemes[each] for each in group}) > 1:
+            leaves = _leaves_of(group)
+            forms = (
+                f"{leaf} in {schemes[n] or 'float'}" for leaf, n in zip(leaves, group, strict=True)
+            )
+            message = (
+                f"servers fuse layers into {FUSED_INTO[leaves[0]]}, and refuse a mix of "
+                f"{', '.join(forms)}"
+            )
+            skipped = "experts" if EXPERT.fullmatch(name) else " ".join(leaves)
+            yield Problem(message, f"quantize them alike, or --skip {skipped}"), name
 
 
 def in_a_line(verdicts: dict[str, dict[str, str | None]]) -> str:

@@ -6,12 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-# Those that end a process by default. A handler that returns from a fault would loop.
-_NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM STKFLT XCPU VTALRM PROF IO PWR SYS"
-_ENDING = [
-    *(getattr(signal, f"SIG{name}") for name in _NAMES.split() if hasattr(signal, f"SIG{name}")),
-    *range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1),
-]
+_ENDING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 @contextmanager
@@ -45,7 +40,7 @@ def postponed() -> Iterator[None]:
 def _handling(
     handler: Callable[[int, FrameType | None], None], replaces: Callable[[object], bool]
 ) -> Iterator[None]:
-    numbers = _ENDING if threading.current_thread() is threading.main_thread() else []
+    numbers = _ENDING if threading.current_thread() is threading.main_thread() else ()
     previous = {number: old for number in numbers if replaces(old := signal.getsignal(number))}
     try:
         for number in previous:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from foothill.nn._arrays import to_tensor
 from foothill.nn.linear import QuantizedLinear
+from foothill.nn.routing import sort_by_expert, sum_of_experts
 from foothill.nn.stack import stack_of
 from foothill.nn.stacked import FloatLayer, Layout
 
@@ -41,12 +42,10 @@ def float_linear(layer: FloatLayer, dtype: torch.dtype) -> torch.nn.Linear:
 
 
 class Routing(NamedTuple):
-    """The next three have an entry for each choice of an expert."""
-
     x: Tensor
-    tokens: Tensor
     experts: Tensor
     weights: Tensor
+    """Both [tokens, choices]."""
     places: Tensor | None = None
     """For unrouted experts: which of the given rows are not zero, and so in x."""
 
@@ -79,13 +78,11 @@ class _Routed(torch.nn.Module):
         x, *choices = args
         x = x.reshape(-1, self.layout.hidden)
         if self.layout.is_routed:
-            experts, weights = (each.flatten() for each in choices)
-            tokens = torch.arange(len(experts), device=x.device) // choices[0].shape[-1]
-            return Routing(x, tokens, experts, weights)
+            experts, weights = (each.reshape(len(x), choices[0].shape[-1]) for each in choices)
+            return Routing(x, experts, weights)
         places = x.any(1)
-        experts = places.nonzero()[:, 0] // (len(x) // self.layout.count)
-        tokens = torch.arange(len(experts), device=x.device)
-        return Routing(x[places], tokens, experts, x.new_ones(len(experts)), places)
+        experts = places.nonzero() // (len(x) // self.layout.count)
+        return Routing(x[places], experts, x.new_ones(experts.shape), places)
 
 
 class QuantizedExperts(_Routed):
@@ -98,18 +95,11 @@ class QuantizedExperts(_Routed):
 
     def forward(self, *args: Tensor, **kwargs: Tensor) -> Tensor:
         routing = self.routing(*args, **kwargs)
-        experts, order = routing.experts.long().sort(stable=True)
-        counts = experts.new_zeros(self.layout.count).index_add(
-            0, experts, torch.ones_like(experts)
+        rows, index, counts = sort_by_expert(routing.x, routing.experts.int(), self.layout.count)
+        hidden = self.activated(self.gate_proj(rows, counts), self.up_proj(rows, counts))
+        return routing.restored(
+            sum_of_experts(self.down_proj(hidden, counts), index, routing.weights)
         )
-        tokens = routing.tokens[order]
-        rows = routing.x[tokens]
-        y = self.down_proj(
-            self.activated(self.gate_proj(rows, counts), self.up_proj(rows, counts)), counts
-        )
-        total = torch.zeros_like(routing.x, dtype=torch.float32)
-        total = total.index_add(0, tokens, y.float() * routing.weights[order, None].float())
-        return routing.restored(total.to(y.dtype))
 
 
 class Expert(torch.nn.Module):
@@ -133,7 +123,10 @@ class Expert(torch.nn.Module):
 
 
 class StreamedExperts(_Routed):
-    """Holds no weights. It loads each expert in turn, for the tokens of many calls at once."""
+    """Holds no weights. It loads each expert in turn, for the tokens of many calls at once.
+
+    Sorting would hold a copy of every token for each of its choices, so it picks one expert's out.
+    """
 
     def __init__(self, original: torch.nn.Module, members: Members) -> None:
         super().__init__(original)
@@ -150,16 +143,14 @@ class StreamedExperts(_Routed):
     def run(self, routings: list[Routing]) -> list[Tensor]:
         totals = [torch.zeros_like(each.x, dtype=torch.float32) for each in routings]
         for number in range(self.layout.count):
-            chosen = [(each.experts == number).nonzero()[:, 0] for each in routings]
-            rows = torch.cat(
-                [each.x[each.tokens[own]] for each, own in zip(routings, chosen, strict=True)]
-            )
+            chosen = [(each.experts == number).nonzero(as_tuple=True) for each in routings]
+            rows = torch.cat([each.x[own[0]] for each, own in zip(routings, chosen, strict=True)])
             if len(rows) == 0 and not self.observer:
                 continue
             expert = Expert(self.members(number), self.activated)
-            results = expert(rows).float().split([len(own) for own in chosen])
+            results = expert(rows).float().split([len(own[0]) for own in chosen])
             for each, own, total, y in zip(routings, chosen, totals, results, strict=True):
-                total.index_add_(0, each.tokens[own], y * each.weights[own, None].float())
+                total.index_add_(0, own[0], y * each.weights[own][:, None].float())
             if self.observer:
                 self.observer(number, expert, rows)
         return [total.to(routings[0].x.dtype) for total in totals]

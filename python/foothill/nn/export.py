@@ -19,7 +19,8 @@ from foothill.checkpoint.output import staged
 from foothill.checkpoint.ownership import record_of_copies
 from foothill.checkpoint.provenance import Digest, origin_of
 from foothill.checkpoint.reader import CALIBRATED_KEY, VERSION_KEY
-from foothill.checkpoint.roles import float_matrices, mixed_fusions
+from foothill.checkpoint.roles import float_matrices
+from foothill.checkpoint.serving import mixed_fusions
 from foothill.checkpoint.settings import KEY
 from foothill.checkpoint.team import Team
 from foothill.checkpoint.writer import Shard, ShardWriter, name_shards, write_file

@@ -14,6 +14,7 @@ from foothill.checkpoint.files import and_others
 from foothill.checkpoint.layer import StoredLayer
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.reader import is_idle_zero_point
+from foothill.checkpoint.roles import NUMBER, is_language
 from foothill.checkpoint.shards import Entry
 from foothill.nn.renaming import renamed
 from foothill.nn.selection import linear_layers, outputs_and_inputs
@@ -22,8 +23,6 @@ from foothill.schemes.scheme import FLOATS
 
 # Older files hold these tables, which the model now computes from its config.
 _COMPUTED = re.compile(r"(^|\.)(inv_freq|position_ids|masked_bias|causal_mask)$")
-_OTHER_SENSES = re.compile(r"^(model\.)?(vis(ual|ion)|audio|multi_modal|vqmodel)")
-_NUMBERS = re.compile(r"(?<=\.)\d+(?=\.)")
 
 _IsUnused = Callable[[str, Entry], bool]
 
@@ -149,7 +148,7 @@ def _unused_tensors(checkpoint: Checkpoint, skeleton: Any, wanted: Any) -> _IsUn
     further = Outline(checkpoint).tensors_that_predict_further()
     return lambda name, entry: name not in wanted and bool(
         entry.name in further
-        or (is_language_part and _OTHER_SENSES.match(entry.name))
+        or (is_language_part and not is_language(entry.name))
         or any(re.search(pattern, name) for pattern in declared)
     )
 
@@ -158,7 +157,7 @@ def _sort_extras(
     match: Match, skeleton: Any, wanted: Any, extras: dict[str, Entry], is_unused: _IsUnused
 ) -> None:
     modules = dict(skeleton.named_modules())
-    kinds = {_NUMBERS.sub("", name) for name in wanted}
+    kinds = {NUMBER.sub("", name) for name in wanted}
     for name, entry in extras.items():
         owner, _, part = name.rpartition(".")
         is_mask = part == "bias" and len(entry.shape) == 4
@@ -168,7 +167,7 @@ def _sort_extras(
             match.added_biases[owner] = entry
         elif is_unused(name, entry):
             match.left_out.append(entry)
-        elif _NUMBERS.sub("", name) in kinds or f"{owner}.weight" in wanted:
+        elif NUMBER.sub("", name) in kinds or f"{owner}.weight" in wanted:
             raise _no_place(match.checkpoint, entry)
         else:
             match.unplaced.append(entry)

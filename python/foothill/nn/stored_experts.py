@@ -8,16 +8,11 @@ from typing import Any
 
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.layer import StoredLayer
-from foothill.checkpoint.roles import EXPERT_LEAVES
+from foothill.checkpoint.roles import EXPERT, EXPERT_LEAVES, STACKED_EXPERTS
 from foothill.checkpoint.shards import Entry
 from foothill.nn.renaming import renamed
 from foothill.nn.stacked import ROLES, FloatLayer, Layout, obstacle_to_experts, stacked_experts
 from foothill.schemes.scheme import FLOATS
-
-_LEAF = "|".join(leaf for leaves in EXPERT_LEAVES for leaf in leaves)
-_MEMBER = re.compile(
-    rf"(?P<block>.*\bexperts)\.(?:(?P<number>\d+)\.(?P<leaf>{_LEAF})\..*|down_proj)"
-)
 
 
 @dataclass
@@ -68,8 +63,12 @@ def find_experts(
         if not obstacle_to_experts(each)
     }
     blocks: dict[str, list[re.Match[str]]] = defaultdict(list)
-    for match in filter(None, map(_MEMBER.fullmatch, checkpoint.entries if modules else ())):
-        blocks[f"{match['block']}.down_proj"].append(match)
+    for name in checkpoint.entries if modules else ():
+        match = STACKED_EXPERTS.fullmatch(name) or EXPERT.match(name)
+        if match and (
+            match.re is not EXPERT or any(match["leaf"] in each for each in EXPERT_LEAVES)
+        ):
+            blocks[f"{match['block']}.down_proj"].append(match)
 
     found: dict[str, StoredExperts] = {}
     for stored, own, converter in renamed(skeleton, wanted, list(blocks)):
@@ -115,10 +114,9 @@ def _find_members(
     layout = experts.layout
     experts.leaves = next(leaves for leaves in EXPERT_LEAVES if members[0]["leaf"] in leaves)
     for member in members:
-        if len(member["number"]) > len(str(layout.count)) or int(member["number"]) >= layout.count:
-            raise CheckpointError(
-                checkpoint.config_path, f"has no place for the tensor {member[0]}"
-            )
+        if int(member["number"]) >= layout.count:
+            cause = f"has no place for the tensor {member.string}"
+            raise CheckpointError(checkpoint.config_path, cause)
     for number in range(layout.count):
         experts.members.append([])
         for leaf, (n, k) in zip(experts.leaves, layout.shapes, strict=True):

@@ -17,7 +17,7 @@ from foothill.arrays._backend import Array, aligned
 from foothill.arrays.layout import cast, pack_fp4
 from foothill.arrays.nz import NZ, from_nz, to_nz
 from foothill.arrays.quantize import dual_level_quantize
-from foothill.schemes.grid import Grid, Gridded, best_of, in_groups, nearest_fp4
+from foothill.schemes.grid import Grid, Gridded, best_of, in_groups, nearest_float
 from foothill.schemes.mx import exponents_of, fp4_scales, without_padding
 from foothill.schemes.scheme import (
     FLOATS,
@@ -60,7 +60,7 @@ class DualLevel(Gridded):
         }
 
     def nearest(self, values: Array) -> Array:
-        return nearest_fp4(values)
+        return nearest_float(values, Type.float4_e2m1fn)
 
     def fit(
         self, rows: Array, half: np.dtype[Any], group_size: int, importance: Array | None

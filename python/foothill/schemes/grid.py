@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
+from foothill._calls.view import Type
 from foothill.arrays._backend import Array
+from foothill.arrays.layout import cast
 from foothill.schemes.scheme import Scheme, Tensors, nonzero
 
 
@@ -121,18 +124,11 @@ def power_below(values: Array) -> Array:
     return (values.view(np.int32) & 0x7F800000).view(np.float32)
 
 
-def nearest_float(values: Array, largest: float, least_normal: float, fraction_bits: int) -> Array:
-    """Ties go away from zero, as in msmodelslim."""
-    sizes = np.minimum(np.abs(values), np.float32(largest))
-    step = np.maximum(power_below(sizes), np.float32(least_normal))
-    step *= np.float32(2.0**-fraction_bits)
-    sizes /= step
-    sizes += np.float32(0.5)
-    np.floor(sizes, out=sizes)
-    sizes *= step
-    codes: Array = np.copysign(sizes, values, out=sizes)
-    return codes
-
-
-def nearest_fp4(values: Array) -> Array:
-    return nearest_float(values, 6, 1, 1)
+def nearest_float(values: Array, type: Type) -> Array:
+    """Of an FP4 or FP8 type, as float32. Ties go away from zero, as in msmodelslim."""
+    largest = np.float32(ml_dtypes.finfo(type.name).max)
+    in_pairs = np.zeros(values.size + values.size % 2, np.float32)
+    np.clip(values.reshape(-1), -largest, largest, out=in_pairs[: values.size])
+    in_pairs.view(np.int32)[:] |= 1  # The cast rounds ties to even, so move them off by a last bit.
+    rounded = cast(cast(in_pairs, type.name), np.float32, format=type.name)
+    return rounded[: values.size].reshape(values.shape)

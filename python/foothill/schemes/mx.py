@@ -12,7 +12,7 @@ from foothill._calls.backend import Backend
 from foothill._calls.view import Type, View, ceil_div
 from foothill.arrays._backend import Array, aligned
 from foothill.arrays.layout import cast
-from foothill.schemes.grid import Grid, Gridded, nearest_float, nearest_fp4, power_below
+from foothill.schemes.grid import Grid, Gridded, nearest_float, power_below
 from foothill.schemes.scheme import (
     Form,
     GroupingScheme,
@@ -46,9 +46,7 @@ class Mx(Gridded, GroupingScheme):
         return super().obstacle(n, k)
 
     def nearest(self, values: Array) -> Array:
-        return (
-            nearest_fp4(values) if self.weight_type == FP4 else nearest_float(values, 448, 2**-6, 3)
-        )
+        return nearest_float(values, self.weight_type)
 
     def size_of_groups(self, k: int, group_size: int) -> int:
         return BLOCK
