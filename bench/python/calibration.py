@@ -20,8 +20,8 @@ from foothill.checkpoint import Checkpoint
 from foothill.cli import main as foothill
 from foothill.cli.versions import accuracies
 from foothill.nn import load
-from foothill.nn.architecture import load_tokenizer
-from foothill.nn.windows import CONTEXT, USUAL_FOR_CALIBRATION
+from foothill.nn.calibrate.windows import CONTEXT, USUAL_FOR_CALIBRATION
+from foothill.nn.models.architecture import load_tokenizer
 from foothill.schemes import written_schemes
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from foothill.nn import QuantizedLinear, load, quantize_
-from foothill.nn.speed import decode_rate
+from foothill.nn.evaluate.speed import decode_rate
 
 ROUNDS, TOKENS, TARGET = 15, 4, 5
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]).bfloat16()

@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from foothill.checkpoint import Checkpoint
-from foothill.checkpoint.writer import ShardWriter, name_shards
+from foothill.checkpoint.output.writer import ShardWriter, name_shards
 from foothill.cli import main as foothill
 from foothill.schemes import written_schemes
 

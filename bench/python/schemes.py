@@ -11,7 +11,7 @@ import torch
 
 import foothill
 from foothill.nn import load, quantize_
-from foothill.nn.speed import decode_rate
+from foothill.nn.evaluate.speed import decode_rate
 
 ROUNDS, PROMPT_TOKENS, DECODED_TOKENS = 15, 512, 4
 SCHEMES = "w8a8_dynamic", "w4a16", "w4a4_mxfp4_dualscale"

@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 import transformers
 
-from foothill.checkpoint.writer import ShardWriter, name_shards
+from foothill.checkpoint.output.writer import ShardWriter, name_shards
 from foothill.cli import main as foothill
 
 VOCABULARY, HEAD = 128, 64

@@ -14,7 +14,7 @@ import transformers
 import sheet
 from emulation import error_of, rough
 from foothill.nn import QuantizedLinear, load, quantize_
-from foothill.nn.gptq import Noise, Rounder
+from foothill.nn.calibrate.gptq import Noise, Rounder
 from foothill.schemes import SCHEMES
 from foothill.schemes.scheme import Surroundings
 from tiny_models import (
@@ -345,7 +345,7 @@ def test_only_one_decoder_layer_is_held(mixture, text, report, calibration, monk
     """The slow test below measures it."""
     import weakref
 
-    from foothill.nn.loading import Loaded
+    from foothill.nn.models.loading import Loaded
 
     alive, most, make = weakref.WeakSet(), [], Loaded.block
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
-from foothill.checkpoint.corpus import Corpus
+from foothill.checkpoint.files.corpus import Corpus
 from tiny_models import (
     TEXT,
     W8A8,

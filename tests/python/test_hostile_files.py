@@ -9,8 +9,9 @@ import sys
 import pytest
 import safetensors
 
-from foothill.checkpoint import Checkpoint, CheckpointError, limits
-from foothill.checkpoint.safetensors_file import read_header
+from foothill.checkpoint import Checkpoint, CheckpointError
+from foothill.checkpoint.files import limits
+from foothill.checkpoint.files.safetensors_file import read_header
 from foothill.cli import plot
 from tiny_models import (
     DESCRIPTION,
@@ -219,7 +220,9 @@ def spoil_at_random(path, chance):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_fuzzed_files_open_or_are_refused_by_name(scheme, llama, tmp_path, cli, monkeypatch):
     assert cli("quantize", llama, tmp_path, "--scheme", scheme, "--shard-size", "200KB")[0] == 0
-    monkeypatch.setitem(sys.modules, "foothill.nn.architecture", None)  # Only our own parsers.
+    monkeypatch.setitem(
+        sys.modules, "foothill.nn.models.architecture", None
+    )  # Only our own parsers.
     patterns = "config.json", "*description.json", "*index.json", "*01-of-*.safetensors"
     paths = [path for pattern in patterns for path in tmp_path.glob(pattern)]
     chance, statuses = random.Random(scheme), set()

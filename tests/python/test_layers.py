@@ -77,7 +77,7 @@ EDITS = {
     "in place": lambda layer, name, value: getattr(layer, name).copy_(value),
     "through data": lambda layer, name, value: getattr(layer, name).data.copy_(value),
     "through NumPy": lambda layer, name, value: layer.packed()[name].__setitem__(
-        ..., foothill.nn._arrays.to_array(value)
+        ..., foothill.nn.layers._arrays.to_array(value)
     ),
     "new data": lambda layer, name, value: setattr(getattr(layer, name), "data", value.clone()),
     "new tensor": lambda layer, name, value: setattr(layer, name, value.clone()),

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from foothill.checkpoint import Checkpoint
-from foothill.checkpoint.output import staged
+from foothill.checkpoint.output.staging import staged
 from tiny_models import (
     DESCRIPTION,
     W4A16,

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import sheet
-from foothill.checkpoint import deployment
-from foothill.checkpoint.servers import SERVERS, TRAITS
 from foothill.schemes import SCHEMES
+from foothill.serving import deployment
+from foothill.serving.servers import SERVERS, TRAITS
 from tiny_models import (
     DESCRIPTION,
     W4A16,

@@ -48,7 +48,7 @@ def test_a_folder_that_is_not_its_config_s_model(
     folder = copy_of(quantized[W8A8], tmp_path)
     spoil(folder)
     assert_one_line(cli("check", folder, "--soc", "a2"), fragment)
-    monkeypatch.setitem(sys.modules, "foothill.nn.architecture", None)
+    monkeypatch.setitem(sys.modules, "foothill.nn.models.architecture", None)
     if needs_transformers:
         assert "foothill[models]" in report("check", folder, "--soc", "a2")["notes"][0]
     else:

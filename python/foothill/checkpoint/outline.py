@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from foothill.checkpoint.files import CheckpointError, read_json
+from foothill.checkpoint.files.text import CheckpointError, read_json
 from foothill.checkpoint.reader import Checkpoint
 from foothill.checkpoint.roles import PREDICTION_MODULE, is_language
 

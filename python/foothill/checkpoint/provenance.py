@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from foothill.checkpoint.files import CheckpointError
+from foothill.checkpoint.files.text import CheckpointError
 from foothill.checkpoint.reader import SOURCE_KEY, Checkpoint
 
 _COMMIT_KEY, _DIGEST_KEY = "foothill_source_commit", "foothill_source_digest"

@@ -3,12 +3,12 @@
 from collections import Counter
 from functools import cached_property
 
-from foothill.checkpoint import limits
-from foothill.checkpoint.containers import CONTAINERS, Container
-from foothill.checkpoint.contents import Contents
-from foothill.checkpoint.files import CheckpointError, PathLike, and_others, read_json
-from foothill.checkpoint.location import locate
-from foothill.checkpoint.shards import Entry, read_shards, weight_files
+from foothill.checkpoint.containers.contents import Contents
+from foothill.checkpoint.containers.kinds import CONTAINERS, Container
+from foothill.checkpoint.files import limits
+from foothill.checkpoint.files.location import locate
+from foothill.checkpoint.files.shards import Entry, read_shards, weight_files
+from foothill.checkpoint.files.text import CheckpointError, PathLike, and_others, read_json
 from foothill.schemes.scheme import FLOATS
 
 FORMAT_VERSION = 1

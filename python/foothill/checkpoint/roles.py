@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator, Mapping
 
-from foothill.checkpoint.shards import Entry
+from foothill.checkpoint.files.shards import Entry
 
 _FUSED = {
     "qkv_proj": ("q_proj", "k_proj", "v_proj"),

@@ -7,8 +7,8 @@ import os
 import sys
 
 from foothill import __version__
-from foothill.checkpoint.files import first_line, printable
-from foothill.checkpoint.signals import interruptible
+from foothill.checkpoint.files.text import first_line, printable
+from foothill.checkpoint.output.signals import interruptible
 from foothill.cli import check, evaluate, info, inspect, quantize
 from foothill.cli.report import Report
 

@@ -4,14 +4,14 @@ import argparse
 from dataclasses import asdict
 
 from foothill.checkpoint import Checkpoint, CheckpointError
-from foothill.checkpoint.deployment import on_chip
-from foothill.checkpoint.files import and_others
+from foothill.checkpoint.files.text import and_others
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.roles import EXPERT
-from foothill.checkpoint.servers import SERVERS
-from foothill.checkpoint.serving import Serving, in_a_line
 from foothill.cli.options import MODEL_HELP, add_serving_options, positive
 from foothill.cli.report import REFUSED, Report, as_notes, counted
+from foothill.serving.deployment import on_chip
+from foothill.serving.problems import Serving, in_a_line
+from foothill.serving.servers import SERVERS
 from foothill.settings import get_soc
 
 
@@ -56,7 +56,10 @@ def _check(arguments: argparse.Namespace) -> Report:
     serving = Serving(checkpoint, outline, dtype, tp, ep)
     if ep > 1 and not serving.has_experts:
         raise ValueError(f"--ep is {ep}; it must be 1, as the model has no experts")
-    problems, verdicts = serving.problems(server), {} if outline.is_diffusion else serving.verdicts()
+    problems, verdicts = (
+        serving.problems(server),
+        {} if outline.is_diffusion else serving.verdicts(),
+    )
     lines = []
     for problem, names in problems.items():
         title = and_others(names) if names else "The whole model"
@@ -92,8 +95,8 @@ def _check(arguments: argparse.Namespace) -> Report:
 def _hold_against_model(checkpoint: Checkpoint) -> str | None:
     """Every tensor, against transformers' model. Returns why that could not be done."""
     try:
-        from foothill.nn.architecture import UnknownModelError, skeleton_of
-        from foothill.nn.matching import match_tensors
+        from foothill.nn.models.architecture import UnknownModelError, skeleton_of
+        from foothill.nn.models.matching import match_tensors
 
         skeleton = skeleton_of(checkpoint)
         has_experts = any(name.endswith("experts") for name, _ in skeleton.named_modules())

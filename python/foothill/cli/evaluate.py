@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from foothill.checkpoint import Checkpoint, CheckpointError
-from foothill.checkpoint.corpus import Corpus
+from foothill.checkpoint.files.corpus import Corpus
 from foothill.checkpoint.provenance import find_source, was_made_from
 from foothill.cli.options import (
     MODEL_HELP,
@@ -196,8 +196,8 @@ def _find_reference(
 
 
 def _windows(arguments: argparse.Namespace, checkpoint: Checkpoint, corpus: Corpus) -> list[Any]:
-    from foothill.nn.architecture import load_tokenizer, model_class_and_config
-    from foothill.nn.windows import CONTEXT, first_tokens, longest_context
+    from foothill.nn.calibrate.windows import CONTEXT, first_tokens, longest_context
+    from foothill.nn.models.architecture import load_tokenizer, model_class_and_config
 
     config = model_class_and_config(checkpoint)[1]
     longest = longest_context(config)

@@ -5,9 +5,9 @@ import math
 import re
 from pathlib import Path
 
-from foothill.checkpoint.corpus import Corpus
-from foothill.checkpoint.servers import SERVERS
+from foothill.checkpoint.files.corpus import Corpus
 from foothill.schemes import FLOAT, written_schemes
+from foothill.serving.servers import SERVERS
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30}
 MODEL_HELP = "a folder, or NAME or NAME@REVISION on the Hugging Face hub"

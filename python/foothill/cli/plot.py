@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from foothill.checkpoint import CheckpointError
-from foothill.checkpoint.files import printable, read_bytes
-from foothill.checkpoint.signals import postponed
+from foothill.checkpoint.files.text import printable, read_bytes
+from foothill.checkpoint.output.signals import postponed
 
 _BLOCK_NUMBER = re.compile(r"(.*?)\.(\d+)\.(.*)")
 _NAMED = 3

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foothill.checkpoint import Checkpoint
-from foothill.checkpoint.deployment import on_chip
 from foothill.checkpoint.outline import Outline
-from foothill.checkpoint.servers import SERVERS
-from foothill.checkpoint.serving import Serving, in_a_line
-from foothill.checkpoint.team import Team, launched_team
+from foothill.checkpoint.output.team import Team, launched_team
 from foothill.cli import options
 from foothill.cli.report import REFUSED, Report, as_notes, counted, progress, size_in_words
 from foothill.schemes.recipe import Recipe
+from foothill.serving.deployment import on_chip
+from foothill.serving.problems import Serving, in_a_line
+from foothill.serving.servers import SERVERS
 from foothill.settings import get_soc
 
 if TYPE_CHECKING:
-    from foothill.nn.export import Summary
+    from foothill.nn.quantize.export import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="(default: %(default)s)",
     )
-    add("--force", action="store_true", help="replace the checkpoint that OUT holds, and no other file")
+    add(
+        "--force",
+        action="store_true",
+        help="replace the checkpoint that OUT holds, and no other file",
+    )
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -78,9 +82,9 @@ def _write(arguments: argparse.Namespace, team: Team) -> "Summary":
         corpus is not None,
     )
 
-    from foothill.nn.export import Export
-    from foothill.nn.progress import silently
-    from foothill.nn.tuning import Tuning
+    from foothill.nn.calibrate.tuning import Tuning
+    from foothill.nn.models.progress import silently
+    from foothill.nn.quantize.export import Export
 
     source, tuning = Checkpoint(arguments.model), None
     if corpus is not None:

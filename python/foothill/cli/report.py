@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from foothill.checkpoint.files import printable
+from foothill.checkpoint.files.text import printable
 
 REFUSED = 1
 _LOG_SECONDS = 60

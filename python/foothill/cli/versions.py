@@ -9,17 +9,17 @@ from torch import Tensor
 
 from foothill._core import memory_info
 from foothill.checkpoint import Checkpoint
-from foothill.checkpoint.corpus import Corpus
+from foothill.checkpoint.files.corpus import Corpus
+from foothill.checkpoint.output.team import Team
 from foothill.checkpoint.reader import CALIBRATED_KEY
-from foothill.checkpoint.team import Team
 from foothill.cli.report import progress, size_in_words
-from foothill.nn.export import Export
-from foothill.nn.loading import Loaded
-from foothill.nn.scoring import WHOLE_LAYER, Accuracy, measure_accuracy
-from foothill.nn.speed import measure_speed
-from foothill.nn.sweep import NotLayeredError
-from foothill.nn.tuning import Tuning
-from foothill.nn.windows import repeated_tokens
+from foothill.nn.calibrate.tuning import Tuning
+from foothill.nn.calibrate.windows import repeated_tokens
+from foothill.nn.evaluate.scoring import WHOLE_LAYER, Accuracy, measure_accuracy
+from foothill.nn.evaluate.speed import measure_speed
+from foothill.nn.models.layerwise import NotLayeredError
+from foothill.nn.models.loading import Loaded
+from foothill.nn.quantize.export import Export
 from foothill.schemes import FLOAT
 from foothill.schemes.recipe import Recipe
 

@@ -1,9 +1,9 @@
 """Quantized linear layers, and whole models made of them: see docs/models.md."""
 
-from foothill.nn.convert import quantize_
-from foothill.nn.experts import QuantizedExperts
-from foothill.nn.feed_forward import W8A8FeedForward
-from foothill.nn.linear import QuantizedLinear
-from foothill.nn.loading import load
+from foothill.nn.layers.experts import QuantizedExperts
+from foothill.nn.layers.feed_forward import W8A8FeedForward
+from foothill.nn.layers.linear import QuantizedLinear
+from foothill.nn.models.loading import load
+from foothill.nn.quantize.in_memory import quantize_
 
 __all__ = ["QuantizedExperts", "QuantizedLinear", "W8A8FeedForward", "load", "quantize_"]

@@ -93,7 +93,7 @@ class PartError(ValueError):
 class Scheme(ABC):
     name: ClassVar[str]
     container: ClassVar[str]
-    """A key of checkpoint.containers.CONTAINERS."""
+    """A key of checkpoint.containers.kinds.CONTAINERS."""
     container_settings: ClassVar[dict[str, Any]] = {}
     """How that container describes the scheme, if its name is not enough."""
     parts: ClassVar[tuple[str, ...]]

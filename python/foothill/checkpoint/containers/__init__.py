@@ -1,0 +1,1 @@
+"""How each tool's kind of folder describes its quantized layers."""

@@ -1,0 +1,1 @@
+"""Writing a checkpoint safely, from one process or several."""

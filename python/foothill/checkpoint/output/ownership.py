@@ -1,0 +1,66 @@
+"""Which files of a folder an earlier `quantize` wrote, and who may read the new ones."""
+
+import hashlib
+import json
+import re
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from foothill.checkpoint.containers.kinds import CONTAINERS
+from foothill.checkpoint.files import limits
+from foothill.checkpoint.files.safetensors_file import read_header
+from foothill.checkpoint.files.text import CheckpointError
+from foothill.checkpoint.reader import VERSION_KEY
+
+_COPIES_KEY = "foothill_copies"
+_SHARD = re.compile(r"(?P<stem>\w+)(-\d{5}-of-\d{5})?\.safetensors")
+
+
+def digest_of(path: Path) -> str | None:
+    """Of a copied file or folder. None for what `quantize` cannot have copied."""
+    if path.is_dir() and not path.is_symlink():
+        content = repr([(each.name, digest_of(each)) for each in sorted(path.iterdir())]).encode()
+    elif path.is_file() and path.stat().st_size <= limits.TEXT_BYTES:
+        content = path.read_bytes()
+    else:
+        return None
+    return hashlib.sha256(content).hexdigest()
+
+
+def record_of_copies(folder: Path) -> dict[str, str]:
+    """Metadata for the shards, from a folder that holds only the copies so far."""
+    digests = {path.name: digest_of(path) for path in sorted(folder.iterdir())}
+    return {_COPIES_KEY: json.dumps(digests)}
+
+
+def checkpoint_files(folder: Path) -> set[Path]:
+    """Foothill's shards, what describes them, and the copies that nobody has changed since."""
+    names, copies = set(), {}
+    for path in folder.iterdir():
+        shard = _SHARD.fullmatch(path.name)
+        kinds = [each for each in CONTAINERS.values() if shard and shard["stem"] == each.STEM]
+        with suppress(CheckpointError, ValueError, TypeError):  # Then it is somebody else's.
+            if kinds and VERSION_KEY in (metadata := read_header(path)[1]):
+                names |= {path.name, f"{kinds[0].STEM}.safetensors.index.json"}
+                names |= {*kinds[0].DESCRIPTIONS}
+                copies |= json.loads(metadata.get(_COPIES_KEY, "{}"))
+    return {
+        path
+        for path in folder.iterdir()
+        if (path.name in names and not path.is_dir())
+        or (copies.get(path.name) and copies[path.name] == digest_of(path))
+    }
+
+
+def keep_private(path: Path, origins: Iterable[Path]) -> None:
+    """Closes `path` to whoever cannot open one of the files or folders that it came from."""
+    status, closed = path.stat(), 0
+    for origin in map(Path.stat, origins):
+        opens = stat.S_IXOTH if stat.S_ISDIR(origin.st_mode) else stat.S_IROTH
+        if not origin.st_mode & opens:
+            is_for_group = origin.st_mode & opens << 3 and origin.st_gid == status.st_gid
+            closed |= stat.S_IRWXO if is_for_group else stat.S_IRWXO | stat.S_IRWXG
+    with suppress(PermissionError):  # FAT has no modes.
+        path.chmod(stat.S_IMODE(status.st_mode) & ~closed)

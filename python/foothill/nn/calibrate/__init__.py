@@ -1,0 +1,1 @@
+"""Fitting quantized weights to a text: see docs/calibration.md."""

@@ -1,0 +1,1 @@
+"""The quantized modules, and the operators that they call."""

@@ -1,0 +1,1 @@
+"""Quantizing a whole model, in memory or into a new checkpoint."""

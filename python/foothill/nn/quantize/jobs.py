@@ -1,0 +1,148 @@
+"""What each of a float checkpoint's tensors becomes, as jobs that need little memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foothill.arrays._backend import Array
+from foothill.checkpoint.containers.kinds import Container
+from foothill.checkpoint.files.shards import Entry
+from foothill.checkpoint.roles import EXPERT_LEAVES
+from foothill.nn.calibrate.stash import DiskStash
+from foothill.nn.layers.expert_layout import ROLES, FloatLayer
+from foothill.nn.models.matching import Match
+from foothill.nn.models.selection import is_transposed
+from foothill.nn.models.stored_experts import StoredExperts, read_floats
+from foothill.schemes import FLOAT
+from foothill.schemes.recipe import Recipe
+from foothill.schemes.scheme import FLOATS, Scheme
+
+# Servers know these by their first names, which transformers changes when it stacks the experts.
+_RENAMED_BY_TRANSFORMERS = ("mixtral", "minimax", "minimax_m2")
+
+
+class Output(NamedTuple):
+    name: str
+    tensor: Array
+    scheme: Scheme | None
+
+
+Job = Callable[[], Iterator[Output]]
+
+
+class Conversion:
+    def __init__(
+        self,
+        match: Match,
+        skeleton: Any,
+        recipe: Recipe,
+        schemes: Mapping[str, Scheme],
+        container: Container,
+        stash: DiskStash | None,
+    ) -> None:
+        self._match, self._skeleton, self._recipe, self._schemes = match, skeleton, recipe, schemes
+        self._source, self._container, self._stash = match.checkpoint, container, stash
+        self._split = {
+            name: each
+            for name, each in match.experts.items()
+            if name in schemes or (each.stacks and container.SPLITS_FLOAT_EXPERTS)
+        }
+        is_renamed = self._source.config["model_type"] in _RENAMED_BY_TRANSFORMERS
+        self._restores_names = is_renamed and any(each.stacks for each in self._split.values())
+
+    def served_name(self, name: str) -> str:
+        return name.replace(".mlp.", ".block_sparse_moe.") if self._restores_names else name
+
+    def jobs(self) -> list[Job]:
+        """In the source's order."""
+        match = self._match
+        names = {entry.name: name for name, entry in match.floats.items()}
+        names |= {entry.name: f"{name}.bias" for name, entry in match.added_biases.items()}
+        instead: dict[str, list[Job]] = {}
+        for name, experts in self._split.items():
+            first, *others = experts.entries()
+            instead |= {entry.name: [] for entry in others}
+            instead[first.name] = [
+                partial(self._expert, name, experts, n) for n in range(experts.layout.count)
+            ]
+        for name in self._schemes.keys() - match.experts.keys():
+            weight = match.floats[f"{name}.weight"]
+            bias = match.floats.get(f"{name}.bias") or match.added_biases.get(name)
+            for entry in filter(None, (weight, bias)):
+                if entry.dtype not in FLOATS:
+                    raise entry.error(f"is {entry.dtype}; it must be {' or '.join(FLOATS)}")
+                instead[entry.name] = []
+            instead[weight.name] = [partial(self._linear, name, weight, bias)]
+        entries = self._source.entries.values()
+        return [
+            job
+            for each in entries
+            for job in instead.get(each.name, [partial(self._copy, each, names.get(each.name))])
+        ]
+
+    def _copy(self, entry: Entry, name: str | None) -> Iterator[Output]:
+        owner, _, part = (name or "").rpartition(".")
+        is_smoothed = self._stash is not None and (FLOAT, owner) in self._stash
+        values = self._stash[FLOAT, owner][part] if self._stash and is_smoothed else entry.read()
+        yield Output(self.served_name(entry.name), values, None)
+
+    def _linear(self, name: str, weight: Entry, bias: Entry | None) -> Iterator[Output]:
+        def read() -> FloatLayer:
+            values, offsets = read_floats(weight, bias)
+            return values.T if is_transposed(
+                self._skeleton.get_submodule(name)
+            ) else values, offsets
+
+        yield from self._layer(
+            self._schemes[name], name, weight.name.removesuffix(".weight"), read, weight
+        )
+
+    def _expert(self, name: str, experts: StoredExperts, number: int) -> Iterator[Output]:
+        layers: Any = cache(partial(experts.read, number))
+
+        def layer_at(place: int) -> Any:
+            return layers()[place]
+
+        leaves = EXPERT_LEAVES[1] if self._restores_names else experts.leaves
+        for place, (role, leaf) in enumerate(zip(ROLES, leaves, strict=True)):
+            stored = f"{experts.prefix}.{number}.{leaf}"
+            if name in self._schemes:
+                origin = self._source.entries.get(f"{stored}.weight") or experts.stacks[
+                    "down_proj" if place == 2 else "gate_up_proj"
+                ].member(number)
+                yield from self._layer(
+                    self._schemes[name],
+                    f"{name}.{number}.{role}",
+                    stored,
+                    partial(layer_at, place),
+                    origin,
+                )
+                continue
+            for part, values in zip(("weight", "bias"), layers()[place], strict=True):
+                if values is not None:
+                    yield Output(self.served_name(f"{stored}.{part}"), values, None)
+
+    def _layer(
+        self, scheme: Scheme, name: str, stored: str, read: Callable[[], FloatLayer], origin: Entry
+    ) -> Iterator[Output]:
+        if self._stash is not None:
+            tensors = self._stash[scheme.name, name]
+        else:
+            # As when the model is loaded and then quantized.
+            with np.errstate(over="ignore"):
+                floats: Any = [
+                    each if each is None else each.astype(self._source.dtype, copy=False)
+                    for each in read()
+                ]
+            try:
+                tensors = self._recipe.rounded(scheme, name, *floats)
+            except ValueError as error:
+                raise origin.error(str(error)) from error
+        for part, tensor in tensors.items():
+            if part == "bias":
+                tensor = tensor.astype(self._container.BIAS_DTYPE or self._source.dtype)
+            yield Output(
+                self.served_name(f"{stored}.{part}"), tensor, None if part == "bias" else scheme
+            )
