@@ -21,7 +21,8 @@ def page() -> str:
     lines = [
         "# What torch_npu offers",
         "",
-        "`make docs` writes this page. [torch_npu](torch-npu.md) links each operator's own.",
+        "These are all the names that Foothill's `torch_npu` has. [The guide](torch-npu.md)",
+        "links each operator's page. `make docs` writes this list from the code.",
         "",
         "| Family | Also in | Operators |",
         "|---|---|---|",

@@ -54,7 +54,7 @@ RULES = {
         Rule(
             _ATLAS,
             "key_antiquant_mode",
-            "be 0 or 1 for 2 to 16 queries",
+            "be 0 or 1 for 2 to 16 queries outside TND",
             lambda c: c.key_antiquant_mode <= 1 or not 2 <= c.queries <= 16,
         ),
     ],
