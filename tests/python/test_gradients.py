@@ -221,3 +221,16 @@ def test_a_tangent_is_not_dropped_either():
     x = gaussian(2, 4, seed=0)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         torch_npu.npu_rms_norm(torch.autograd.forward_ad.make_dual(x, x), x[0])
+
+
+def test_a_copy_into_another_format_passes_the_gradient_to_its_source():
+    old, new = (gaussian(2, 4, seed=i).requires_grad_() for i in range(2))
+    target = torch_npu.npu_format_cast_(old.clone(), new)
+    gradients = torch.autograd.grad(target.sum(), (old, new), materialize_grads=True)
+    assert [each.unique().tolist() for each in gradients] == [[0], [1]]
+    assert torch.equal(torch_npu.npu_format_cast_(old, new.detach()), new)
+
+
+def test_a_cast_to_complex_numbers_keeps_its_history():
+    x = gaussian(3, seed=0, dtype=torch.float32).requires_grad_()
+    assert torch_npu.npu_dtype_cast(x, torch.complex64).requires_grad

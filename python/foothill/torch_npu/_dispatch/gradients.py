@@ -42,7 +42,7 @@ def tensors_in(value: object) -> list[Tensor]:
 
 def mark_changed(name: str, target: Tensor, sources: Sequence[Tensor]) -> Tensor:
     """Backward raises from now on where it reaches `target`, which the operator writes."""
-    if target.is_floating_point():
+    if _is_continuous(target):
         _Changed.connect(name, target, *sources)
     return target
 
@@ -50,7 +50,7 @@ def mark_changed(name: str, target: Tensor, sources: Sequence[Tensor]) -> Tensor
 def attach(name: str, formula: Formula | None, arguments: dict[str, Any], result: Any) -> Any:
     """`result`, which was computed without autograd, with a history that leads to the arguments."""
     results = [each.detach() for each in tensors_in(result)]
-    if not any(each.is_floating_point() for each in results):
+    if not any(_is_continuous(each) for each in results):
         return result
     sources = [(key, each) for key, value in arguments.items() for each in tensors_in(value)]
     available = arguments | {"results": results}
@@ -66,6 +66,10 @@ def _needs_of(formula: Formula) -> list[str] | None:
     """None for one with `**arguments`, which gets them all."""
     specification = inspect.getfullargspec(formula)
     return None if specification.varkw else specification.args[1:]
+
+
+def _is_continuous(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _missing(name: str, gradient: Tensor, shape: torch.Size) -> Tensor:
@@ -94,7 +98,7 @@ class _Computed(SingleLevelFunction):
     def forward(context: Any, call: tuple[Any, ...], *_: Tensor) -> tuple[Tensor, ...]:
         context.operator, context.formula, needed, sources, results = call
         context.sources = [(key, each.shape) for key, each in sources]
-        context.floating = [each.is_floating_point() for each in results]
+        context.floating = [_is_continuous(each) for each in results]
         kept = needed.pop("results", [])
         saved = {key: value for key, value in needed.items() if isinstance(value, Tensor)}
         context.saved_names = list(saved)

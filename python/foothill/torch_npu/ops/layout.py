@@ -141,14 +141,16 @@ def _cast(
 
 def npu_format_cast_(self: Tensor, src: int | Tensor, **dtypes: Any) -> Tensor:
     """In place: to a format, or to `src`'s values in its own."""
+    if isinstance(src, Tensor):
+        if (src.shape, src.dtype, src.device) != (self.shape, self.dtype, self.device):
+            raise refusal(
+                f"src is {src.dtype} {list(src.shape)} on {src.device}; it must be like self, "
+                f"{self.dtype} {list(self.shape)} on {self.device}"
+            )
+        # A parameter may be loaded like this, but no gradient may be lost.
+        (self.detach() if self.is_leaf and not src.requires_grad else self).copy_(src)
+        return self
     with torch.no_grad():
-        if isinstance(src, Tensor):
-            if (src.shape, src.dtype, src.device) != (self.shape, self.dtype, self.device):
-                raise refusal(
-                    f"src is {src.dtype} {list(src.shape)} on {src.device}; it must be like self, "
-                    f"{self.dtype} {list(self.shape)} on {self.device}"
-                )
-            return self.copy_(src)
         cast = npu_format_cast(self, src, **dtypes)
         if cast is self or not has_known_layout(self):
             return self
