@@ -126,7 +126,7 @@ def power_below(values: Array) -> Array:
 
 def nearest_float(values: Array, type: Type) -> Array:
     """Of an FP4 or FP8 type, as float32. Ties go away from zero, as in msmodelslim."""
-    largest = np.float32(ml_dtypes.finfo(type.name).max)
+    largest = np.float32(ml_dtypes.finfo(type.name).max)  # type: ignore[no-untyped-call]
     in_pairs = np.zeros(values.size + values.size % 2, np.float32)
     np.clip(values.reshape(-1), -largest, largest, out=in_pairs[: values.size])
     in_pairs.view(np.int32)[:] |= 1  # The cast rounds ties to even, so move them off by a last bit.

@@ -56,7 +56,7 @@ class W8A8(Gridded):
         offset = round(-128 - least / step)
         codes, scale = stored["weight"], stored["weight_scale"][:, 0] * np.float32(step)
         bias = np.zeros(len(codes)) if around.bias is None else around.bias.astype(np.float64)
-        # quant_bias counts in units of the scale, so where a row is next to zero its bias sets that.
+        # quant_bias counts in units of the scale, so a row of nearly zeros is scaled by its bias.
         fitting = (np.abs(bias) / _LARGEST_QUANT_BIAS).astype(np.float32)
         rows = (fitting > scale) | ((fitting > _LEAST_SCALE) & ~codes.any(1))
         if rows.any():

@@ -37,7 +37,7 @@ def record_of_copies(folder: Path) -> dict[str, str]:
 
 def checkpoint_files(folder: Path) -> set[Path]:
     """Foothill's shards, what describes them, and the copies that nobody has changed since."""
-    names, copies = set(), {}
+    names, copies = set(), dict[str, str]()
     for path in folder.iterdir():
         shard = _SHARD.fullmatch(path.name)
         kinds = [each for each in CONTAINERS.values() if shard and shard["stem"] == each.STEM]

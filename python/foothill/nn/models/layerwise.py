@@ -94,7 +94,7 @@ class Stepper:
     def __init__(self, source: Layered) -> None:
         self._model = source.model
         # RWKV's forward rescales its layers' weights in place, and these are not the ones that run.
-        if source.blocks and getattr(source.model.config, "rescale_every", 0):
+        if len(source.blocks) > 0 and getattr(source.model.config, "rescale_every", 0):
             raise NotLayeredError
         self._blocks = [source.model.get_submodule(name) for name in source.blocks]
 
