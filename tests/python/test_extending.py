@@ -55,6 +55,14 @@ def test_only_the_schemes_name_a_scheme():
     assert naming and [name for name in naming if not name.startswith("schemes/")] == []
 
 
+def test_each_folder_of_nn_imports_only_those_before_it():
+    order = ["layers", "models", "evaluate", "calibrate", "quantize"]
+    for place, folder in enumerate(order, 1):
+        text = "".join(path.read_text() for path in (PACKAGE / "nn" / folder).glob("*.py"))
+        imported = set(re.findall(r"from foothill\.nn\.(\w+)", text))
+        assert imported and imported <= set(order[:place]), folder
+
+
 def private_names_of_torch(path):
     of_classes = {*dir(torch.Tensor), *dir(torch.nn.Module()), *dir(torch.UntypedStorage)}
     tree = ast.parse(path.read_text())
