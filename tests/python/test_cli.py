@@ -116,7 +116,7 @@ def test_check_sends_experts_through_the_fused_swiglu(tmp_path, cli, report):
     out = tmp_path / "out"
     cli(
         "quantize",
-        save_llama(tmp_path / "float", intermediate_size=4096, hidden_size=8),
+        save_llama(tmp_path / "float", intermediate_size=10560, hidden_size=8),
         out,
         "--scheme",
         W8A8,
@@ -125,7 +125,7 @@ def test_check_sends_experts_through_the_fused_swiglu(tmp_path, cli, report):
     rewrite(out, lambda state: {k.replace("mlp", "mlp.experts.0"): v for k, v in state.items()})
     description = out / "quant_model_description.json"
     description.write_text(description.read_text().replace("mlp", "mlp.experts.0"))
-    assert "7232" in report("check", out, "--soc", "a2", status=1)["problems"][0]["message"]
+    assert "20992" in report("check", out, "--soc", "a2", status=1)["problems"][0]["message"]
     report("check", out, "--soc", "a2", "--tp", 2)
 
 

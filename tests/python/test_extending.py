@@ -79,7 +79,7 @@ def private_names_of_torch(path):
 
 def test_one_file_has_torch_s_private_names():
     found = {path.name: set(private_names_of_torch(path)) for path in PACKAGE.rglob("*.py")}
-    assert {"torch._lazy_clone", "_forward_hooks", "_apply"} <= found.pop("_compat.py")
+    assert {"torch._C", "_forward_hooks", "_apply"} <= found.pop("_compat.py")
     assert {name: names for name, names in found.items() if names} == {}
 
 

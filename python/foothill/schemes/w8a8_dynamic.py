@@ -96,10 +96,8 @@ class W8A8Dynamic(Gridded, GroupingScheme, FusingScheme):
             halves = gate.get("bias", zeros), up.get("bias", zeros)
             bias = _as_row(_calls.side_by_side(backend, *halves, Type.float32))
         sums = _sums(backend, codes, gate["codes"], up["codes"])
-        # A2 and A3 need groups, so all rows make one.
-        counts = view_of("group_index", np.array(x.shape[:1], np.int64))
         tables = _as_row(scale), row_scale, bias
-        hidden = _calls.dequant_swiglu_quant(backend, sums, _GLU, *tables, group_index=counts)
+        hidden = _calls.dequant_swiglu_quant(backend, sums, _GLU, *tables)
         return _multiply_codes(backend, *hidden, down, x.type)
 
     def serve(self, backend: Backend, x: View, layer: Served) -> None:

@@ -94,7 +94,8 @@ class Stepper:
     def __init__(self, source: Layered) -> None:
         self._model = source.model
         # RWKV's forward rescales its layers' weights in place, and these are not the ones that run.
-        if len(source.blocks) > 0 and getattr(source.model.config, "rescale_every", 0):
+        rescales = getattr(source.model.config, "rescale_every", 0)
+        if rescales and source.blocks:
             raise NotLayeredError
         self._blocks = [source.model.get_submodule(name) for name in source.blocks]
 
