@@ -94,10 +94,9 @@ class W8A8Dynamic(Gridded, GroupingScheme, FusingScheme):
         if "bias" in gate or "bias" in up:
             zeros = view_of("bias", np.zeros(gate["scale"].shape, np.float32))
             halves = gate.get("bias", zeros), up.get("bias", zeros)
-            bias = _as_row(_calls.side_by_side(backend, *halves, Type.float32))
+            bias = _calls.side_by_side(backend, *halves, Type.float32)
         sums = _sums(backend, codes, gate["codes"], up["codes"])
-        tables = _as_row(scale), row_scale, bias
-        hidden = _calls.dequant_swiglu_quant(backend, sums, _GLU, *tables)
+        hidden = _calls.dequant_swiglu_quant(backend, sums, _GLU, scale, row_scale, bias)
         return _multiply_codes(backend, *hidden, down, x.type)
 
     def serve(self, backend: Backend, x: View, layer: Served) -> None:
@@ -169,10 +168,6 @@ def _sums(backend: Backend, codes: View, gate: View, up: View) -> View:
     if same_form and up.address == gate.address + n * k:
         return sums_of(gate._replace(shape=(2 * n, k), owner=(gate.owner, up.owner)))
     return _calls.side_by_side(backend, sums_of(gate), sums_of(up), Type.int32)
-
-
-def _as_row(vector: View) -> View:
-    return vector._replace(shape=(1, *vector.shape), strides=(vector.size(0), *vector.strides))
 
 
 SCHEME = W8A8Dynamic()
