@@ -15,14 +15,14 @@ int main(int argc, char** argv) try {
   foothill::check(foothillGetNumThreads(&threads));
   std::printf("%d threads; medians of %d rounds, with the share's quartiles\n", threads,
               bench::kRounds);
-  std::printf("%-28s %-26s %9s %9s  %-18s %s\n", "case", "kernel", "ms", "limit ms", "limit",
+  std::printf("%-28s %-34s %9s %9s  %-18s %s\n", "case", "kernel", "ms", "limit ms", "limit",
               "share");
   for (const bench::Case& entry : bench::all_cases()) {
     if (!std::regex_search(entry.name, wanted)) continue;
     const bench::Workload workload = entry.make();
     const bench::Limit limit = workload.limit("");
     const bench::Comparison result = bench::compare(workload.run, limit.run);
-    std::printf("%-28s %-26s %9.3f %9.3f  %-6s %5.0f %-5s %3.0f%% (%.0f-%.0f)\n",
+    std::printf("%-28s %-34s %9.3f %9.3f  %-6s %5.0f %-5s %3.0f%% (%.0f-%.0f)\n",
                 entry.name.c_str(), stream.last_kernel().c_str(), result.seconds * 1e3,
                 result.other_seconds * 1e3, limit.name.c_str(),
                 limit.work / result.other_seconds / 1e9,

@@ -1,7 +1,7 @@
 # Makes an object library of each row of src/kernels/tiers.cmake, and tier_list.h of them all.
 
 macro(tier name)
-  cmake_parse_arguments(${name} "LONG_READS" "WIDTH;BASE;SLOW_WITH" "FEATURES;FLAGS;PRODUCTS" ${ARGN})
+  cmake_parse_arguments(${name} "" "WIDTH;BASE" "FEATURES;FLAGS;KERNELS" ${ARGN})
   list(APPEND known_tiers ${name})
 endmacro()
 include(${PROJECT_SOURCE_DIR}/src/kernels/tiers.cmake)
@@ -21,9 +21,10 @@ foreach(name ${FOOTHILL_TIERS})
   endwhile()
 endforeach()
 
-file(GLOB width_sources CONFIGURE_DEPENDS kernels/rowwise/*.cc)
-list(APPEND width_sources kernels/table.cc
-  kernels/matmul/epilogue.cc kernels/matmul/scales.cc kernels/matmul/strips.cc)
+file(GLOB width_sources CONFIGURE_DEPENDS kernels/table.cc kernels/rowwise/*.cc kernels/matmul/common/*.cc)
+# A file that is named after no walk, such as prepare.cc, serves all the kernels of its folder.
+file(GLOB helpers CONFIGURE_DEPENDS kernels/matmul/*/*.cc)
+list(FILTER helpers EXCLUDE REGEX "(panels|direct|sweep)[^/]*$")
 
 foreach(name ${known_tiers})
   if(NOT name IN_LIST wanted_tiers)
@@ -40,28 +41,26 @@ foreach(name ${known_tiers})
     set(${name}_ROOT ${name})
   endif()
 
-  set(product_lines "#define FOOTHILL_PRODUCTS_OF_${name}(product)")
-  foreach(entry ${${name}_PRODUCTS})
-    string(REGEX MATCH "^([a-z0-9_]+):([0-9]+)-([0-9]*)$" limited ${entry})
-    if(NOT limited)
-      set(CMAKE_MATCH_1 ${entry})
-      set(CMAKE_MATCH_2 0)
-    endif()
-    if(NOT limited OR NOT CMAKE_MATCH_3)
-      set(CMAKE_MATCH_3 INT64_MAX)
-    endif()
-    list(APPEND sources kernels/matmul/${CMAKE_MATCH_1}.cc)
-    string(APPEND product_lines
-      " \\\n  product(${name}, ${CMAKE_MATCH_1}, ${CMAKE_MATCH_2}, ${CMAKE_MATCH_3})")
+  string(APPEND kernel_macros "#define FOOTHILL_KERNELS_OF_${name}(kernel)")
+  foreach(entry ${${name}_KERNELS})
+    string(REGEX REPLACE "^[^:]+$" "\\0:1-" entry ${entry})
+    string(REGEX REPLACE "-$" "-INT64_MAX" entry ${entry})
+    string(REGEX REPLACE "[/:-]" ";" fields ${entry})
+    list(GET fields 0 folder)
+    list(GET fields 1 file)
+    set(own_helpers ${helpers})
+    list(FILTER own_helpers INCLUDE REGEX "/${folder}/[^/]*$")
+    list(APPEND sources kernels/matmul/${folder}/${file}.cc ${own_helpers})
+    list(JOIN fields ", " fields)
+    string(APPEND kernel_macros " \\\n  kernel(${name}, ${fields})")
   endforeach()
   if(base)
-    string(APPEND product_lines " \\\n  FOOTHILL_PRODUCTS_OF_${base}(product)")
+    string(APPEND kernel_macros " \\\n  FOOTHILL_KERNELS_OF_${base}(kernel)")
   endif()
-  string(APPEND product_macros "${product_lines}\n\n")
+  string(APPEND kernel_macros "\n\n")
   list(JOIN ${name}_FEATURES " " features)
-  string(TOLOWER ${${name}_LONG_READS} long_reads)
-  string(APPEND tier_lines " \\\n  tier(${name}, \"${features}\", ${${name}_ROOT}, "
-    "FOOTHILL_PRODUCTS_OF_${name}, ${long_reads}, \"${${name}_SLOW_WITH}\")")
+  string(APPEND tier_lines
+    " \\\n  tier(${name}, \"${features}\", ${${name}_ROOT}, FOOTHILL_KERNELS_OF_${name})")
 
   add_library(foothill_${name} OBJECT ${sources})
   target_compile_definitions(foothill_${name} PRIVATE FOOTHILL_ISA=${name}
@@ -85,9 +84,8 @@ endforeach()
 file(CONFIGURE OUTPUT tiers/tier_list.h CONTENT "// Generated from src/kernels/tiers.cmake.
 #pragma once
 
-// Each calls product(tier that compiles it, name, least rows, most rows), in order of preference.
-${product_macros}// Calls tier(name, features, tier that has its row-wise kernels, products, long reads, slow with),
-// worst first.
+// Each calls kernel(tier that compiles it, folder, file, least rows, most rows), best first.
+${kernel_macros}// Calls tier(name, features, tier that has its row-wise kernels, macro of its kernels), worst first.
 #define FOOTHILL_TIERS(tier)${tier_lines}
 ")
 add_library(foothill_tier_list INTERFACE)

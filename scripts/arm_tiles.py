@@ -22,7 +22,7 @@ def tallest_tiles(path: Path) -> dict[str, Listing]:
     dump = output_of("llvm-objdump", "-dC", "--no-show-raw-insn", "--mattr=+dotprod", path)
     tiles: dict[str, tuple[int, Listing]] = {}
     for function in dump.split("\n\n"):
-        if head := re.match(r"\w+ <.*?(multiply_\w+)<(?:[^<>]*, )?(\d+)>", function):
+        if head := re.match(r"\w+ <.*?(multiply_\w+)<(?:[^<>]*, )??(\d+)(?:, \w+)?>", function):
             lines = re.findall(r"^ +([0-9a-f]+):\s+(.*)$", function, re.MULTILINE)
             listing = [(int(address, 16), text) for address, text in lines]
             if int(head[2]) > tiles.get(head[1], (0, []))[0]:
@@ -50,10 +50,12 @@ def cycles_of(loop: list[str]) -> float:
 def main() -> None:
     print("| Tier | Tile | Multiplies | Other vector work | Spills | Cycles | Multipliers busy |")
     print("|---|---|---|---|---|---|---|")
-    for path in sorted(Path(sys.argv[1]).glob("foothill_neon*.dir/kernels/matmul/*.o")):
-        tier = path.parents[2].stem.removeprefix("foothill_")
+    for path in sorted(Path(sys.argv[1]).glob("foothill_neon*.dir/kernels/matmul/*/*.o")):
+        tier = path.parents[3].stem.removeprefix("foothill_")
         for name, listing in tallest_tiles(path).items():
             loops = [each for each in loops_in(listing) if len(multiplies_in(each)) >= 16]
+            if not loops:
+                continue
             loop = max(loops, key=lambda each: len(multiplies_in(each)) / len(each))
             multiplies, cycles = multiplies_in(loop), cycles_of(loop)
             others = sum(bool(re.match(r"(?!ld|st)\w+\s+v|ld1r", each)) for each in loop)
@@ -62,7 +64,7 @@ def main() -> None:
             free = [re.sub(r"v\d+", "v15", each) for each in multiplies]
             alone = [each.replace("v15", f"v{16 + i % 16}", 1) for i, each in enumerate(free)]
             print(
-                f"| {tier} | {path.name.split('.')[0]} {name} | {len(multiplies)} "
+                f"| {tier} | {path.parent.name}/{path.name.split('.')[0]} {name} | {len(multiplies)} "
                 f"| {others - len(multiplies)} | {spills} | {cycles:.0f} "
                 f"| {cycles_of(alone) / cycles:.0%} |"
             )

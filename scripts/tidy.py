@@ -11,7 +11,7 @@ from pathlib import Path
 
 Job = tuple[str, list[str]]
 
-IN_EVERY_TIER = "/w8a8_direct.cc"
+IN_EVERY_TIER = "/int8/direct.cc"
 DEVICE = str(Path(__file__).parents[1] / "python/foothill/torch_npu/_device/build.py")
 
 
@@ -21,7 +21,7 @@ def flags_of(command: str) -> list[str]:
 
 
 def jobs_in(build: Path) -> list[Job]:
-    """Each file once, and one product of each further tier, to cover what its flags select."""
+    """Each file once, and one kernel of each further tier, to cover what its flags select."""
     jobs: list[Job] = []
     seen: set[str] = set()
     for entry in json.loads((build / "compile_commands.json").read_text()):

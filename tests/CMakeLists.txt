@@ -18,8 +18,8 @@ target_link_libraries(foothill_test_support PUBLIC foothill foothill_tier_list g
 target_compile_options(foothill_test_support PRIVATE -O2)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc)
-# No public call can be shown another machine's control groups.
-add_executable(foothill_tests ${sources} ../src/runtime/host_limits.cc)
+# No public call can be shown another machine's control groups or processor.
+add_executable(foothill_tests ${sources} ../src/runtime/host_limits.cc ../src/kernels/hosts.cc)
 target_include_directories(foothill_tests PRIVATE ../src)
 target_include_directories(foothill_tests SYSTEM PRIVATE ${JSON_INCLUDE_DIR})
 target_compile_definitions(foothill_tests PRIVATE FOOTHILL_SOURCE="${PROJECT_SOURCE_DIR}")

@@ -1,9 +1,10 @@
-// The products that sweep a weight take only whole cells, which random shapes rarely are.
+// The kernels that sweep a weight take only whole cells, which random shapes rarely are.
 #include <bit>
 #include <cmath>
 
+#include "kernels/hosts.h"
 #include "support/calls.h"
-#include "support/experts.h"
+#include "support/matmuls.h"
 
 namespace {
 
@@ -22,15 +23,25 @@ Placed in_rows(const Data& data, Random& random) {
 // Mostly a few cells, but sometimes more than one span.
 int64_t swept_width(Random& random) { return random.one_in(8) ? 2112 : 64 * random.between(1, 5); }
 
-void expect_swept_if(bool should, const Outcome& outcome) {
+// For operands that `path` takes: if the tier offers it for m rows, that or another sweep ran.
+void expect_sweep(const std::string& path, int64_t m, const Outcome& outcome) {
   ASSERT_TRUE(succeeded(outcome));
-  if (!should) return;
-  EXPECT_TRUE(outcome.kernel.ends_with("-sweep")) << outcome.kernel;
+  for (const Offer& offer : offers_of(outcome.kernel.substr(0, outcome.kernel.find('/')))) {
+    if (offer.path != path) continue;
+    EXPECT_TRUE(!offer.takes(m) || outcome.kernel.ends_with("/sweep"))
+        << outcome.kernel << ", " << m;
+    return;
+  }
+}
+
+void tune_for_any_host(Random& random) {
+  foothill::check(
+      foothillSetTuning(fh::hosts()[random.between(0, std::ssize(fh::hosts()) - 1)].name));
 }
 
 TEST_P(Sweeps, Of16BitRowsMatchTheReference) {
-  const bool has_sweep = std::string_view(GetParam()).starts_with("avx");
-  for_seeds(60, [&](Random& random) {
+  for_seeds(90, [&](Random& random) {
+    tune_for_any_host(random);
     const aclDataType type = random.pick({ACL_FLOAT16, ACL_BF16, ACL_BF16});
     const int64_t m = random.between(1, 16), n = swept_width(random),
                   k = 32 * random.between(1, n > 999 ? 3 : 9);
@@ -53,13 +64,19 @@ TEST_P(Sweeps, Of16BitRowsMatchTheReference) {
     }
     const uint64_t seed = random.bits();
     Random same(seed), again(seed);
-    const WeightQuantCall matmul{.x = in_rows(x, random),
-                                 .weight = in_rows(weight, random),
-                                 .scale = in_rows(scale, same),
-                                 .offset = in_rows(offset, again),
-                                 .group_size = static_cast<int>(group_size),
-                                 .y = Placed::anyhow(Data(type, {m, n}), random)};
-    expect_swept_if(has_sweep && m <= 8 && weight.type == ACL_INT4, matmul.run());
+    const WeightQuantCall matmul{
+        .x = in_rows(x, random),
+        .weight = random.one_in(3) ? Placed::nz(weight, 64) : in_rows(weight, random),
+        .scale = in_rows(scale, same),
+        .offset = in_rows(offset, again),
+        .group_size = static_cast<int>(group_size),
+        .y = Placed::anyhow(Data(type, {m, n}), random)};
+    const Outcome outcome = matmul.run();
+    ASSERT_TRUE(succeeded(outcome));
+    // Above 8 rows, panels may come first.
+    if (weight.type == ACL_INT4 && m <= 8) {
+      for (const char* path : {"int16/sweep", "f32/sweep"}) expect_sweep(path, m, outcome);
+    }
     const std::vector<double> values =
         reference::dequantize_weight(weight, scale, offset, group_size);
     EXPECT_TRUE(near_sums(matmul.y.read(),
@@ -97,19 +114,27 @@ TEST_P(Sweeps, Of16BitRowsHoldTheLargestSums) {
   }
 }
 
-// Large enough to be fetched across pages, where the processor asks for that.
-TEST_P(Sweeps, OfALongWeightMatchTheReference) {
+// Large enough to be fetched across pages or in streams, and for the other walks in long reads.
+TEST_P(Sweeps, AndOtherWalksOfALongWeightMatchTheReferenceUnderEveryTuning) {
+  using enum ExpertForm;
+  constexpr int64_t kM = 3, kN = 320, kK = 768;
   Random random(1);
-  constexpr int64_t kM = 7, kN = 448, kK = 1120;
-  const Data x = random.activations(ACL_BF16, {kM, kK}),
-             weight = random.any_codes(ACL_INT4, {kK, kN}),
-             scale = random.uniform(ACL_BF16, {kK / 32, kN}, -0.1, 0.2);
-  const WeightQuantCall matmul{
-      .x = x, .weight = weight, .scale = scale, .group_size = 32, .y = {ACL_BF16, {kM, kN}}};
-  ASSERT_TRUE(succeeded(matmul.run()));
-  const std::vector<double> values = reference::dequantize_weight(weight, scale, {}, 32);
-  EXPECT_TRUE(near_sums(matmul.y.read(),
-                        reference::matmul(x.values(), x.shape, values, weight.shape), 4e-6));
+  foothill::check(foothillSetNumThreads(1));
+  for (const ExpertForm form : {kW4A16, kW8A8, kW4A8, kMxFp4}) {
+    const Experts expert(random, form, 1, kM, kN, kK);
+    const std::vector<Sum> expected = expert.product({kM});
+    for (const int layout : {0, 1, 2, 3}) {
+      const MatmulKind kind{form, MatmulKind::kDense, layout >= 2, layout % 2 == 1};
+      Matmul matmul(kind, expert);
+      for (const fh::Host& host : fh::hosts()) {
+        foothill::check(foothillSetTuning(host.name));
+        ASSERT_TRUE(succeeded(matmul.run(expert.x, expert.token_scale)));
+        EXPECT_TRUE(near_sums(matmul.out.read(), expected, 4e-6))
+            << kind.name() << ", " << host.name;
+      }
+    }
+  }
+  foothill::check(foothillSetNumThreads(0));
 }
 
 QuantMatmulCall mx_sweep_call(const Data& x, const Data& x_scale, const Data& rows,
@@ -123,8 +148,8 @@ QuantMatmulCall mx_sweep_call(const Data& x, const Data& x_scale, const Data& ro
 }
 
 TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
-  const bool has_sweep = std::string_view(GetParam()).starts_with("avx");
   for_seeds(40, [&](Random& random) {
+    tune_for_any_host(random);
     const int64_t m = random.between(1, random.one_in(3) ? 16 : 4), n = swept_width(random),
                   k = 256 * random.between(1, n > 999 ? 1 : 4), blocks = k / 32;
     const Data x = random.any_codes(ACL_FLOAT4_E2M1, {m, k}),
@@ -145,7 +170,7 @@ TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
     if (m > 1) x_scale.codes[random.between(0, x_scale.count() - 1)] = 255;
 
     const QuantMatmulCall matmul = mx_sweep_call(x, x_scale, rows, scale, random);
-    expect_swept_if(has_sweep && (m <= 4 || GetParam() == "avx2"), matmul.run());
+    expect_sweep("fp4/sweep", m, matmul.run());
     const Data weight =
         Data(ACL_DOUBLE, rows.shape, reference::dequantize_mx(rows, scale)).transposed();
     EXPECT_TRUE(near_sums(matmul.out.read(),
@@ -169,9 +194,6 @@ QuantMatmulCall w4a8_sweep_call(const Experts& expert, Random& random) {
           .y_offset = only(expert.bias)};
 }
 
-bool sweeps_w4a8(std::string_view tier) { return tier.starts_with("avx") && tier != "avx512_core"; }
-bool sweeps_w8a8(std::string_view tier) { return sweeps_w4a8(tier) && tier != "avx_vnni"; }
-
 QuantMatmulCall w8a8_sweep_call(const Data& x, const Data& weight, Random& random) {
   return {.x1 = in_rows(x, random),
           .x2 = Placed::nz(weight, 32),
@@ -182,11 +204,12 @@ QuantMatmulCall w8a8_sweep_call(const Data& x, const Data& weight, Random& rando
 
 TEST_P(Sweeps, OfW8A8AreExact) {
   for_seeds(30, [](Random& random) {
+    tune_for_any_host(random);
     const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 3 : 32),
                   k = 32 * random.between(1, n > 999 ? 2 : 6);
     const Data x = random.any_codes(ACL_INT8, {m, k}), weight = random.any_codes(ACL_INT8, {k, n});
     const QuantMatmulCall matmul = w8a8_sweep_call(x, weight, random);
-    expect_swept_if(sweeps_w8a8(GetParam()), matmul.run());
+    expect_sweep("int8/sweep", m, matmul.run());
     EXPECT_TRUE(rounds_sums(matmul.out.read(),
                             reference::matmul(x.values(), x.shape, weight.values(), weight.shape),
                             0));
@@ -196,22 +219,22 @@ TEST_P(Sweeps, OfW8A8AreExact) {
 
 TEST_P(Sweeps, OfW4A8MatchTheReference) {
   for_seeds(30, [](Random& random) {
+    tune_for_any_host(random);
     const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 17 : 35);
     const Experts expert(random, ExpertForm::kW4A8, 1, m, n,
                          32 * random.between(1, n > 999 ? 2 : 8));
     const QuantMatmulCall matmul = w4a8_sweep_call(expert, random);
-    expect_swept_if(sweeps_w4a8(GetParam()), matmul.run());
+    expect_sweep("w4a8/sweep", m, matmul.run());
     EXPECT_TRUE(near_sums(matmul.out.read(), expert.product({m}), 4e-6));
   });
 }
 
 TEST_P(Sweeps, OfStripsHoldTheLargestSums) {
-  if (!sweeps_w4a8(GetParam())) GTEST_SKIP() << "this tier has no such sweep";
   constexpr int64_t kDepth = 32768;
   Random random(1);
   const QuantMatmulCall bytes = w8a8_sweep_call(Data(ACL_INT8, {1, kDepth}, {-128}),
                                                 Data(ACL_INT8, {kDepth, 64}, {127, -128}), random);
-  expect_swept_if(sweeps_w8a8(GetParam()), bytes.run());
+  expect_sweep("int8/sweep", 1, bytes.run());
   EXPECT_EQ(bytes.out.read().values(),
             Data(ACL_INT32, {1, 64}, {-128 * 127 * kDepth, 128 * 128 * kDepth}).values());
 
@@ -222,7 +245,7 @@ TEST_P(Sweeps, OfStripsHoldTheLargestSums) {
       .x2_scale = Data(ACL_INT64, {64}, {std::bit_cast<uint32_t>(1.0F / kDepth)}),
       .out = {ACL_FLOAT16, {1, 64}},
       .y_offset = Data(ACL_FLOAT, {64})};
-  expect_swept_if(true, matmul.run());
+  expect_sweep("w4a8/sweep", 1, matmul.run());
   EXPECT_EQ(matmul.out.read().values(),
             Data(ACL_FLOAT16, {1, 64}, {-136 * 7, -136 * 7, 136 * 8, 136 * 8}).values());
 }

@@ -94,7 +94,6 @@ TEST_P(DequantSwigluQuant, MatchesTheReference) {
   });
 }
 
-// Enough values that AVX2 looks their swishes up.
 TEST_P(DequantSwigluQuant, ManyBfloat16RowsMatchTheReference) {
   for_seeds(6, [](Random& random) {
     Swiglu op{.x = random.activations(ACL_BF16, {67, 2 * random.between(980, 1040)}, 2)};

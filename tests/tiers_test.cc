@@ -5,18 +5,16 @@
 #include <set>
 #include <sstream>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
+#include "kernels/hosts.h"
 #include "support/calls.h"
+#include "support/matmuls.h"
 #include "tier_list.h"
 
 namespace {
 
 using namespace support;
 
-SUITE_ON_EACH_ISA(Products);
+SUITE_ON_EACH_ISA(Dispatch);
 
 #define FEATURES_OF(name, features, ...) {#name, features},
 const std::vector<std::pair<std::string, std::string>> kTiers = {FOOTHILL_TIERS(FEATURES_OF)};
@@ -32,25 +30,20 @@ std::string active_tier() {
   return name;
 }
 
-// Under qemu, /proc/cpuinfo describes the host, so whoever picks the processor names its best tier.
-std::set<std::string> features_of_the_system() {
-  if (const char* best = std::getenv("FOOTHILL_TEST_BEST_TIER"))
-    return words_of(std::map(kTiers.begin(), kTiers.end()).at(best));
+// Empty if there is no such line.
+std::string cpuinfo(const std::string& key) {
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("flags") || line.starts_with("Features")) return words_of(line);
+    if (line.starts_with(key + "\t")) return line.substr(line.find(':') + 1);
   }
   return {};
 }
 
-// Older kernels do not list it.
-bool has_amx() {
-#if defined(__x86_64__)
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (edx >> 22 & 1) != 0;
-#else
-  return false;
-#endif
+// Under qemu, /proc/cpuinfo describes the host, so whoever picks the processor names its best tier.
+std::set<std::string> features_of_the_system() {
+  if (const char* best = std::getenv("FOOTHILL_TEST_BEST_TIER"))
+    return words_of(std::map(kTiers.begin(), kTiers.end()).at(best));
+  return words_of(cpuinfo("flags") + cpuinfo("Features"));
 }
 
 TEST(Tiers, ALimitGivesTheBestThatTheSystemListsAtOrBelowIt) {
@@ -65,151 +58,133 @@ TEST(Tiers, ALimitGivesTheBestThatTheSystemListsAtOrBelowIt) {
     }
   }
   ASSERT_EQ(foothillSetIsa(nullptr), 0);
-  EXPECT_EQ(active_tier(), best == "avx512" && has_amx() ? "avx512_vnni" : best);
+  ASSERT_EQ(foothillSetTuning("generic"), 0);
+  EXPECT_EQ(active_tier(), best);
+  ASSERT_EQ(foothillSetTuning("sapphire_rapids"), 0);
+  EXPECT_EQ(active_tier(), best == "avx512_bf16" ? "avx512_vnni" : best);
+  ASSERT_EQ(foothillSetIsa(best.c_str()), 0);
+  EXPECT_EQ(active_tier(), best) << "by name";
+  foothillSetIsa(nullptr);
+  foothillSetTuning(nullptr);
 }
 
-std::string dual_level_kernel(int64_t m) {
-  DualLevelCall matmul;
-  matmul.x1 = {ACL_FLOAT4_E2M1, {m, 96}};
-  matmul.x1_level0 = {ACL_FLOAT, {m, 1}};
-  matmul.x1_level1 = {ACL_FLOAT8_E8M0, {m, 2, 2}};
-  matmul.out = {ACL_FLOAT16, {m, 3}};
-  return matmul.run().kernel;
+TEST(Tiers, AreTunedByFamilyAndModel) {
+  const std::tuple<unsigned, unsigned, std::string> processors[] = {{23, 49, "zen2"},
+                                                                    {25, 1, "zen2"},
+                                                                    {25, 17, "generic"},
+                                                                    {25, 97, "generic"},
+                                                                    {26, 2, "zen5"},
+                                                                    {6, 85, "skylake"},
+                                                                    {6, 106, "ice_lake"},
+                                                                    {6, 143, "sapphire_rapids"},
+                                                                    {6, 207, "sapphire_rapids"},
+                                                                    {6, 151, "alder_lake"},
+                                                                    {6, 183, "alder_lake"},
+                                                                    {0, 0, "generic"}};
+  for (const auto& [family, model, tuning] : processors)
+    EXPECT_EQ(fh::host_of(family * 256 + model).name, tuning) << family << " " << model;
+  EXPECT_TRUE(fails(foothillSetTuning("zen9"), ACLNN_ERR_PARAM_INVALID, {"zen9", "ice_lake"}));
+
+  if (std::getenv("FOOTHILL_TEST_BEST_TIER") != nullptr || cpuinfo("cpu family").empty()) return;
+  const char* own = "";
+  ASSERT_EQ(foothillSetTuning(nullptr), 0);
+  ASSERT_EQ(foothillGetTuning(&own), 0);
+  EXPECT_STREQ(
+      own, fh::host_of(std::stoi(cpuinfo("cpu family")) * 256 + std::stoi(cpuinfo("model"))).name);
 }
 
-template <aclDataType kX, aclDataType kWeight, bool kOffsets = false, int64_t kN = 16>
-std::string weight_quant_kernel(int64_t m) {
-  const Placed table(kX, {2, kN});
-  WeightQuantCall matmul{{kX, {m, 64}}, {kWeight, {64, kN}}, table, kOffsets ? table : Placed()};
-  matmul.y = {kX, {m, kN}};
-  return matmul.run().kernel;
-}
-
-template <aclDataType kType, bool kTransposed = false>
-std::string quant_kernel(int64_t m) {
-  QuantMatmulCall matmul{{kType, {m, 64}}, {kType, {64, 6}}, {ACL_FLOAT, {m}}};
-  if (kTransposed) matmul.x2 = Placed(kType, {6, 64}).transposed();
-  if (kType != ACL_INT8) {
-    matmul.x1_scale = {ACL_FLOAT8_E8M0, {m, 1, 2}};
-    matmul.x2_scale = {ACL_FLOAT8_E8M0, {1, 6, 2}};
+TEST(Tiers, OfVectorsAllSweepFourBitWeights) {
+  for (const auto& [name, features] : kTiers) {
+    std::set<std::string> paths;
+    for (const Offer& offer : offers_of(name)) paths.insert(offer.path);
+    EXPECT_EQ(paths.contains("w4a8/sweep") && paths.contains("fp4/sweep") &&
+                  (paths.contains("int16/sweep") || paths.contains("f32/sweep")),
+              name != "portable")
+        << name;
   }
-  matmul.out = {ACL_BF16, {m, 6}};
-  return matmul.run().kernel;
 }
 
-std::string whole_mxfp4_kernel(int64_t m) {
-  const QuantMatmulCall matmul{.x1 = {ACL_FLOAT4_E2M1, {m, 256}},
-                               .x2 = {ACL_FLOAT4_E2M1, {64, 256}},
-                               .x1_scale = {ACL_FLOAT8_E8M0, {m, 4, 2}},
-                               .x2_scale = {ACL_FLOAT8_E8M0, {64, 4, 2}},
-                               .out = {ACL_BF16, {m, 64}},
-                               .transpose_x2 = true};
-  return matmul.run().kernel;
-}
-
-// Each kernel that 1 to 40 rows get, after the first row count that gets it.
-std::string kernels_by_rows(std::string (*kernel_for)(int64_t m)) {
-  const std::string prefix = active_tier() + "/";
-  std::string list, last;
-  for (int64_t m = 1; m <= 40; ++m) {
-    const std::string kernel = kernel_for(m);
-    EXPECT_TRUE(kernel.starts_with(prefix)) << kernel;
-    if (kernel == last) continue;
-    list += (m == 1 ? "" : " " + std::to_string(m) + ":") + kernel.substr(prefix.size());
-    last = kernel;
+// Enough rows, end to end, to be fetched across pages.
+TEST_P(Dispatch, NoTuningChangesASwiglu) {
+  Random random(1);
+  const Placed x = random.activations(ACL_BF16, {140, 2000}), y(ACL_BF16, {140, 1000});
+  std::set<std::vector<uint8_t>> results;
+  foothill::check(foothillSetNumThreads(1));
+  for (const fh::Host& host : fh::hosts()) {
+    foothill::check(foothillSetTuning(host.name));
+    EXPECT_TRUE(succeeded(call(FOOTHILL_OP(aclnnSwiGlu), x, -1, y)));
+    results.insert(y.bytes());
+    std::ranges::fill_n(y.data(), 140 * 2000, 0);
   }
-  return list;
+  foothill::check(foothillSetNumThreads(0));
+  EXPECT_EQ(results.size(), 1U);
 }
 
-// The entry whose key names the active tier, or else the one without a key.
-void expect_kernels(std::string (*kernel_for)(int64_t m),
-                    const std::map<std::string, std::string>& by_tiers) {
-  std::string expected = by_tiers.at("");
-  for (const auto& [tiers, kernels] : by_tiers) {
-    if (words_of(tiers).contains(active_tier())) expected = kernels;
+// The arithmetic that suits these operands.
+std::set<std::string> folders_for(ExpertForm form) {
+  using enum ExpertForm;
+  switch (form) {
+    case kRaw:
+    case kW8A8:
+    case kW4A4: return {"int8"};
+    case kMxFp4: return {"fp4"};
+    case kW4A8: return {"w4a8", "int16", "bf16", "f32"};
+    case kW4A16:
+    case kFp4A16: return {"int16", "bf16", "f32"};
+    case kW8A16:
+    case kFp8: return {"bf16", "f32"};
+    default: return {"f32"};
   }
-  EXPECT_EQ(kernels_by_rows(kernel_for), expected);
 }
 
-TEST_P(Products, OfFp4) {
-  expect_kernels(dual_level_kernel,
-                 {{"", "int8-direct 5:int8-panels"},
-                  {"avx512_core avx512_vnni avx512", "int8-direct 9:int8-panels"},
-                  {"portable", "int8-panels"}});
-  expect_kernels(quant_kernel<ACL_FLOAT4_E2M1>, {{"", "int8-panels"}});
+constexpr int64_t kManyRows = 40;
+
+// For 1 to kManyRows rows, the first offer that has the reported name and takes that many.
+std::vector<const Offer*> chosen_offers(Matmul& matmul, int64_t n, const std::string& tier,
+                                        const std::vector<Offer>& offers) {
+  std::vector<const Offer*> chosen;
+  for (int64_t m = 1; m <= kManyRows; ++m) {
+    const std::string kernel = matmul.plan(m, n, 256).kernel;
+    const auto found = std::ranges::find_if(offers, [&](const Offer& offer) {
+      return kernel == tier + "/" + offer.path && offer.takes(m);
+    });
+    if (found == offers.end()) {
+      ADD_FAILURE() << "the table does not offer \"" << kernel << "\" for " << m << " rows";
+      return {};
+    }
+    chosen.push_back(&*found);
+  }
+  return chosen;
 }
 
-TEST_P(Products, OfInt8) {
-  expect_kernels(quant_kernel<ACL_INT8>, {{"", "w8a8-direct 5:w8a8-panels"},
-                                          {"portable avx2 neon", "w8a8-direct 3:w8a8-panels"}});
-  expect_kernels(quant_kernel<ACL_INT8, true>,
-                 {{"", "w8a8-direct 9:w8a8-panels"},
-                  {"portable", "w8a8-direct 3:w8a8-panels"},
-                  {"avx512_core neon_dot", "w8a8-direct 17:w8a8-panels"},
-                  {"avx512_vnni avx512", "w8a8-direct 25:w8a8-panels"}});
-}
-
-TEST_P(Products, OfWholeStripsOfInt8) {
-  const auto kernel_for = [](int64_t m) {
-    const QuantMatmulCall matmul{{ACL_INT8, {m, 64}},
-                                 Placed::nz(Data(ACL_INT8, {64, 64}), 32),
-                                 {ACL_FLOAT, {m}},
-                                 {ACL_FLOAT, {64}},
-                                 {},
-                                 {ACL_BF16, {m, 64}}};
-    return matmul.run().kernel;
-  };
-  expect_kernels(kernel_for, {{"", "w8a8-direct 5:w8a8-panels"},
-                              {"portable neon", "w8a8-direct 3:w8a8-panels"},
-                              {"avx2 avx512_vnni avx512", "w8a8-sweep 33:w8a8-panels"}});
-}
-
-TEST_P(Products, OfMxfp8) {
-  expect_kernels(quant_kernel<ACL_FLOAT8_E4M3FN>, {{"", "f32-mx-direct 2:f32-mx-panels"}});
-}
-
-TEST_P(Products, Of16BitsByNibbles) {
-  std::map<std::string, std::string> kernels = {
-      {"", "int16-direct 9:int16-panels"},
-      {"avx512_core avx512_vnni avx512", "int16-direct 13:int16-panels"},
-      {"neon neon_dot", "int16-direct 5:f32-panels"},
-      {"portable", "f32-panels"}};
-  expect_kernels(weight_quant_kernel<ACL_FLOAT16, ACL_INT4>, kernels);
-  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true>, kernels);
-  kernels.erase("avx512_core avx512_vnni avx512");
-  kernels["avx512_core avx512_vnni"] = "int16-direct 13:int16-panels";
-  kernels["avx512"] = "bf16-direct 13:bf16-pairs";
-  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4>, kernels);
-  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_FLOAT4_E2M1>, kernels);
-}
-
-TEST_P(Products, OfWholeCellsOfNibbles) {
-  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT4, true, 64>,
-                 {{"", "int16-sweep 13:int16-panels"},
-                  {"avx512_core", "f32-sweep 9:int16-direct 13:int16-panels"},
-                  {"avx512_vnni", "int16-sweep 17:int16-panels"},
-                  {"avx512", "bf16-sweep 13:int16-sweep 17:int16-panels"},
-                  {"neon neon_dot", "int16-direct 5:f32-panels"},
-                  {"portable", "f32-panels"}});
-  expect_kernels(weight_quant_kernel<ACL_FLOAT16, ACL_INT4, true, 64>,
-                 {{"", "int16-sweep 13:int16-panels"},
-                  {"avx512_core avx512_vnni avx512", "f32-sweep 9:int16-direct 13:int16-panels"},
-                  {"neon neon_dot", "int16-direct 5:f32-panels"},
-                  {"portable", "f32-panels"}});
-  expect_kernels(whole_mxfp4_kernel,
-                 {{"", "int8-direct 5:int8-panels"},
-                  {"avx2", "int8-sweep 17:int8-panels"},
-                  {"avx_vnni", "int8-sweep 5:int8-panels"},
-                  {"avx512_core avx512_vnni avx512", "int8-sweep 5:int8-direct 9:int8-panels"},
-                  {"portable", "int8-panels"}});
-}
-
-TEST_P(Products, Of16BitsByBytes) {
-  std::map<std::string, std::string> kernels = {{"", "f32-direct 2:f32-panels"}};
-  expect_kernels(weight_quant_kernel<ACL_FLOAT16, ACL_INT8>, kernels);
-  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_INT8, true>, kernels);
-  kernels["avx512"] = "f32-direct 2:bf16-pairs";
-  expect_kernels(weight_quant_kernel<ACL_BF16, ACL_HIFLOAT8>, kernels);
+TEST_P(Dispatch, FollowsTheTableAndReachesEveryKernel) {
+  const std::vector<Offer> offers = offers_of(GetParam());
+  std::set<std::pair<const Offer*, int64_t>> reached;
+  Random random(1);
+  for (const MatmulKind& kind : all_matmul_kinds()) {
+    // A grouped matmul's kernels depend on its counts, so it reports none.
+    if (kind.entry == MatmulKind::kGrouped) continue;
+    SCOPED_TRACE(kind.name());
+    // Types and offsets are drawn at random, and only whole cells are swept.
+    const bool varies = kind.form >= ExpertForm::kW8A16 && kind.form <= ExpertForm::kFp4A16;
+    for (int draw = 0; draw < (varies ? 16 : 2); ++draw) {
+      Matmul matmul = Matmul::of_any_size(kind, random);
+      const auto chosen = chosen_offers(matmul, draw % 2 == 0 ? 64 : 72, GetParam(), offers);
+      for (const Offer* offer : std::set(chosen.begin(), chosen.end())) {
+        EXPECT_TRUE(folders_for(kind.form).contains(std::string(offer->folder()))) << offer->path;
+        // It takes these operands, so only an earlier offer may take its rows.
+        for (int64_t m = 1; m <= kManyRows; ++m) {
+          EXPECT_TRUE(!offer->takes(m) || chosen[m - 1] <= offer) << offer->path << ", " << m;
+          if (chosen[m - 1] == offer) reached.emplace(offer, m);
+        }
+      }
+    }
+  }
+  for (const Offer& offer : offers) {
+    // Only a grouped matmul has plain floats.
+    if (offer.tier != GetParam() || offer.path == "f32/wide_panels") continue;
+    EXPECT_TRUE(reached.contains({&offer, std::min(offer.most_rows, kManyRows)})) << offer.path;
+  }
 }
 
 }  // namespace

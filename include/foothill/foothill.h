@@ -17,6 +17,10 @@ ACL_FUNC_VISIBILITY const char* foothillGetVersion(void);
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetIsa(const char* isa);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetIsa(const char** isa);
 
+/* The family of processors whose way of reading memory is used; NULL is this processor's own. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillSetTuning(const char* tuning);
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetTuning(const char** tuning);
+
 /* 1 to 1024 threads; 0 restores the default. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetNumThreads(int threads);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetNumThreads(int* threads);
@@ -39,7 +43,7 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillUnregisterMemory(void* address);
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetLog(bool enabled);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetLog(bool* enabled);
 
-/* The kernel that an executor will run, such as "avx2/int16-direct". The text is valid until this
+/* The kernel that an executor will run, such as "avx2/int16/direct". The text is valid until this
  * thread asks again. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetKernelName(const aclOpExecutor* executor,
                                                       const char** name);

@@ -21,6 +21,14 @@ aclnnStatus foothillGetIsa(const char** isa) {
   return guard(__func__, [&] { *non_null(isa, "isa") = active_tier().name; });
 }
 
+aclnnStatus foothillSetTuning(const char* tuning) {
+  return guard(__func__, [&] { set_tuning(tuning); });
+}
+
+aclnnStatus foothillGetTuning(const char** tuning) {
+  return guard(__func__, [&] { *non_null(tuning, "tuning") = active_host().name; });
+}
+
 aclnnStatus foothillSetNumThreads(int threads) {
   return guard(__func__, [&] { set_thread_limit(threads); });
 }

@@ -1,8 +1,6 @@
 // Reads CPUID itself: Debian 12's libraries and clang 14's built-in know nothing of AVX-VNNI.
 #include "kernels/cpu.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -45,8 +43,6 @@ constexpr Feature kFeatures[] = {
     {"avx512_vnni", 7, 0, kEcx, 11, kZmm},
     {"avx_vnni", 7, 1, kEax, 4, kYmm},
     {"avx512_bf16", 7, 1, kEax, 5, kZmm},
-    // No kernel uses it. It tells Intel's recent servers apart, whatever the system allows.
-    {"amx_bf16", 7, 0, kEdx, 22, 0},
 };
 
 // All zeros for a leaf that the processor lacks.
@@ -116,20 +112,13 @@ bool cpu_has(std::string_view features) {
   return true;
 }
 
-bool cpu_has_large_first_level() {
-  static const bool has = sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 << 10;
-  return has;
-}
-
-bool cpu_is_short_of_loads() {
-  static const bool is_short = cpu_has_large_first_level() && !cpu_has("avx512_bf16");
-  return is_short;
-}
-
-bool cpu_needs_many_streams() {
-  static const bool needs =
-      cpu_has("amx_bf16") || (cpu_has("avx512_vnni") && cpu_is_short_of_loads());
-  return needs;
+unsigned cpu_model() {
+#if defined(__x86_64__)
+  const unsigned word = cpuid(1, 0)[kEax];
+  return ((word >> 8 & 15) + (word >> 20 & 255)) << 8 | (word >> 12 & 0xF0) | (word >> 4 & 15);
+#else
+  return 0;
+#endif
 }
 
 }  // namespace fh

@@ -8,8 +8,6 @@ namespace fh::FOOTHILL_ISA {
 void convert(aclDataType from_type, const void* from, aclDataType to_type, void* to, int64_t count);
 void quantize(const Quantization& how, const float* values, int64_t count, uint8_t* codes);
 float swiglu(const GluRow& row, int64_t count, float* out);
-float look_up_swiglu(const GluRow& row, const float* swishes, int64_t count, aclDataType out_type,
-                     Target out);
 void pack_nibbles(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
 RowExtent load_row(const RowLoad& row, int64_t count, float* out);
 float affine(const Affine& how, int64_t count, void* out);

@@ -143,10 +143,6 @@ struct Kernels {
   void (*quantize)(const Quantization& how, const float* values, int64_t count, uint8_t* codes);
   // Returns the largest magnitude in `out`, NaN if there is one.
   float (*swiglu)(const GluRow& row, int64_t count, float* out);
-  // The same for BFLOAT16 without clamps, given the swish of each code. It gives FLOAT, or BFLOAT16
-  // with neither smoothing nor a peak. Only AVX2 has it.
-  float (*look_up_swiglu)(const GluRow& row, const float* swishes, int64_t count,
-                          aclDataType out_type, Target out);
   // The packer's rule: INT32 to INT4, or FLOAT to E2M1.
   void (*pack_nibbles)(aclDataType from_type, const uint8_t* from, int64_t count, uint8_t* to);
 
@@ -184,7 +180,7 @@ struct Kernels {
   // Does a whole block at once if the case is a common one. If not, it writes no codes.
   bool (*try_mx_columns)(const MxRule& rule, aclDataType x_type, const MxColumns& block);
 
-  MatmulKernels matmul;
+  MatmulHelpers matmul;
 };
 
 }  // namespace fh

@@ -1,6 +1,6 @@
 // The contract between the matmul driver and its kernels.
 //
-// The driver walks the weight in cells of 64 columns by a few blocks of 32 along K. A Product
+// The driver walks the weight in cells of 64 columns by a few blocks of 32 along K. A kernel
 // multiplies a cell with activation rows that it prepared itself, and adds to their running sums.
 // Some instead sweep all of K for many columns at once, where the operands allow it.
 #pragma once
@@ -10,6 +10,7 @@
 
 #include "acl/acl_base.h"
 #include "base/integer.h"
+#include "kernels/hosts.h"
 #include "kernels/prefetcher.h"
 #include "numeric/dtype.h"
 
@@ -17,20 +18,22 @@ namespace fh {
 
 inline constexpr int64_t kCellWidth = 64;
 inline constexpr int64_t kMaxCellBlocks = 16;
-// A product that reads no table of scales may ask for cells of up to this many blocks.
+// A kernel that reads no table of scales may ask for cells of up to this many blocks.
 inline constexpr int64_t kDeepCellBlocks = 64;
 inline constexpr int64_t kMostSweepBlocks = 1024;
 inline constexpr int64_t kMostBlockRows = 264;  // That meet a cell at once.
 inline constexpr int64_t kRunBytes = 32;
+// For Fetching::kInStreams: how many there are, and how many bytes ahead each is prefetched.
+inline constexpr int64_t kStreams = 4, kStreamLead = 1024;
 
-// Products tell these apart by size, and the two 4-bit weights by asking for one of them.
+// Kernels tell these apart by size, and the two 4-bit weights by asking for one of them.
 inline constexpr TypeSet kActivationTypes{kFloatTypes, ACL_INT8, kFp8Types, ACL_FLOAT4_E2M1};
 inline constexpr TypeSet kWeightTypes{kFloatTypes, ACL_INT8, kByteFloats, ACL_INT4,
                                       ACL_FLOAT4_E2M1};
 inline constexpr TypeSet kScaleTypes{kHalfTypes, ACL_FLOAT8_E8M0, ACL_FLOAT, ACL_UINT64};
 inline constexpr TypeSet kResultTypes{kFloatTypes, ACL_INT8, ACL_INT32};
 
-inline constexpr int64_t kProductScratchBytes = 80 << 10;
+inline constexpr int64_t kKernelScratchBytes = 80 << 10;
 
 // Byte b of stored row r lies at codes + r * row_pitch + b / 32 * run_pitch + b % 32.
 // Cells are always whole: the driver pads ragged ones with code 0, which is 0 in every format.
@@ -59,7 +62,7 @@ struct ActivationRun {
   aclDataType type;
   const uint8_t* values;  // Padded with code 0 to whole blocks.
   int64_t blocks;
-  const uint8_t* exponents;  // One E8M0 byte for each block, in the MX products.
+  const uint8_t* exponents;  // One E8M0 byte for each block, in the MX kernels.
   float outer_scale;
   aclDataType weight_type;
 };
@@ -69,7 +72,7 @@ struct Multiplication {
   const uint8_t* prepared;
   int64_t prepared_pitch, rows;
   float* sums;       // rows x 64.
-  uint8_t* scratch;  // kProductScratchBytes. It, `sums` and the cell's tables are cache-aligned.
+  uint8_t* scratch;  // kKernelScratchBytes. It, `sums` and the cell's tables are cache-aligned.
   Prefetcher& prefetcher;
 };
 
@@ -83,14 +86,15 @@ struct Sweep {
   const uint8_t* prepared;
   int64_t prepared_pitch, rows;
   float* sums;  // For each 64 columns, rows x 64 zeros.
-  bool prefetch_near, across_pages;
+  bool nz, prefetch_near;
+  Fetching fetching;
 
   float* sums_at(int64_t row, int64_t column) const {
     return sums + (column / kCellWidth * rows + row) * kCellWidth + column % kCellWidth;
   }
   // The weight has `runs` rows or strips.
   bool fetches_across_pages(int64_t run_bytes, int64_t runs) const {
-    return across_pages && Prefetcher::fills_windows(run_bytes, pitch, runs);
+    return fetching == Fetching::kAcrossPages && Prefetcher::fills_windows(run_bytes, pitch, runs);
   }
   // For all of them, and already `lead` bytes ahead.
   [[gnu::always_inline]] Prefetcher prefetcher(int64_t run_bytes, int64_t runs,
@@ -100,6 +104,9 @@ struct Sweep {
                              : Prefetcher(codes, run_bytes, pitch, runs, prefetch_near);
     weights.advance(lead / kCacheLine);
     return weights;
+  }
+  [[gnu::always_inline]] Prefetcher strip_prefetcher(int64_t strips) const {
+    return prefetcher(blocks * kBlock * kRunBytes, strips, 8192);
   }
 };
 
@@ -112,15 +119,18 @@ struct SweepOperands {
   bool operator==(const SweepOperands&) const = default;
 };
 
-// What a product has to know to say whether it takes a matmul.
+// What a kernel has to know to say whether it takes a matmul. INT8 x with an INT4 weight is W4A8,
+// which multiplies x - 8.
 struct Operands {
   aclDataType x, weight;
   bool k_contiguous, offsets;
   SweepOperands sweep;
+
+  bool can_sweep() const { return sweep.x == x; }
 };
 
-struct Product {
-  const char* name;  // What foothillGetKernelName reports, so a released one stays.
+// Each file in matmul/ that tiers.cmake lists defines one, under the file's name.
+struct MatmulKernel {
   bool (*takes)(const Operands& operands);
   int64_t max_blocks;
   // A prepared row takes header_bytes + blocks * block_bytes.
@@ -153,7 +163,7 @@ struct Epilogue {
   const float *column_scales, *row_scales, *bias, *quant_scale, *quant_offset;
 };
 
-struct MatmulKernels {
+struct MatmulHelpers {
   // Joins four strips of 8-byte rows, `strip_pitch` apart, into an even number of 32-byte rows.
   void (*join_strips)(const uint8_t* from, int64_t strip_pitch, int64_t rows, uint8_t* to);
   // Fills groups x 64 floats, repeating the last column where there are fewer.

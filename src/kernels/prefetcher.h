@@ -59,19 +59,15 @@ class Prefetcher {
   // Asks for kLines more, even if the row ends before them.
   template <int64_t kLines = 1>
   [[gnu::always_inline]] void advance() {
-    if (next_ >= row_end_) [[unlikely]] {
-      if (rows_left_ <= 0) return;
-      --rows_left_;
-      row_end_ += pitch_;
-      if (reinterpret_cast<uintptr_t>(row_end_) % kPage == 0) row_end_ += skip_;
-      next_ = row_end_ - row_bytes_;
-    }
-    if (near_) {
-      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * step_, true);
-    } else {
-      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * step_, false);
-    }
-    next_ += kLines * step_;
+    if (has_row()) ask<kLines>();
+  }
+  // The same, but goes on in the next row, so that short rows do not make it fall behind.
+  template <int64_t kLines>
+  [[gnu::always_inline]] void advance_exactly() {
+    if (!has_row()) return;
+    if (next_ + (kLines - 1) * step_ < row_end_) [[likely]]
+      return ask<kLines>();
+    advance(kLines);
   }
   [[gnu::always_inline]] void advance(int64_t lines) {
     for (; lines > 0 && (next_ < row_end_ || rows_left_ > 0); --lines) advance();
@@ -84,6 +80,27 @@ class Prefetcher {
   }
 
  private:
+  // Goes to the next row if this one has ended.
+  [[gnu::always_inline]] bool has_row() {
+    if (next_ >= row_end_) [[unlikely]] {
+      if (rows_left_ <= 0) return false;
+      --rows_left_;
+      row_end_ += pitch_;
+      if (reinterpret_cast<uintptr_t>(row_end_) % kPage == 0) row_end_ += skip_;
+      next_ = row_end_ - row_bytes_;
+    }
+    return true;
+  }
+  template <int64_t kLines>
+  [[gnu::always_inline]] void ask() {
+    if (near_) {
+      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * step_, true);
+    } else {
+      for (int64_t line = 0; line < kLines; ++line) prefetch(next_ + line * step_, false);
+    }
+    next_ += kLines * step_;
+  }
+
   const uint8_t *next_ = nullptr, *row_end_ = nullptr;
   int64_t pitch_ = 0, row_bytes_ = 0, rows_left_ = 0;
   int64_t step_ = kCacheLine, skip_ = 0;  // To a row's next line, and to the next window.

@@ -1,5 +1,4 @@
 #include "kernels/entries.h"
-#include "kernels/simd/vector.h"
 
 namespace fh::FOOTHILL_ISA {
 
@@ -7,9 +6,6 @@ constinit const Kernels kKernels = {
     .convert = convert,
     .quantize = quantize,
     .swiglu = swiglu,
-#if HWY_TARGET == HWY_AVX2
-    .look_up_swiglu = look_up_swiglu,
-#endif
     .pack_nibbles = pack_nibbles,
     .load_row = load_row,
     .affine = affine,

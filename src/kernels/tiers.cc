@@ -1,22 +1,25 @@
 #include "kernels/tiers.h"
 
+#include <vector>
+
+#include "kernels/cpu.h"
 #include "tier_list.h"
 
 namespace fh {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
-#define DECLARE_PRODUCT(tier, product, least_rows, most_rows) \
-  namespace tier {                                            \
-  extern const Product product;                               \
+#define DECLARE_KERNEL(tier, folder, file, least_rows, most_rows) \
+  namespace tier::folder {                                        \
+  extern const MatmulKernel file;                                 \
   }
-#define OFFER(tier, product, least_rows, most_rows) {fh::tier::product, least_rows, most_rows},
-#define DECLARE_TIER(name, features, width, products, long_reads, slow_with)   \
-  products(DECLARE_PRODUCT) namespace width { extern const Kernels kKernels; } \
-  namespace name {                                                             \
-  constexpr Offer kOffers[] = {products(OFFER)};                               \
+#define OFFER(tier, folder, file, least_rows, most_rows) \
+  {#folder "/" #file, fh::tier::folder::file, least_rows, most_rows},
+#define DECLARE_TIER(name, features, width, offers)                         \
+  offers(DECLARE_KERNEL) namespace width { extern const Kernels kKernels; } \
+  namespace name {                                                          \
+  constexpr Offer kOffers[] = {offers(OFFER)};                              \
   }
-#define TIER(name, features, width, products, long_reads, slow_with) \
-  {#name, features, width::kKernels, name::kOffers, long_reads, slow_with},
+#define TIER(name, features, width, offers) {#name, features, width::kKernels, name::kOffers},
 // NOLINTEND(bugprone-macro-parentheses)
 
 FOOTHILL_TIERS(DECLARE_TIER)
@@ -26,10 +29,21 @@ std::span<const Tier> tiers() {
   return kTiers;
 }
 
-const Product* Tier::product_for(const Operands& operands, int64_t rows) const {
+const Tier& fastest_tier(const Host& host) {
+  static const auto* const usable = [] {
+    auto* best_first = new std::vector<const Tier*>;
+    for (const Tier& tier : tiers()) {
+      if (cpu_has(tier.features)) best_first->insert(best_first->begin(), &tier);
+    }
+    return best_first;
+  }();
+  return *(*usable)[usable->front()->name == host.slow_tier ? 1 : 0];
+}
+
+const Offer* Tier::offer_for(const Operands& operands, int64_t rows) const {
   for (const Offer& offer : offers) {
-    if (rows >= offer.least_rows && rows <= offer.most_rows && offer.product.takes(operands))
-      return &offer.product;
+    if (rows >= offer.least_rows && rows <= offer.most_rows && offer.kernel.takes(operands))
+      return &offer;
   }
   return nullptr;
 }

@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/cpu.h"
 #include "kernels/kernels.h"
 
 namespace fh {
 
 struct Offer {
-  const Product& product;
+  const char* name;  // The kernel's path under matmul/.
+  const MatmulKernel& kernel;
   int64_t least_rows, most_rows;
 };
 
@@ -19,18 +19,15 @@ struct Tier {
   const char* features;  // For cpu_has().
   const Kernels& kernels;
   std::span<const Offer> offers;
-  bool long_reads;
-  std::string_view slow_with;  // A feature, or empty.
 
-  // Whether the processor is better off with a lower tier.
-  bool is_slow_here() const { return !slow_with.empty() && cpu_has(slow_with); }
-  // Whether a stream is best prefetched into the first-level cache.
-  bool prefetches_near() const { return !long_reads && cpu_has_large_first_level(); }
   // The first that takes these operands and this many rows, or null.
-  const Product* product_for(const Operands& operands, int64_t rows) const;
+  const Offer* offer_for(const Operands& operands, int64_t rows) const;
 };
 
 // Those of this build, worst first. The first needs no feature.
 std::span<const Tier> tiers();
+
+// The best that this processor has and that is not slow on `host`.
+const Tier& fastest_tier(const Host& host);
 
 }  // namespace fh

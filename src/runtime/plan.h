@@ -63,6 +63,7 @@ class Plan {
 
  protected:
   const Tier& tier_ = active_tier();
+  const Host& host_ = active_host();
   const Kernels& kernels_ = tier_.kernels;
   int threads_ = 1;
   ScratchLayout scratch_;

@@ -52,19 +52,31 @@ class Setting {
   std::atomic<int> value_{kUnread};
 };
 
-// The position in tiers() of the best usable one at or below the named one.
+// The position in tiers() of the best usable one at or below the named one; without a name, the
+// end.
 int parse_isa(const char* name, const char* text) {
   const std::string wanted = normalized(text);
   std::vector<const char*> names;
   int best = 0;
   for (const Tier& tier : tiers()) {
-    if (cpu_has(tier.features) && (wanted == tier.name || !tier.is_slow_here()))
-      best = static_cast<int>(names.size());
+    if (cpu_has(tier.features)) best = static_cast<int>(names.size());
     if (wanted == tier.name) return best;
     names.push_back(tier.name);
   }
   require(wanted.empty(), "{} is \"{}\"; it must be {}", name, wanted, choices(names));
-  return best;
+  return static_cast<int>(names.size());
+}
+
+// The position in hosts().
+int parse_tuning(const char* name, const char* text) {
+  const std::string given = normalized(text),
+                    wanted = given.empty() ? host_of(cpu_model()).name : given;
+  std::vector<const char*> names;
+  for (const Host& host : hosts()) {
+    if (wanted == host.name) return static_cast<int>(names.size());
+    names.push_back(host.name);
+  }
+  refuse("{} is \"{}\"; it must be {}", name, wanted, choices(names));
 }
 
 // 0 unless the text is wholly a thread count.
@@ -114,6 +126,7 @@ int parse_memory(const char* name, const char* text) {
 }
 
 constinit Setting isa("FOOTHILL_ISA", parse_isa);
+constinit Setting tuning("FOOTHILL_TUNING", parse_tuning);
 constinit Setting thread_count("FOOTHILL_NUM_THREADS", parse_threads);
 constinit Setting chip("FOOTHILL_SOC", parse_chip);
 constinit Setting checking("FOOTHILL_CHECK", parse_switch);
@@ -122,8 +135,14 @@ constinit Setting device_mebibytes("FOOTHILL_DEVICE_MEMORY", parse_memory);
 
 }  // namespace
 
-const Tier& active_tier() { return tiers()[isa.get()]; }
+const Tier& active_tier() {
+  const int named = isa.get();
+  return named < std::ssize(tiers()) ? tiers()[named] : fastest_tier(active_host());
+}
 void set_isa(const char* name) { isa.set(parse_isa("isa", name)); }
+
+const Host& active_host() { return hosts()[tuning.get()]; }
+void set_tuning(const char* name) { tuning.set(parse_tuning("tuning", name)); }
 
 int thread_limit() { return thread_count.get(); }
 
@@ -158,7 +177,8 @@ bool logs_failures() noexcept {
 void set_logging(bool enabled) { logging.set(enabled ? 1 : 0); }
 
 void validate_settings() {
-  for (Setting* setting : {&isa, &thread_count, &chip, &checking, &logging, &device_mebibytes})
+  for (Setting* setting :
+       {&isa, &tuning, &thread_count, &chip, &checking, &logging, &device_mebibytes})
     setting->get();
 }
 

@@ -10,6 +10,9 @@ namespace fh {
 const Tier& active_tier();
 void set_isa(const char* name);
 
+const Host& active_host();
+void set_tuning(const char* name);
+
 int thread_limit();
 void set_thread_limit(int count);
 

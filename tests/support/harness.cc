@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <map>
 
 #include "tier_list.h"
 
@@ -132,6 +133,13 @@ std::vector<std::string> instruction_sets() {
   return usable;
 }
 
+#define OFFER(tier, folder, file, least, most) {#tier, #folder "/" #file, least, most},
+#define OFFERS_OF(name, features, width, offers) {#name, {offers(OFFER)}},
+
+std::vector<Offer> offers_of(const std::string& tier) {
+  return std::map<std::string, std::vector<Offer>>{FOOTHILL_TIERS(OFFERS_OF)}.at(tier);
+}
+
 void OnEachIsa::SetUp() {
   const char* active = "";
   ASSERT_EQ(foothillSetIsa(GetParam().c_str()), 0);
@@ -139,7 +147,10 @@ void OnEachIsa::SetUp() {
   ASSERT_EQ(GetParam(), active);
 }
 
-void OnEachIsa::TearDown() { foothillSetIsa(nullptr); }
+void OnEachIsa::TearDown() {
+  foothillSetIsa(nullptr);
+  foothillSetTuning(nullptr);
+}
 
 }  // namespace support
 

@@ -96,6 +96,18 @@ class OnEachIsa : public testing::TestWithParam<std::string> {
 
 std::vector<std::string> instruction_sets();
 
+// An entry of a tier's KERNELS in tiers.cmake.
+struct Offer {
+  std::string tier, path;
+  int64_t least_rows, most_rows;
+
+  std::string_view folder() const { return std::string_view(path).substr(0, path.find('/')); }
+  bool takes(int64_t rows) const { return rows >= least_rows && rows <= most_rows; }
+};
+
+// A tier's own and then its bases', in order of preference.
+std::vector<Offer> offers_of(const std::string& tier);
+
 }  // namespace support
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name being declared.

@@ -38,12 +38,7 @@ HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {
           Ints{_mm512_permutex2var_epi32(a.raw, high, b.raw)}};
 }
 
-// Only this width has these five.
-
-// (a ^ b) & mask. Left to g++, several masks would share a separate xor.
-HWY_INLINE Ints masked_xor(Ints a, Ints b, Ints mask) {
-  return Ints{_mm512_ternarylogic_epi32(a.raw, mask.raw, b.raw, 0x48)};
-}
+// Only this width has these four.
 
 // The low four bits of each index pick one of the table's words.
 HWY_INLINE Ints permute_words(Ints table, Ints indices) {

@@ -2,10 +2,10 @@
 //
 // FloatDot     One product of floats.
 // ShortDot     Two products of signed 16-bit values, wrapping.
-// ByteDot      Four products of a code, 0..24, and a signed byte within 24. The sum starts as zero
-//              and takes at most eight steps. Unless it kIsWide, it is in the instruction's own
-//              form until finish().
-// BytePairDot  On x86, two products of an unsigned and a signed byte, in each 16-bit half.
+// ByteDot      Four products of a code, 0..24, and a signed byte, each within 2047. The sum starts
+// as
+//              zero and takes at most eight steps. Unless it kIsWide, it is in the instruction's
+//              own form until finish().
 // Int8Dot      Four products of full bytes, or two 16-bit ones where it is ShortDot.
 // BFloat16Dot  Two products of BFLOAT16 values, on the tiers that have it.
 //
@@ -72,13 +72,6 @@ HWY_INLINE Ints in_order(Ints sum) {
   return sum;
 }
 
-struct BytePairDot {
-  static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
-    const auto pairs = FOOTHILL_X86(maddubs_epi16)(codes.raw, bytes.raw);
-    return in_order(Ints{FOOTHILL_X86(add_epi16)(sum.raw, pairs)});
-  }
-};
-
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
 // In assembly, since g++ 12 copies or spills the sum around each of these intrinsics.
@@ -115,8 +108,12 @@ struct ShortDot {
 };
 
 // The sum stays in two 16-bit halves, which halves the multiplications.
-struct ByteDot : BytePairDot {
+struct ByteDot {
   static constexpr bool kIsWide = false;
+  static HWY_INLINE Ints add(Ints sum, Ints codes, Ints bytes) {
+    const auto pairs = FOOTHILL_X86(maddubs_epi16)(codes.raw, bytes.raw);
+    return in_order(Ints{FOOTHILL_X86(add_epi16)(sum.raw, pairs)});
+  }
   static HWY_INLINE Ints finish(Ints sum) {
     return Ints{FOOTHILL_X86(madd_epi16)(sum.raw, FOOTHILL_X86(set1_epi16)(1))};
   }

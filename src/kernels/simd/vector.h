@@ -94,6 +94,15 @@ HWY_INLINE const uint8_t* opaque(const uint8_t* pointer) {
   return pointer;
 }
 
+// (a ^ b) & mask. Left to g++, several masks would share a separate xor even with AVX-512.
+HWY_INLINE Ints masked_xor(Ints a, Ints b, Ints mask) {
+#ifdef __AVX512F__
+  return Ints{_mm512_ternarylogic_epi32(a.raw, mask.raw, b.raw, 0x48)};
+#else
+  return hn::And(hn::Xor(a, b), mask);
+#endif
+}
+
 // Use this, not hn::Div: in recent Highways the plain C++ makes 0 of a division by zero.
 template <typename V>
 HWY_INLINE V quotient_of(V dividend, V divisor) {

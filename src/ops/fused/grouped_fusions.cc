@@ -3,8 +3,8 @@
 #include "ops/common/code_rows.h"
 #include "ops/common/elements.h"
 #include "ops/fused/activation.h"
+#include "ops/matmul/driver/grouped.h"
 #include "ops/matmul/grouped.h"
-#include "ops/matmul/grouped_driver.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -20,7 +20,7 @@ class TwoStagePlan : public Plan {
       : n_(columns_of(operands)),
         groups_(checked_group_list(list, list_type, highest_type, operands.weight.size(0),
                                    operands.x.size(0))),
-        product_({{describe_experts(operands, intermediate(operands.x.size(0)))}}, tier_,
+        product_({{describe_experts(operands, intermediate(operands.x.size(0)))}}, tier_, host_,
                  scratch_) {
     threads_ = product_.threads();
   }
@@ -79,7 +79,7 @@ class GroupedSwigluPlan final : public TwoStagePlan {
           GluRow glu{.type = ACL_FLOAT,
                      .smoothing = smoothing_.read(kernels_, memory, group, share),
                      .next_row = n_ * 4};
-          const Activation activation(tier_, glu, (end - begin) * width);
+          const Activation activation(kernels_, host_);
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = reinterpret_cast<const uint8_t*>(products + row * n_);
             glu.linear.x = glu.gate.x + width * 4;

@@ -29,7 +29,6 @@ class PlainSwigluPlan final : public Plan {
         offsets_(job.offsets, scratch_),
         scale_(job.scale),
         groups_(job.groups),
-        activation_(tier_, {job.x.dtype}, job.x.count() / 2),
         next_row_(job.x.rank() > 1 ? bytes_of(job.x.dtype, job.x.stride(-2)) : 0),
         values_(scratch_.reserve(gate_.rows().length() * 4)) {
     if (kFloatTypes.contains(job.type)) {
@@ -48,7 +47,7 @@ class PlainSwigluPlan final : public Plan {
           uint8_t* share = scratch_.share(workspace, thread);
           auto* values = reinterpret_cast<float*>(share + values_);
           const int64_t width = gate_.rows().length();
-          auto pages = Activation::pages_of(gate_.rows(), width, memory, begin, end);
+          auto pages = activation_.pages_of(gate_.rows(), width, memory, begin, end);
           GluRow glu{.type = gate_.rows().dtype(),
                      .smoothing = smoothing_.read(kernels_, memory, group, share),
                      .next_row = next_row_,
@@ -57,14 +56,12 @@ class PlainSwigluPlan final : public Plan {
           for (int64_t row = begin; row < end; ++row) {
             glu.gate.x = gate_.read(memory, row, share);
             glu.linear.x = linear_.read(memory, row, share);
+            const float peak = activation_.to_floats(glu, width, values);
             if (!codes_) {
               floats_.stream(memory, row, share, [&](Target out) {
-                activation_.to_type_of_x(glu, width, values, out);
+                kernels_.narrowing_affine({ACL_FLOAT, values}, width, glu.type, out);
               });
-              continue;
-            }
-            const float peak = activation_.to_floats(glu, width, values);
-            if (scale_) {
+            } else if (scale_) {
               codes_.write_for_peak(kernels_, memory, row, share, values, width, peak);
               scale_.set(memory, row, largest_of(codes_.type()) / peak);
             } else {
@@ -88,7 +85,7 @@ class PlainSwigluPlan final : public Plan {
   CodeRows codes_;
   Elements scale_;
   Groups groups_;
-  Activation activation_;
+  Activation activation_{kernels_, host_};
   int64_t next_row_, values_;
 };
 

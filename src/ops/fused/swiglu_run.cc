@@ -13,10 +13,7 @@ namespace {
 class SwigluPlan final : public Plan {
  public:
   explicit SwigluPlan(const SwigluJob& job)
-      : formula_(job.formula),
-        activation_(tier_, formula_, job.tensors.y.count()),
-        dynamic_(job.dynamic),
-        round_mode_(job.round_mode) {
+      : formula_(job.formula), dynamic_(job.dynamic), round_mode_(job.round_mode) {
     const SwigluTensors& tensors = job.tensors;
     const bool integer_bias = tensors.bias && tensors.bias->dtype == ACL_INT32;
     gate_ = operand(job.gate);
@@ -83,7 +80,7 @@ class SwigluPlan final : public Plan {
                      {0, quant_offset_.read(kernels_, memory, group, share)}};
     GluRow formula = formula_;
     formula.smoothing = dynamic_ ? quant_scale : nullptr;
-    auto pages = Activation::pages_of(gate_.x.rows(), width, memory, begin, end);
+    auto pages = activation_.pages_of(gate_.x.rows(), width, memory, begin, end);
     formula.pages = pages ? &*pages : nullptr;
     auto* activations = reinterpret_cast<float*>(share + activations_);
 
@@ -112,7 +109,7 @@ class SwigluPlan final : public Plan {
   }
 
   GluRow formula_;
-  Activation activation_;
+  Activation activation_{kernels_, host_};
   bool dynamic_, poisons_ = is_checking();
   RoundMode round_mode_;
   Operand gate_, linear_;

@@ -1,7 +1,7 @@
 #include "ops/matmul/dual_level.h"
 
 #include "ops/common/lacking.h"
-#include "ops/matmul/driver.h"
+#include "ops/matmul/driver/dense.h"
 #include "tensor/rules.h"
 
 namespace fh {

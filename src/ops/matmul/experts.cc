@@ -171,7 +171,6 @@ class ExpertDescriber {
 
   void describe_split_bytes() {
     require_out(kHalfTypes);
-    problem_.split_bytes();
     problem_.scales = groups(take_required(given_.scale, "the weight's scale"), kWordScales);
     problem_.inner_bias = channels(
         take_required(given_.bias, "the bias that holds 8 times each column's sum"), {ACL_FLOAT});

@@ -1,7 +1,7 @@
 // What a grouped matmul's types and tables mean, for one stack of experts or one member of a list.
 #pragma once
 
-#include "ops/matmul/problem.h"
+#include "ops/matmul/driver/problem.h"
 
 namespace fh {
 

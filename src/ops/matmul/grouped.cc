@@ -1,7 +1,7 @@
 #include "ops/matmul/grouped.h"
 
 #include "ops/common/lacking.h"
-#include "ops/matmul/grouped_driver.h"
+#include "ops/matmul/driver/grouped.h"
 #include "tensor/rules.h"
 
 namespace fh {
@@ -11,7 +11,7 @@ class GroupedMatmulPlan final : public Plan {
  public:
   // Lists of x or out fix each group's rows, and a group list must then agree with them.
   GroupedMatmulPlan(GroupedJob job, std::optional<Groups> groups, std::vector<Segment> fixed)
-      : product_(std::move(job), tier_, scratch_),
+      : product_(std::move(job), tier_, host_, scratch_),
         groups_(std::move(groups)),
         fixed_(std::move(fixed)) {
     threads_ = product_.threads();

@@ -2,7 +2,7 @@
 
 #include "ops/common/lacking.h"
 #include "ops/common/no_work.h"
-#include "ops/matmul/driver.h"
+#include "ops/matmul/driver/dense.h"
 #include "ops/matmul/experts.h"
 #include "tensor/rules.h"
 

@@ -1,6 +1,6 @@
 #include "ops/matmul/weight_quant.h"
 
-#include "ops/matmul/driver.h"
+#include "ops/matmul/driver/dense.h"
 #include "tensor/rules.h"
 
 namespace fh {

@@ -59,7 +59,7 @@ class DynamicRowPlan final : public DynamicPlan {
           const int64_t length = x_.rows().length();
           RowLoad load{x_.rows().dtype(), nullptr, smoothing_.read(kernels_, memory, group, share),
                        static_cast<bool>(offset_), next_row_};
-          load.prefetch_near = tier_.prefetches_near();
+          load.prefetch_near = host_.prefetches_near();
           for (int64_t row = begin; row < end; ++row) {
             load.x = x_.read(memory, row, share);
             const Quantization how =

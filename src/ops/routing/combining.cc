@@ -14,8 +14,8 @@ namespace {
 // Adds rows several at a time, which reads them side by side and spares the sums a pass each.
 class Sums {
  public:
-  Sums(const Tier& tier, float* values, int64_t width)
-      : tier_(tier), values_(values), width_(width) {}
+  Sums(const Kernels& kernels, const Host& host, float* values, int64_t width)
+      : kernels_(kernels), host_(host), values_(values), width_(width) {}
 
   // The row must stay where it is until flush().
   void add(aclDataType type, const WeightedRow& row) {
@@ -25,8 +25,8 @@ class Sums {
   }
   void flush() {
     if (count_ == 0) return;
-    tier_.kernels.add_rows(
-        {type_, {waiting_.data(), std::exchange(count_, 0)}, is_empty_, tier_.prefetches_near()},
+    kernels_.add_rows(
+        {type_, {waiting_.data(), std::exchange(count_, 0)}, is_empty_, host_.prefetches_near()},
         width_, values_);
     is_empty_ = false;
   }
@@ -37,7 +37,8 @@ class Sums {
   }
 
  private:
-  const Tier& tier_;
+  const Kernels& kernels_;
+  const Host& host_;
   float* values_;
   int64_t width_;
   aclDataType type_ = ACL_DT_UNDEFINED;
@@ -91,7 +92,7 @@ class CombinePlan final : public Plan {
   void combine(const Addresses& memory, uint8_t* share, int64_t token) const {
     auto *values = reinterpret_cast<float*>(share + floats_), *biased = values + width_;
     const aclDataType type = out_.rows().dtype();
-    Sums sums(tier_, values, width_);
+    Sums sums(kernels_, host_, values, width_);
     const auto add_now = [&](aclDataType from, const void* row, float weight) {
       const auto* bytes = static_cast<const uint8_t*>(row);
       sums.add(from, {bytes, weight, bytes});

@@ -231,7 +231,7 @@ class SortPlan final : public Plan {
                        .x = x,
                        .factors = smoothing_.read(kernels_, memory, table, share),
                        .next_row = x_.bytes_between(memory, token, (token + 1) % tokens_),
-                       .prefetch_near = tier_.prefetches_near()};
+                       .prefetch_near = host_.prefetches_near()};
     const float peak = kernels_.load_row(load, width_, values).peak;
     if (job_.form == RowForm::kStatic) {
       const auto term = [&](int which) { return static_terms_[which].real(kernels_, memory, 0); };
