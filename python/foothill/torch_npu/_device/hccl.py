@@ -2,6 +2,7 @@
 
 import os
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
     stand_ins: list[Tensor | None] = []
 
     def to_host(argument: str, tensor: Tensor) -> Tensor:
+        host: Tensor
         is_widened = "reduce_op" in given and tensor.dtype == torch.int16
         is_dense = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
         if is_dense and not (is_widened or only_contributes or _device.tiling_of(tensor)):
@@ -56,7 +58,7 @@ def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
         return host.view(-1) if name in _FLAT else host
 
     on_host = {
-        argument: _compat.tree_map_only(Tensor, lambda each, at=argument: to_host(at, each), value)
+        argument: _compat.tree_map_only(Tensor, partial(to_host, argument), value)
         for argument, value in given.items()
     }
     returned = collective(**on_host | ({"process_group": group.boxed()} if group else {}))

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-# Kept from the import, since vllm-ascend assigns torch.npu.Event to that name.
-from torch import Event as _TorchEvent
-
 from foothill.torch_npu.npu.devices import Device, current_device, index_of, set_device
 
 __all__ = ["Event", "Stream", "current_stream", "default_stream", "set_stream", "stream"]
+
+# Kept from now, since vllm-ascend assigns torch.npu.Event to that name.
+_TorchEvent = torch.Event
 
 
 class _AnyEvent(type):
