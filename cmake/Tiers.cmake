@@ -22,8 +22,11 @@ foreach(name ${FOOTHILL_TIERS})
 endforeach()
 
 file(GLOB width_sources CONFIGURE_DEPENDS kernels/table.cc kernels/rowwise/*.cc kernels/matmul/common/*.cc)
-# A file that is named after no walk, such as prepare.cc, serves all the kernels of its folder.
 file(GLOB helpers CONFIGURE_DEPENDS kernels/matmul/*/*.cc)
+# Unaligned, a matmul kernel is several percent faster or slower by where the linker puts it.
+set_property(SOURCE ${helpers} PROPERTY COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-falign-functions=64;-falign-loops=64;-falign-jumps=32>")
+# A file that is named after no walk, such as prepare.cc, serves all the kernels of its folder.
 list(FILTER helpers EXCLUDE REGEX "(panels|direct|sweep)[^/]*$")
 
 foreach(name ${known_tiers})

@@ -49,7 +49,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Scheduling before it allocates registers makes g++ spill a tile's sums.
   tier(neon WIDTH neon FEATURES asimd
     FLAGS -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>
-    KERNELS w4a8/sweep fp4/sweep:1-4 fp4/direct:1-4 fp4/panels
+    KERNELS w4a8/sweep:1-4 fp4/sweep:1-4 fp4/direct:1-4 fp4/panels
             int8/direct_transposed:1-8 int8/direct:1-2 int8/panels
             int16/sweep:1-4 int16/direct:1-4 ${float_kernels})
 

@@ -29,7 +29,8 @@ inline constexpr int64_t kBlockBytes = kBlock * 2;
 inline constexpr int kMostRows = 6;
 
 // A patch's unscaled sums, in the order of the planes. Calls fetch() for each four lines of codes.
-template <int kRows, typename Fetch>
+// Unrolling a block makes the sweep faster on Zen 5, and the direct kernel slower.
+template <int kRows, bool kUnrolled, typename Fetch>
 HWY_INLINE Tile<Floats, kRows, 4> pair_dots(const Patch& patch, const Fetch& fetch) {
   static_assert(kRowVectors == 1, "only AVX-512 has this dot product");
   // Few sums would wait on each other.
@@ -37,9 +38,7 @@ HWY_INLINE Tile<Floats, kRows, 4> pair_dots(const Patch& patch, const Fetch& fet
   const PlaneDecoder decode = decoder_of(patch.type);
   const uint8_t *codes = patch.codes, *x = patch.x;
   Tile<Floats, kRows, 4> even, odd;
-#pragma GCC unroll 1
-  for (const uint8_t* end = x + patch.blocks * kBlockBytes; x < end;
-       x += 16, codes += 8 * patch.pitch) {
+  const auto take_eight = [&]() __attribute__((always_inline)) {
     fetch();
     const auto planes_of = [&](auto pair) -> Planes {
       Four four =
@@ -48,6 +47,16 @@ HWY_INLINE Tile<Floats, kRows, 4> pair_dots(const Patch& patch, const Fetch& fet
     };
     even.template four_steps<BFloat16Dot>(
         planes_of, [&](int r) { return x + r * patch.x_pitch; }, kHasOdd ? odd : even);
+    x += 16, codes += 8 * patch.pitch;
+  };
+  if constexpr (kUnrolled) {
+    for (int64_t block = 0; block < patch.blocks; ++block) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kBlock; k += 8, codes = opaque(codes)) take_eight();
+    }
+  } else {
+#pragma GCC unroll 1
+    for (const uint8_t* end = x + patch.blocks * kBlockBytes; x < end;) take_eight();
   }
   if constexpr (kHasOdd) {
     even.each(

@@ -11,7 +11,7 @@ struct Kernel {
   template <int kRows>
   static HWY_INLINE void multiply(const Patch& patch, Prefetcher& prefetcher) {
     if (patch.offsets == nullptr)
-      return pair_dots<kRows>(patch, [&] { prefetcher.advance_exactly<4>(); })
+      return pair_dots<kRows, true>(patch, [&] { prefetcher.advance_exactly<4>(); })
           .scale_into(load_planes(ACL_BF16, patch.scales).data(), patch.sums);
     // A code plus its offset is not exact in BFLOAT16.
     multiply_as_floats<kRows>(patch, prefetcher, [&](int r, int64_t first, int i) {

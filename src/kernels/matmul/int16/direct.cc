@@ -24,7 +24,8 @@ FOOTHILL_KERNEL void multiply_rows(const Multiplication& job, const Cell cell, c
   constexpr int kWords = words_for(kRows);
   const TileRows<kRows> rows(job, list);
   Prefetcher prefetcher = job.prefetcher;
-  unrolled<kRowVectors / kWords>([&](auto part) {
+  // g++ would not inline it by itself.
+  unrolled<kRowVectors / kWords>([&](auto part) __attribute__((always_inline)) {
     constexpr int64_t kColumn = part * kWords * 4 * kLanes;
     Tile<Floats, kRows, 4 * kWords> totals;
     for (int64_t block = 0; block < cell.blocks; ++block) {
@@ -115,7 +116,7 @@ FOOTHILL_KERNEL void multiply_columns(const Multiplication& job, const int16_t* 
       dots_of_columns<kType>(dots, words, block_of);
       add_block(dots, cell, block, column, block_of, totals);
     });
-    totals.add_to([&](int r) { return rows.sums[r] + column; });
+    totals.add_to([&](int r) { return job.sums + list[r] * kCellWidth + column; });
   }
   job.prefetcher = prefetcher;
 }

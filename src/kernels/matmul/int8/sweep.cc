@@ -6,7 +6,7 @@ namespace fh::FOOTHILL_ISA::int8 {
 namespace {
 
 static_assert(kSteps == 1, "it needs a dot product of four full bytes");
-constexpr int kMostRows = kRegisters / 4 / kStripParts;
+constexpr int kMostRows = kStripParts == 1 ? 8 : kDirectRows;
 
 template <int kRows>
 FOOTHILL_KERNEL void multiply_strip(const Sweep& job, int64_t row, int64_t strip,
