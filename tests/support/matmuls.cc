@@ -79,7 +79,7 @@ Data Matmul::own_part(const Data& stack) const {
 Placed Matmul::table(const Data& stack) const {
   if (!kind_.transposed || stack.shape.size() < 3) return own_part(stack);
   const int64_t groups = kind_.entry == MatmulKind::kGrouped ? 1 : 0;
-  const Placed stored = own_part(stack).with_axes_swapped(groups, groups + 1);
+  Placed stored = own_part(stack).with_axes_swapped(groups, groups + 1);
   if (kind_.entry == MatmulKind::kDualLevel) return stored;
   return stored.with([&](View& view) {
     std::swap(view.shape[groups], view.shape[groups + 1]);

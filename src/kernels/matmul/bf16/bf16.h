@@ -47,16 +47,16 @@ HWY_INLINE Tile<Floats, kRows, 4> pair_dots(const Patch& patch, const Fetch& fet
     };
     even.template four_steps<BFloat16Dot>(
         planes_of, [&](int r) { return x + r * patch.x_pitch; }, kHasOdd ? odd : even);
-    x += 16, codes += 8 * patch.pitch;
+    codes += 8 * patch.pitch;
   };
   if constexpr (kUnrolled) {
     for (int64_t block = 0; block < patch.blocks; ++block) {
 #pragma GCC unroll 4
-      for (int k = 0; k < kBlock; k += 8, codes = opaque(codes)) take_eight();
+      for (int k = 0; k < kBlock; k += 8, x += 16, codes = opaque(codes)) take_eight();
     }
   } else {
 #pragma GCC unroll 1
-    for (const uint8_t* end = x + patch.blocks * kBlockBytes; x < end;) take_eight();
+    for (const uint8_t* end = x + patch.blocks * kBlockBytes; x < end; x += 16) take_eight();
   }
   if constexpr (kHasOdd) {
     even.each(

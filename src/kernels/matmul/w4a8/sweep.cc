@@ -66,7 +66,7 @@ FOOTHILL_KERNEL void multiply_group(const Sweep& job, int64_t row, int64_t strip
             sums[i], codes + i * gap * job.pitch + block * kBlock * kRunBytes,
             [](auto quads) { return weights_of(quads); },
             [&](int r) { return block_at(r, x_block).values; },
-            [&](const uint8_t* line, auto lines) {
+            [&]([[maybe_unused]] const uint8_t* line, auto lines) {
               if constexpr (kStrips > 1) {
                 unrolled<lines>(
                     [&](auto j) { prefetch(line + kStreamLead + j * kCacheLine, true); });
