@@ -52,6 +52,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for path in sorted(Path(sys.argv[1]).glob("foothill_neon*.dir/kernels/matmul/*/*.o")):
         tier = path.parents[3].stem.removeprefix("foothill_")
+        kernel = f"{path.parent.name}/{path.name.split('.')[0]}"
         for name, listing in tallest_tiles(path).items():
             loops = [each for each in loops_in(listing) if len(multiplies_in(each)) >= 16]
             if not loops:
@@ -64,7 +65,7 @@ def main() -> None:
             free = [re.sub(r"v\d+", "v15", each) for each in multiplies]
             alone = [each.replace("v15", f"v{16 + i % 16}", 1) for i, each in enumerate(free)]
             print(
-                f"| {tier} | {path.parent.name}/{path.name.split('.')[0]} {name} | {len(multiplies)} "
+                f"| {tier} | {kernel} {name} | {len(multiplies)} "
                 f"| {others - len(multiplies)} | {spills} | {cycles:.0f} "
                 f"| {cycles_of(alone) / cycles:.0%} |"
             )
