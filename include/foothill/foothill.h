@@ -32,6 +32,9 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetSoc(const char** soc);
 /* Every chip's rules, as Markdown. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetSupportMatrix(const char** markdown);
 
+/* The bytes of memory of each device, where this many share the host. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetDeviceCapacity(int devices, size_t* bytes);
+
 /* Report the mistakes that a chip would punish silently. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetCheck(bool enabled);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetCheck(bool* enabled);

@@ -64,6 +64,7 @@ void add_device(nb::module_& core) {
     check(aclrtGetMemInfo(ACL_HBM_MEM, &available, &total));
     return nb::make_tuple(available, total);
   });
+  core.def("capacity_function", [] { return std::bit_cast<uintptr_t>(&foothillGetDeviceCapacity); });
   core.def("register_memory", [](uintptr_t address, size_t size) {
     check(foothillRegisterMemory(std::bit_cast<void*>(address), size));
   });
@@ -89,6 +90,9 @@ NB_MODULE(_core, core) {  // NOLINT(performance-unnecessary-value-param): nanobi
   nb::class_<Replay>(core, "Replay")
       .def(nb::init<nb::list, uintptr_t, uintptr_t>())
       .def("run", &Replay::run, nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<Step>(core, "Step")
+      .def(nb::init<std::string_view, nb::tuple>())
+      .def("addresses", &Step::addresses);
   core.def("tiled_storage", tiled_storage);
   add_settings(core);
   add_device(core);

@@ -38,4 +38,17 @@ bool Replay::run(uintptr_t input, uintptr_t output) {
   return true;
 }
 
+nb::tuple Step::addresses() {
+  const auto run = +[](void* context) -> const char* {
+    auto& step = *static_cast<Step*>(context);
+    try {
+      step.call_.run();
+      return nullptr;
+    } catch (const Refusal& refusal) {
+      return (step.error_ = refusal.message).c_str();
+    }
+  };
+  return nb::make_tuple(std::bit_cast<uintptr_t>(run), std::bit_cast<uintptr_t>(this));
+}
+
 }  // namespace binding

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 
 #include "operators.h"
 
@@ -26,6 +27,21 @@ class Replay {
   std::vector<PlannedCall> calls_;
   std::vector<Slot> slots_;
   std::atomic_flag running_;  // The values between two calls have one place.
+};
+
+// A call that a graph of the npu device runs, on the addresses that it was planned with.
+class Step {
+ public:
+  Step(std::string_view name, const nanobind::tuple& arguments)
+      : call_(plan_call(name, arguments)) {}
+
+  // Of a C function that runs it without the GIL, and of its argument. The function gives null, or
+  // what went wrong.
+  nanobind::tuple addresses();
+
+ private:
+  PlannedCall call_;
+  std::string error_;
 };
 
 }  // namespace binding

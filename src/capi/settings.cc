@@ -48,6 +48,10 @@ aclnnStatus foothillGetSoc(const char** soc) {
   });
 }
 
+aclnnStatus foothillGetDeviceCapacity(int devices, size_t* bytes) {
+  return guard(__func__, [&] { *non_null(bytes, "bytes") = device_capacity(devices); });
+}
+
 aclnnStatus foothillGetSupportMatrix(const char** markdown) {
   return guard(__func__, [&] {
     static const auto* const text = new std::string(support_matrix());

@@ -18,6 +18,7 @@ inline constexpr FamilyName kFamilies[] = {{kA2, "A2"}, {kA3, "A3"}, {k950, "950
 struct Chip {
   const char* name;
   ChipFamily family;
+  int mebibytes;  // Of memory, as torch reports it in users' logs.
 };
 
 // A number for a family or a full name, in any case; 0, the default profile, for an empty one.

@@ -155,10 +155,12 @@ void set_thread_limit(int count) {
 Chip active_chip() { return chip_at(chip.get()); }
 void set_chip(const char* name) { chip.set(parse_chip("soc", name)); }
 
-size_t device_capacity() {
+size_t device_capacity(int devices) {
+  require(devices > 0, "devices is {}; it must be at least 1", devices);
   if (const size_t chosen = device_mebibytes.get(); chosen != 0) return chosen << 20;
-  static const auto spare = static_cast<size_t>(spare_memory());
-  return spare;
+  // A server fills the device, and its processes need memory beside it.
+  static const int64_t shared = spare_memory() / 4 * 3;
+  return std::min(int64_t{active_chip().mebibytes} << 20, shared / devices);
 }
 
 bool is_checking() { return checking.get() != 0; }

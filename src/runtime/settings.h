@@ -19,8 +19,8 @@ void set_thread_limit(int count);
 Chip active_chip();
 void set_chip(const char* name);
 
-// In bytes. By default, what the host could spare when it was first asked.
-size_t device_capacity();
+// In bytes, of each of the devices that share the host. The host is asked only once.
+size_t device_capacity(int devices = 1);
 
 bool is_checking();
 void set_checking(bool enabled);

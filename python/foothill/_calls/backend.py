@@ -41,18 +41,18 @@ def run(operator: str, *arguments: object) -> None:
     if not _core.get_check():
         return _core.run(operator, arguments)
     with _registration, ExitStack() as registered:
-        for start, end in _merged(map(_extent, _views_in(arguments))):
+        for start, end in _merged(map(_extent, views_in(arguments))):
             _core.register_memory(start, end - start)
             registered.callback(_core.unregister_memory, start)
         _core.run(operator, arguments)
 
 
-def _views_in(arguments: Iterable[object]) -> Iterator[View]:
+def views_in(arguments: Iterable[object]) -> Iterator[View]:
     for argument in arguments:
         if isinstance(argument, View):
             yield argument
         elif isinstance(argument, list):
-            yield from _views_in(argument)
+            yield from views_in(argument)
 
 
 def _extent(view: View) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import sys
 from foothill import __version__
 from foothill.checkpoint.files.text import first_line, printable
 from foothill.checkpoint.output.signals import interruptible
-from foothill.cli import check, evaluate, info, inspect, quantize
+from foothill.cli import check, evaluate, info, inspect, quantize, setup
 from foothill.cli.report import Report
 
 _COMMANDS = {
@@ -18,6 +18,7 @@ _COMMANDS = {
     "eval": evaluate,
     "inspect": inspect,
     "info": info,
+    "setup": setup,
 }
 _EXTRAS = ("torch", "transformers", "huggingface_hub", "safetensors", "tqdm", "matplotlib", "regex")
 BAD_INPUT, INTERRUPTED = 2, 130

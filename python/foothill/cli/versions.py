@@ -136,7 +136,7 @@ def speeds(
     # While a model loads, its file's floats are there too.
     needed = packed + floats * (kind.itemsize + 2)
     free, _ = memory_info()
-    if needed > 0.8 * free:
+    if needed > free:
         notes.append(
             f"speeds are left out, as they need {size_in_words(needed)} of "
             f"memory and {size_in_words(free)} is free"

@@ -14,7 +14,7 @@ from foothill.torch_npu._dispatch.registry import name_overloads as _name_overlo
 from foothill.torch_npu._install import install
 from foothill.torch_npu._missing import missing
 from foothill.torch_npu.dtypes import *
-from foothill.torch_npu.ops import fused, grouped, layout, matmul, norm, quantize, routing
+from foothill.torch_npu.ops import fused, grouped, layout, matmul, norm, quantize, routing, sampling
 from foothill.torch_npu.ops.attention import atb, cache, inference, rotary, training
 from foothill.torch_npu.ops.attention.atb import *
 from foothill.torch_npu.ops.attention.cache import *
@@ -28,12 +28,13 @@ from foothill.torch_npu.ops.matmul import *
 from foothill.torch_npu.ops.norm import *
 from foothill.torch_npu.ops.quantize import *
 from foothill.torch_npu.ops.routing import *
+from foothill.torch_npu.ops.sampling import *
 
 __version__ = torch.__version__.partition("+")[0]
 """The vendor's follows torch's."""
 
 __all__ = ["install", "npu", "profiler"]
-for _module in dtypes, fused, grouped, layout, matmul, norm, quantize, routing:
+for _module in dtypes, fused, grouped, layout, matmul, norm, quantize, routing, sampling:
     __all__ += _module.__all__
 for _module in atb, cache, inference, rotary, training:
     __all__ += _module.__all__

@@ -10,6 +10,7 @@ from foothill._error import refusal
 from foothill.settings import _follow_threads
 from foothill.torch_npu import _device
 from foothill.torch_npu._compat import is_fake
+from foothill.torch_npu._device import capture
 
 DTYPES: dict[Type, torch.dtype] = {
     each: getattr(torch, each.name) for each in Type if each not in (*NIBBLES, Type.hifloat8)
@@ -64,6 +65,8 @@ class Torch(Backend):
 
     def call(self, operator: str, *arguments: object) -> None:
         _follow_threads(torch.get_num_threads())
+        if capture.state.tasks is not None and self.device is not CPU:
+            return capture.record_library_call(operator, arguments)
         run(operator, *arguments)
 
 

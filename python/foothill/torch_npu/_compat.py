@@ -264,3 +264,13 @@ def host_group(boxed: Any) -> Any:
     backend = group._get_backend(torch.device("npu"))
     host._register_backend(torch.device("cpu"), kind.BackendType.GLOO, backend)
     return host
+
+
+def finished_work() -> Any:
+    future: Any = torch.futures.Future()
+    future.set_result([])
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+
+
+def result_count(op: Any) -> int:
+    return len(op._schema.returns)

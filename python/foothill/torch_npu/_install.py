@@ -12,6 +12,7 @@ from foothill.torch_npu import _compat, _device, npu
 from foothill.torch_npu._device import hccl, recurrent
 from foothill.torch_npu._device.build import built_library
 from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
+from foothill.vllm_ascend import installing
 
 
 def install(soc: str | None = None, device: str | None = None) -> None:
@@ -34,10 +35,13 @@ def install(soc: str | None = None, device: str | None = None) -> None:
             raise ValueError(f"{name} is {value!r}; it must be 'npu', or be left out")
     if soc is not None:
         set_soc(soc)
-    if not _device.is_installed:
+    is_first = not _device.is_installed
+    if is_first:
         _start_device()
         name_overloads(vars(package))
     _publish()
+    if is_first and installing.is_set_up():
+        importlib.import_module("foothill.vllm_ascend.toolkit").install()
     os.environ.update({"FOOTHILL_DEVICE": "npu"} | ({"FOOTHILL_SOC": soc} if soc else {}))
 
 
@@ -48,12 +52,13 @@ def _find_another() -> object:
 
 def _start_device() -> None:
     _compat.require_unclaimed_backend()
-    count, (_, capacity) = npu.devices.starting_count(), _core.memory_info()
+    count = npu.devices.starting_count()
+    _core.memory_info()  # Refuses a bad setting by name.
     torch.ops.load_library(built_library())
     _device.is_installed = True
     _device.native().raise_device_count(count)
     _compat.name_backend(npu)
-    _device.native().start(capacity)
+    _device.native().start(_core.capacity_function())
     recurrent.register()
     hccl.register()
     for entry in OPERATORS:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -65,3 +66,7 @@ def tensorboard_trace_handler(
         dir_name or ".", worker_name
     )
     return handler
+
+
+dynamic_profile = SimpleNamespace(step=lambda: None)
+"""A chip's profiler would watch a file for the order to start. Nothing here does."""

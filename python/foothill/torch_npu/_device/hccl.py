@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from foothill.torch_npu import _compat, _device, npu
+from foothill.torch_npu._device import capture
 
 _GLOO_TYPES = {torch.bool, torch.int8, torch.uint8, torch.int32, torch.int64}
 _GLOO_TYPES |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -23,6 +24,13 @@ def register() -> None:
     if dist.is_available():
         dist.Backend.register_backend("hccl", _connect, devices=["npu"])
         _compat.replace_collectives(_over_gloo)
+        vars(dist)["is_hccl_available"] = lambda: True
+        setattr(dist.ProcessGroupGloo, "get_hccl_comm_name", _name_of)  # noqa: B010
+
+
+def _name_of(backend: Any, rank: int, init_comm: bool = True) -> str:
+    """A chip's fused operators find their group by it."""
+    return f"hccl-{id(backend):x}"
 
 
 def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
@@ -34,6 +42,10 @@ def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any
 def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
     """gloo gets dense host tensors, in a group of its own that takes those."""
     _check(name, [each for each in _compat.tree_leaves(given) if isinstance(each, Tensor)])
+    if capture.state.tasks is not None:
+        capture.record_python(lambda **values: _finish(_over_gloo(name, collective, values)), **given)
+        work, first = _compat.finished_work(), next(iter(given.values()))
+        return (first, work) if _compat.result_count(collective) == 2 else work
     group = _compat.host_group(given.get("process_group"))
     # gloo leaves partial sums in the tensors of the ranks that only contribute.
     only_contributes = name == "reduce_" and group.rank() != given["root_rank"]
@@ -68,6 +80,10 @@ def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
         first = next(iter(given.values()))
         return first, _device.native().device_work(returned[1], results, stand_ins)
     return _device.native().device_work(returned, results, stand_ins)
+
+
+def _finish(returned: Any) -> None:
+    (returned[1] if isinstance(returned, tuple) else returned).wait()
 
 
 def _check(name: str, tensors: list[Tensor]) -> None:

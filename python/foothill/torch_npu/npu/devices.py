@@ -25,6 +25,7 @@ __all__ = [
     "is_initialized",
     "set_compile_mode",
     "set_device",
+    "set_op_timeout_ms",
     "synchronize",
 ]
 
@@ -35,6 +36,11 @@ _SOC_VERSIONS = {
     **{f"Ascend910_93{end}": 250 + i for i, end in enumerate([91, 92, 81, 82, 72, 62])},
     "Ascend910_9363": 255,
 }
+
+
+def expected_count() -> int:
+    """A server's adapter replaces this, to tell how many ranks its engine will have."""
+    return 1
 
 
 def _fixed_count() -> int | None:
@@ -88,7 +94,10 @@ def init() -> None:
 
 
 def device_count() -> int:
-    return int(_device.native().raise_device_count(1)) if _device.is_installed else 0
+    if not _device.is_installed:
+        return 0
+    provide(expected_count())
+    return int(_device.native().raise_device_count(1))
 
 
 def current_device() -> int:
@@ -97,6 +106,7 @@ def current_device() -> int:
 
 def set_device(device: Device) -> None:
     index = index_of(device)
+    provide(expected_count())
     # A spawned rank names its device before anything has said how many ranks there are.
     if multiprocessing.parent_process() is not None:
         provide(index + 1)
@@ -133,7 +143,11 @@ def get_device_properties(device: Device = None) -> SimpleNamespace:
 
 
 def synchronize(device: Device = None) -> None:
-    """Nothing is pending."""
+    torch.accelerator.synchronize(index_of(device))
+
+
+def set_op_timeout_ms(timeout: int) -> None:
+    """No operator here is ever cut short."""
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:

@@ -1,9 +1,11 @@
 """Memory statistics. They count the bytes of live storages; nothing is cached or rounded."""
 
+from foothill._error import lacking
 from foothill.torch_npu import _device
 from foothill.torch_npu.npu.devices import Device, index_of
 
 __all__ = [
+    "NPUPluggableAllocator",
     "empty_cache",
     "max_memory_allocated",
     "max_memory_reserved",
@@ -54,6 +56,11 @@ reset_max_memory_allocated = reset_peak_memory_stats
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     free, total = _device.native().memory_info(index_of(device))
     return free, total
+
+
+class NPUPluggableAllocator:
+    def __init__(self, *args: object) -> None:
+        raise lacking("an allocator of one's own, which vLLM's sleep mode needs,")
 
 
 def empty_cache() -> None:

@@ -3,8 +3,11 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/transformers/attention.h>
+#include <sys/mman.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <unistd.h>
 
+#include <bit>
 #include <set>
 
 #include "autocast.h"
@@ -56,6 +59,7 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
                          std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
                          std::optional<at::Device> device, std::optional<bool> pinned) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
+  if (!recording) require_idle_stream();
   const c10::OptionalDeviceGuard guard(device);
   return at::detail::empty_strided_generic(size, stride, allocator, c10::DispatchKeySet(kKey),
                                            c10::dtype_or_default(dtype));
@@ -65,6 +69,7 @@ at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype,
                  std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
                  std::optional<bool> pinned, std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
+  if (!recording) require_idle_stream();
   const c10::OptionalDeviceGuard guard(device);
   return at::detail::empty_generic(size, allocator, c10::DispatchKeySet(kKey),
                                    c10::dtype_or_default(dtype), format);
@@ -78,6 +83,24 @@ std::tuple<at::Tensor, at::Tensor> dropout(const at::Tensor& x, double p,
   if (!train.value_or(true)) return {x.clone(), at::ones_like(x, at::kBool)};
   const at::Tensor kept = at::empty_like(x, at::kBool).bernoulli_(1 - p);
   return {x.mul(kept).mul_(p == 1 ? 0 : 1 / (1 - p)), kept};
+}
+
+// A server zeroes a cache of many gigabytes. Pages that the system takes back read as zeros, and
+// cost nothing until they are written.
+void zero(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  constexpr size_t kFewestBytes = 4 << 20;
+  const at::Tensor& self = stack->back().toTensor();
+  if (recording || self.nbytes() < kFewestBytes || !self.is_non_overlapping_and_dense() ||
+      self.storage().data_ptr().get_deleter() != Ledger::leave)
+    return on_host_twins(op, stack);
+  require_idle_stream();
+  const size_t page = sysconf(_SC_PAGESIZE);
+  char* start = static_cast<char*>(self.mutable_data_ptr());
+  const size_t lead = -std::bit_cast<uintptr_t>(start) % page;
+  const size_t pages = (self.nbytes() - lead) / page * page;
+  if (madvise(start + lead, pages, MADV_DONTNEED) != 0) return on_host_twins(op, stack);
+  std::memset(start, 0, lead);
+  std::memset(start + lead + pages, 0, self.nbytes() - lead - pages);
 }
 
 void record_stream(at::Tensor& /*self*/, at::Stream /*stream*/) {}
@@ -96,6 +119,7 @@ at::Tensor host_twin(const at::Tensor& tensor) {
 
 // Both take the first five fields of Tiles. An ND tensor has none.
 void set_tiling(const at::Tensor& tensor, at::IntArrayRef fields) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!recording, "a cast to NZ in a graph is not implemented");
   tile(tensor.storage(), {fields[0], fields[1], fields[2], fields[3], fields[4]});
 }
 
@@ -118,6 +142,7 @@ void register_kernels(torch::Library& aten) {
   aten.impl("set_", set_empty).impl("native_dropout", dropout);
   aten.impl("record_stream", record_stream);
   aten.impl("copy_", torch::CppFunction::makeFromBoxedFunction<transfer>());
+  aten.impl("zero_", torch::CppFunction::makeFromBoxedFunction<zero>());
   aten.impl("resize_", torch::CppFunction::makeFromBoxedFunction<resize>());
   register_chip_types(aten, library("aten", c10::DispatchKey::AutogradPrivateUse1));
 
@@ -140,8 +165,8 @@ void register_kernels(torch::Library& aten) {
   }
 }
 
-void start(int64_t device_bytes) {
-  capacity = device_bytes;
+void start(int64_t capacity_function) {
+  capacity_of_each = std::bit_cast<decltype(capacity_of_each)>(capacity_function);
   c10::SetAllocator(kNpu, allocator);
   c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);  // NOLINT(bugprone-unused-raii)
   at::RegisterPrivateUse1HooksInterface(new Hooks);
@@ -173,7 +198,7 @@ std::vector<int64_t> statistics(int64_t device) {
 }
 
 std::vector<int64_t> memory_info(int64_t device) {
-  return {free_bytes(checked_index(device)), capacity};
+  return {free_bytes(checked_index(device)), capacity()};
 }
 
 void reset_statistics(int64_t device, bool peaks) {
@@ -196,6 +221,7 @@ TORCH_LIBRARY(foothill_device, ops) {
   ops.def("statistics", statistics).def("reset_statistics", reset_statistics);
   ops.def("memory_info", memory_info).def("device_work", device_work);
   ops.def("set_tiling", set_tiling).def("get_tiling", get_tiling);
+  register_graphs(ops);
 }
 
 }  // namespace foothill

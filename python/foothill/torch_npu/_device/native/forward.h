@@ -220,14 +220,6 @@ class Call {
   c10::SmallVector<TwinStorages, 4> storages_;
 };
 
-inline void on_host_twins(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  Call(op, false).run(*stack);
-}
-
-inline void transfer(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  Call(op, true).run(*stack);
-}
-
 // For the CPU's kernels that touch only a tensor's description, or its storage's allocator.
 inline void as_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());

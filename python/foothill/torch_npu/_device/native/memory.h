@@ -4,17 +4,15 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
-#include <pthread.h>
 #include <torch/version.h>
 
 #include <cmath>
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <sstream>
 #include <unordered_map>
 #include <utility>
 
+#include "pool.h"
 #include "runtime.h"
 
 namespace foothill {
@@ -33,41 +31,14 @@ struct Statistics {
   Usage bytes, blocks;
 };
 
-// One lock for all the books. A fork waits for it, so that the child finds it free.
-inline std::unique_lock<std::mutex> lock_books() {
-  static auto* const mutex = new std::mutex;
-  static const auto unlock = [] { mutex->unlock(); };
-  [[maybe_unused]] static const int once = pthread_atfork([] { mutex->lock(); }, unlock, unlock);
-  return std::unique_lock(*mutex);
+// foothillGetDeviceCapacity. The chip and the number of devices may change.
+inline int (*capacity_of_each)(int devices, size_t* bytes) = nullptr;
+
+inline int64_t capacity() {
+  size_t bytes = 0;
+  TORCH_CHECK(capacity_of_each(device_count, &bytes) == 0, "a FOOTHILL_ setting is not valid");
+  return static_cast<int64_t>(bytes);
 }
-
-// A value for each of some blocks, found by any address in the block.
-template <typename Value>
-class Blocks {
- public:
-  void insert(const void* start, size_t size, const Value& value) {
-    const auto lock = lock_books();
-    by_start_.insert_or_assign(reinterpret_cast<uintptr_t>(start), std::pair(size, value));
-  }
-  void erase(const void* start) {
-    const auto lock = lock_books();
-    by_start_.erase(reinterpret_cast<uintptr_t>(start));
-  }
-  std::optional<Value> find(const void* data) const {
-    const auto lock = lock_books();
-    const auto address = reinterpret_cast<uintptr_t>(data);
-    const auto next = by_start_.upper_bound(address);
-    if (next == by_start_.begin()) return std::nullopt;
-    const auto& [start, block] = *std::prev(next);
-    return address - start < block.first ? std::optional(block.second) : std::nullopt;
-  }
-
- private:
-  std::map<uintptr_t, std::pair<size_t, Value>> by_start_;
-};
-
-// Of each device.
-inline std::atomic<int64_t> capacity = 0;
 
 // Sizes are kept apart from the blocks, as copy-on-write needs a pointer that is its own context.
 class Ledger {
@@ -112,10 +83,10 @@ class Ledger {
   }
 
   void require_room(size_t size, c10::Device device) {
-    const int64_t used = statistics(device.index()).bytes.current, free = capacity - used;
+    const int64_t used = statistics(device.index()).bytes.current, free = capacity() - used;
     TORCH_CHECK_WITH(OutOfMemoryError, size == 0 || std::cmp_less_equal(size, free),
                      "NPU out of memory. Tried to allocate ", in_words(size), " (NPU ",
-                     int{device.index()}, "; ", in_words(capacity), " total capacity; ",
+                     int{device.index()}, "; ", in_words(capacity()), " total capacity; ",
                      in_words(used), " already allocated; ", in_words(used), " current active; ",
                      in_words(std::max<int64_t>(free, 0)), " free; ", in_words(used),
                      " reserved in total by PyTorch). FOOTHILL_DEVICE_MEMORY sets the capacity");
@@ -146,7 +117,7 @@ class Ledger {
 };
 
 inline int64_t free_bytes(c10::DeviceIndex device) {
-  return std::max<int64_t>(capacity - Ledger::get().statistics(device).bytes.current, 0);
+  return std::max<int64_t>(capacity() - Ledger::get().statistics(device).bytes.current, 0);
 }
 
 #define FOOTHILL_HAS_DEVICE_ALLOCATOR (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR > 8)
@@ -173,7 +144,7 @@ struct AllocatorBase : c10::DeviceAllocator {
   }
   // NOLINTNEXTLINE(modernize-use-override): older versions lack it.
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) {
-    return {free_bytes(checked_index(device)), capacity};
+    return {free_bytes(checked_index(device)), capacity()};
   }
 };
 #else
@@ -182,6 +153,9 @@ using AllocatorBase = c10::Allocator;
 
 struct Allocator final : AllocatorBase {
   c10::DataPtr allocate(size_t size) override {
+    return current_pool && size > 0 ? Pool::allocate(current_pool, size, from_host) : from_host(size);
+  }
+  static c10::DataPtr from_host(size_t size) {
     Ledger::get().require_room(size, current_device());
     void* data = nullptr;
     try {

@@ -26,6 +26,24 @@ inline c10::DeviceIndex checked_index(int64_t index) {
   return index < 0 ? current_index : static_cast<c10::DeviceIndex>(index);
 }
 
+inline thread_local bool is_capturing = false;
+// The one whose replay waits for an event, or -1.
+inline std::atomic<c10::StreamId> blocked_stream = -1;
+
+// A chip would queue the work behind that replay, and hang as soon as the host waits for it.
+inline void require_idle(c10::StreamId stream) {
+  TORCH_CHECK_NOT_IMPLEMENTED(stream != blocked_stream,
+                              "a graph's replay on this stream waits for an ExternalEvent; record "
+                              "that event before the stream is used again");
+}
+
+inline void require_idle_stream() { require_idle(current_streams[current_index]); }
+
+inline void wait_for(c10::StreamId stream) {
+  TORCH_CHECK(!is_capturing, "the host cannot wait for the device during a graph's capture");
+  require_idle(stream);
+}
+
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   using Time = std::chrono::steady_clock::time_point;
 
@@ -45,7 +63,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     setDevice(device);
     return previous;
   }
-  void synchronizeDevice(c10::DeviceIndex device) const override { checked_index(device); }
+  void synchronizeDevice(c10::DeviceIndex device) const override {
+    checked_index(device);
+    wait_for(std::max<c10::StreamId>(blocked_stream, 0));
+  }
 
   c10::Stream getStream(c10::Device device) const override {
     return stream(device, current_streams[checked_index(device.index())]);
@@ -63,7 +84,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return c10::Stream(c10::Stream::UNSAFE, next.device(), std::exchange(current, next.id()));
   }
   bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
+  void synchronizeStream(const c10::Stream& stream) const override { wait_for(stream.id()); }
   // NOLINTNEXTLINE(modernize-use-override): older versions lack it.
   void waitStream(const c10::Stream& /*waiter*/, const c10::Stream& /*source*/) const {}
 

@@ -4,7 +4,7 @@
 #include <ATen/NativeFunctions.h>
 #include <ATen/native/Resize.h>
 
-#include "forward.h"
+#include "graph.h"
 
 namespace foothill {
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from foothill._error import refusal
+from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     HALVES,
@@ -22,6 +23,7 @@ from foothill.torch_npu.ops.attention._sequences import by_head, require_matchin
 __all__ = [
     "_npu_flash_attention",
     "_npu_flash_attention_unpad",
+    "_npu_matmul_add_fp32",
     "_npu_paged_attention",
     "_npu_paged_attention_get_workspace",
 ]
@@ -29,6 +31,7 @@ __all__ = [
 
 @operator
 @known_as("atb::_npu_paged_attention")
+@reads_values
 def _npu_paged_attention(
     query: Tensor,
     key_cache: Tensor,
@@ -79,6 +82,7 @@ def _npu_paged_attention_get_workspace(query: Tensor, *args: Any, **kwargs: Any)
 
 @operator
 @known_as("atb::_npu_flash_attention")
+@reads_values
 def _npu_flash_attention(
     query: Tensor,
     key: Tensor,
@@ -102,6 +106,7 @@ def _npu_flash_attention(
 
 @operator
 @known_as("atb::_npu_flash_attention_unpad")
+@reads_values
 def _npu_flash_attention_unpad(
     query: Tensor,
     key: Tensor,
@@ -160,3 +165,16 @@ def _prefill(
     for q, k, v, result in zip(*parts, strict=True):
         attend(q, k, v, scale, sight, Attended(result))
     out.detach().copy_(results)
+
+
+@operator
+@known_as("atb::_npu_matmul_add_fp32")
+def _npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: InPlace) -> None:  # noqa: N803
+    """Adds x.T @ weight to C."""
+    require_tensors(x, FLOATS, (2,), x=x)
+    require_tensors(x, (x.dtype,), (2,), weight=weight)
+    require_tensors(x, (torch.float32,), (2,), C=C)
+    require(len(weight) == len(x), "weight", weight.shape, f"have x's {len(x)} rows")
+    shape = [x.shape[1], weight.shape[1]]
+    require(list(C.shape) == shape, "C", C.shape, f"be {shape}")
+    C.detach().addmm_(x.T.float(), weight.float())

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking
+from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     INDICES,
@@ -64,6 +65,7 @@ def cached_rows(cache: Tensor, blocks: Tensor, length: int, heads: int) -> Tenso
 
 
 @operator
+@reads_values
 def npu_scatter_pa_kv_cache(
     key: Tensor,
     value: Tensor,
@@ -89,6 +91,7 @@ def npu_scatter_pa_kv_cache(
 
 @operator
 @known_as("atb::_npu_reshape_and_cache")
+@reads_values
 def _npu_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: InPlace, value_cache: InPlace, slot_indices: Tensor
 ) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from foothill._error import lacking, refusal
 from foothill.torch_npu._compat import is_fake
+from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
     HALVES,
     has_values,
@@ -57,6 +58,7 @@ def _taking_tensors_as_lengths(function: Callable[..., Result]) -> Callable[...,
 
 @_taking_tensors_as_lengths
 @operator
+@reads_values
 def npu_fused_infer_attention_score(
     query: Tensor,
     key: Tensor,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from foothill._error import lacking
 from foothill.torch_npu._dispatch.gradients import mark_changed
+from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     INDICES,
@@ -121,6 +122,7 @@ def _npu_apply_rotary_pos_emb_(
 
 
 @operator
+@reads_values
 def npu_mrope(
     positions: Tensor,
     query: Tensor,
@@ -146,6 +148,7 @@ def npu_mrope(
 
 @operator
 @known_as("atb::_npu_rotary_embedding")
+@reads_values
 def _npu_rotary_embedding(
     positions: Tensor,
     query: InPlace,

@@ -2,11 +2,22 @@
 
 from typing import TYPE_CHECKING
 
+from torch import Tensor
+
 from foothill._error import lacking, refusal
-from foothill.torch_npu import npu
+from foothill.torch_npu import _device, npu
+from foothill.torch_npu._C import _distributed_c10d as _distributed_c10d
+from foothill.torch_npu._device.capture import Tasks
 from foothill.torch_npu._missing import missing
 
 _INTERNAL_FORMAT = "ALLOW_INTERNAL_FORMAT"
+_NPUTaskGroupHandle = Tasks
+
+
+def _weak_ref_tensor(tensor: Tensor) -> Tensor:
+    """The same memory, which a graph's pool may give to another tensor once `tensor` is gone."""
+    alias: Tensor = _device.native().as_recorded(tensor)
+    return alias
 
 
 def _npu_getOption(name: str) -> bytes | None:  # noqa: N802

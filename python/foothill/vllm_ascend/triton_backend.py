@@ -1,0 +1,164 @@
+"""Runs Triton kernels on the npu device, in Triton's own interpreter.
+
+Every use of Triton's private names is here.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from foothill.torch_npu import _compat
+from foothill.torch_npu._device import capture
+
+os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it defines its own kernels.
+
+import triton
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+
+# The interpreter runs a grid's programs in turn, so more cores would only add to its overhead.
+_CORES = 2
+# It would keep these as integers, and compute on those.
+_SMALL_FLOATS = {
+    tl.bfloat16: np.dtype(ml_dtypes.bfloat16),
+    tl.float8e4nv: np.dtype(ml_dtypes.float8_e4m3fn),
+    tl.float8e5: np.dtype(ml_dtypes.float8_e5m2),
+}
+
+
+class _Driver:
+    """vLLM uses Triton only if exactly one driver is active."""
+
+    utils = SimpleNamespace(
+        get_device_properties=lambda index: {"num_aicore": _CORES, "num_vectorcore": _CORES}
+    )
+
+    @staticmethod
+    def is_active() -> bool:
+        return True
+
+    def get_current_target(self) -> Any:
+        return triton.backends.compiler.GPUTarget("npu", torch.npu.get_device_name(), 0)
+
+    def get_current_device(self) -> int:
+        return torch.accelerator.current_device_index()
+
+
+def install() -> None:
+    triton.backends.backends.clear()
+    triton.backends.backends["npu"] = SimpleNamespace(driver=_Driver, compiler=None)
+    _add_ascend_s_dialect()
+    _mend_arithmetic()
+    _launch_on_the_device()
+    Autotuner.prune_configs = lambda self, kwargs: self.configs[:1]
+    Autotuner._bench = lambda self, *args, **kwargs: [0.0] * 3
+
+
+def _add_ascend_s_dialect() -> None:
+    """It has slices, and blocks of any size."""
+    vars(tl).update(insert_slice=_insert_slice, extract_slice=_extract_slice, get_element=_element)
+    triton._utils.is_power_of_two = lambda size: True
+    type(interpreter.interpreter_semantic).arange = _arange
+
+
+def _number(value: Any) -> int:
+    return int(value.handle.data.item() if hasattr(value, "handle") else getattr(value, "value", value))
+
+
+def _block(data: Any, dtype: Any) -> Any:
+    return tl.tensor(interpreter.TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)))
+
+
+def _arange(semantic: object, start: int, end: int, *, ret_ty: object = None) -> Any:
+    return _block(np.arange(start, end, dtype=np.int32), tl.int32)
+
+
+def _window(offsets: Sequence[Any], sizes: Sequence[Any], strides: Sequence[Any]) -> Any:
+    axes = (map(_number, axis) for axis in zip(offsets, sizes, strides, strict=True))
+    return tuple(slice(first, first + size * step, step) for first, size, step in axes)
+
+
+def _insert_slice(ful: Any, sub: Any, offsets: Any, sizes: Any, strides: Any) -> Any:
+    data = ful.handle.data.copy()
+    data[_window(offsets, sizes, strides)] = sub.handle.data
+    return _block(data, ful.dtype)
+
+
+def _extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any) -> Any:
+    return _block(ful.handle.data[_window(offsets, sizes, strides)].copy(), ful.dtype)
+
+
+def _element(src: Any, indice: Sequence[Any]) -> Any:
+    data = src.handle.data[tuple(map(_number, indice))].reshape(1)
+    return tl.tensor(interpreter.TensorHandle(data, src.dtype), src.dtype)
+
+
+def _mend_arithmetic() -> None:
+    builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
+    plain_dtype, binary = interpreter._get_np_dtype, builder.binary_op
+
+    def dtype_of(kind: Any) -> Any:
+        scalar = kind.scalar
+        return _SMALL_FLOATS[scalar] if scalar.is_floating() and scalar in _SMALL_FLOATS else plain_dtype(kind)
+
+    def cast(self: Any, source: Any, kind: Any, rounding: object = None) -> Any:
+        data, dtype = source.data, dtype_of(kind)
+        if kind.scalar.is_fp8():  # Triton saturates.
+            largest = float(ml_dtypes.finfo(dtype).max)
+            data = data.astype(np.float32).clip(-largest, largest)
+        return handle(data.astype(dtype), kind.scalar)
+
+    def binary_op(self: Any, left: Any, right: Any, op: Callable[..., Any]) -> Any:
+        result = binary(self, left, right, op)
+        # It labels a comparison with its operands' type, which breaks a later `&`.
+        return handle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    def dot(self: Any, left: Any, right: Any, sums: Any, *precision: object) -> Any:
+        wide = np.promote_types(sums.data.dtype, np.float32) if sums.dtype.is_floating() else np.int64
+        total = left.data.astype(wide) @ right.data.astype(wide) + sums.data
+        return handle(total.astype(sums.data.dtype), sums.dtype.scalar)
+
+    def total(self: Any, values: Any) -> Any:
+        data = values.handle.data
+        wide = data.astype(np.float32) if values.dtype.is_floating() and data.itemsize < 4 else data
+        return self.to_tensor(wide.sum(self.axis, keepdims=self.keep_dims), values.dtype)
+
+    interpreter._get_np_dtype = dtype_of
+    builder.cast_impl = builder.create_fp_to_fp = cast
+    builder.binary_op, builder.create_dot, interpreter.ReduceOps.sum = binary_op, dot, total
+    builder.get_bf16 = lambda self, value: handle(np.array([value], ml_dtypes.bfloat16), tl.bfloat16)
+
+
+def _launch_on_the_device() -> None:
+    """The device's memory is the host's, so a kernel gets the very addresses, as on a chip."""
+    executor, adapt = interpreter.GridExecutor, interpreter._patch_lang
+    executor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
+    executor._restore_args_dev = lambda *args: None
+    launch = executor.__call__
+
+    @functools.cache
+    def adapt_once(kernel: Callable[..., Any]) -> Any:
+        """It takes longer than most launches, and nothing here needs it undone."""
+        adapt(kernel)
+        return SimpleNamespace(restore=lambda: None)
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> None:
+        with np.errstate(all="ignore"):  # Masked lanes hold anything.
+            launch(self, *args, **kwargs)
+
+    def run_or_record(self: Any, *args: Any, **kwargs: Any) -> None:
+        for each in _compat.tree_leaves((args, kwargs)):
+            if isinstance(each, torch.Tensor) and each.is_cpu and each.numel() and not each.is_pinned():
+                raise RuntimeError(f"a tensor of {self.fn.__name__} is on cpu; it must be on npu")
+        if capture.state.tasks is None:
+            return run(self, *args, **kwargs)
+        capture.record_python(run, self, *args, **kwargs)
+
+    interpreter._patch_lang, executor.__call__ = adapt_once, run_or_record

@@ -1,0 +1,16 @@
+import pytest
+
+import models
+import served
+
+MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])
+
+
+@MODES
+@pytest.mark.parametrize("scheme", ["float", "w8a8_dynamic"])
+@pytest.mark.parametrize("kind", ["llama", "qwen3"])
+def test_a_dense_model(kind, scheme, eager, tmp_path):
+    model = models.save(tmp_path / "float", kind)
+    if scheme != "float":
+        model = models.quantized(model, tmp_path / scheme, scheme)
+    served.check(model, tmp_path, slack=1 if scheme == "float" else 2, enforce_eager=eager)
