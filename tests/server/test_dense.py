@@ -1,6 +1,5 @@
-import pytest
-
 import models
+import pytest
 import served
 
 MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])

@@ -120,7 +120,11 @@ def _repacked(
         (record,) = (name for name in source.namelist() if name.endswith(".dist-info/RECORD"))
         for member in source.infolist():
             name = member.filename
-            if name == record or member.is_dir() or not is_kept(name, lambda n=name: source.read(n)):
+            if (
+                name == record
+                or member.is_dir()
+                or not is_kept(name, lambda n=name: source.read(n))
+            ):
                 continue
             content = source.read(member)
             if name.endswith(".dist-info/METADATA"):

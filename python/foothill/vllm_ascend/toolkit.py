@@ -10,14 +10,16 @@ import torch
 
 from foothill._error import lacking
 from foothill.torch_npu import npu
-from foothill.vllm_ascend import operators, triton_backend
+from foothill.vllm_ascend import operators as operators
+from foothill.vllm_ascend import triton_backend
 
 
 def install() -> None:
-    operators.register()
     triton_backend.install()
     npu.devices.expected_count = _ranks_of_the_engine
-    _provide("torch_npu._inductor")  # The vendor's prepares Inductor, which here refuses the device.
+    _provide(
+        "torch_npu._inductor"
+    )  # The vendor's prepares Inductor, which here refuses the device.
     _provide("torch_npu.op_plugin.atb._atb_ops", _register_atb_extensions=lambda: None)
     _provide("acl.rt", "memcpy")
     _provide(

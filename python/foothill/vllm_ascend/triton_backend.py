@@ -69,7 +69,9 @@ def _add_ascend_s_dialect() -> None:
 
 
 def _number(value: Any) -> int:
-    return int(value.handle.data.item() if hasattr(value, "handle") else getattr(value, "value", value))
+    return int(
+        value.handle.data.item() if hasattr(value, "handle") else getattr(value, "value", value)
+    )
 
 
 def _block(data: Any, dtype: Any) -> Any:
@@ -106,7 +108,11 @@ def _mend_arithmetic() -> None:
 
     def dtype_of(kind: Any) -> Any:
         scalar = kind.scalar
-        return _SMALL_FLOATS[scalar] if scalar.is_floating() and scalar in _SMALL_FLOATS else plain_dtype(kind)
+        return (
+            _SMALL_FLOATS[scalar]
+            if scalar.is_floating() and scalar in _SMALL_FLOATS
+            else plain_dtype(kind)
+        )
 
     def cast(self: Any, source: Any, kind: Any, rounding: object = None) -> Any:
         data, dtype = source.data, dtype_of(kind)
@@ -121,7 +127,9 @@ def _mend_arithmetic() -> None:
         return handle(result.data, tl.int1) if result.data.dtype == bool else result
 
     def dot(self: Any, left: Any, right: Any, sums: Any, *precision: object) -> Any:
-        wide = np.promote_types(sums.data.dtype, np.float32) if sums.dtype.is_floating() else np.int64
+        wide = (
+            np.promote_types(sums.data.dtype, np.float32) if sums.dtype.is_floating() else np.int64
+        )
         total = left.data.astype(wide) @ right.data.astype(wide) + sums.data
         return handle(total.astype(sums.data.dtype), sums.dtype.scalar)
 
@@ -133,7 +141,9 @@ def _mend_arithmetic() -> None:
     interpreter._get_np_dtype = dtype_of
     builder.cast_impl = builder.create_fp_to_fp = cast
     builder.binary_op, builder.create_dot, interpreter.ReduceOps.sum = binary_op, dot, total
-    builder.get_bf16 = lambda self, value: handle(np.array([value], ml_dtypes.bfloat16), tl.bfloat16)
+    builder.get_bf16 = lambda self, value: handle(
+        np.array([value], ml_dtypes.bfloat16), tl.bfloat16
+    )
 
 
 def _launch_on_the_device() -> None:
@@ -155,7 +165,12 @@ def _launch_on_the_device() -> None:
 
     def run_or_record(self: Any, *args: Any, **kwargs: Any) -> None:
         for each in _compat.tree_leaves((args, kwargs)):
-            if isinstance(each, torch.Tensor) and each.is_cpu and each.numel() and not each.is_pinned():
+            if (
+                isinstance(each, torch.Tensor)
+                and each.is_cpu
+                and each.numel()
+                and not each.is_pinned()
+            ):
                 raise RuntimeError(f"a tensor of {self.fn.__name__} is on cpu; it must be on npu")
         if capture.state.tasks is None:
             return run(self, *args, **kwargs)

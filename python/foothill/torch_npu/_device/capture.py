@@ -86,7 +86,9 @@ def reads_values(function: Callable[Parameters, Result]) -> Callable[Parameters,
             return function(*args, **kwargs)
         shapes, options = _compat.tree_map_only(Tensor, _without_values, (args, kwargs))
         results: Result = _compat.tree_map_only(
-            Tensor, lambda each: torch.empty_like(each, device=first.device), function(*shapes, **options)
+            Tensor,
+            lambda each: torch.empty_like(each, device=first.device),
+            function(*shapes, **options),
         )
         record_python(into, _tensors_in(results), args, kwargs)
         return results

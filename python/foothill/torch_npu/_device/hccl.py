@@ -43,7 +43,9 @@ def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
     """gloo gets dense host tensors, in a group of its own that takes those."""
     _check(name, [each for each in _compat.tree_leaves(given) if isinstance(each, Tensor)])
     if capture.state.tasks is not None:
-        capture.record_python(lambda **values: _finish(_over_gloo(name, collective, values)), **given)
+        capture.record_python(
+            lambda **values: _finish(_over_gloo(name, collective, values)), **given
+        )
         work, first = _compat.finished_work(), next(iter(given.values()))
         return (first, work) if _compat.result_count(collective) == 2 else work
     group = _compat.host_group(given.get("process_group"))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking
-from foothill.torch_npu._dispatch.gradients import mark_changed
 from foothill.torch_npu._device.capture import reads_values
+from foothill.torch_npu._dispatch.gradients import mark_changed
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     INDICES,

@@ -1,0 +1,3 @@
+"""The plug-in's own operators, in terms of ours. Importing this registers them."""
+
+from foothill.vllm_ascend.operators import dense as dense
