@@ -64,7 +64,8 @@ void add_device(nb::module_& core) {
     check(aclrtGetMemInfo(ACL_HBM_MEM, &available, &total));
     return nb::make_tuple(available, total);
   });
-  core.def("capacity_function", [] { return std::bit_cast<uintptr_t>(&foothillGetDeviceCapacity); });
+  core.def("capacity_function",
+           [] { return std::bit_cast<uintptr_t>(&foothillGetDeviceCapacity); });
   core.def("register_memory", [](uintptr_t address, size_t size) {
     check(foothillRegisterMemory(std::bit_cast<void*>(address), size));
   });

@@ -1,4 +1,4 @@
-"""Run as a program, on the npu device: serves a model with vLLM, and writes what it gave as JSON."""
+"""A program for the npu device: serves a model with vLLM, and writes what it gave as JSON."""
 
 import json
 import sys
@@ -43,6 +43,14 @@ def main(job):
         "sampled": [answers(engine, prompts[1:2], **sampling)[0] for _ in range(2)],
         "replays": len(replays),
     }
+    if picture := job["picture"]:
+        from PIL import Image
+
+        prompt = {
+            "prompt": picture["text"],
+            "multi_modal_data": {"image": Image.open(picture["image"])},
+        }
+        results["picture"] = answers(engine, [prompt], temperature=0)
     Path(job["results"]).write_text(json.dumps(results))
 
 

@@ -20,10 +20,16 @@ SETTINGS = {
 def save(folder, kind, dtype=torch.bfloat16, **changes):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **COMMON | SETTINGS[kind] | changes)
-    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
-    for name, each in model.named_parameters():
+    return save_random(transformers.AutoModelForCausalLM.from_config(config), folder, dtype)
+
+
+def save_random(model, folder, dtype=torch.bfloat16):
+    for name, each in model.requires_grad_(False).named_parameters():
         if each.dim() > 1:
-            each.normal_(0, (2 if "lm_head" in name else 1) * each.shape[-1] ** -0.5)
+            inputs = each[0].numel() if each.dim() > 3 else each.shape[-1]
+            each.normal_(0, (2 if "lm_head" in name else 1) * inputs**-0.5)
+        elif name.endswith(("A_log", "dt_bias")):
+            each.normal_(-2, 1)  # So that linear attention remembers more than a few tokens.
         else:
             each.add_(0.2 * torch.randn_like(each))
     model.to(dtype).save_pretrained(folder)

@@ -31,13 +31,13 @@ def environment(folder, soc="a2", **more):
     return os.environ | LOOPBACK | caches | own | {"VLLM_DISABLE_COMPILE_CACHE": "1"} | more
 
 
-def start(model, folder, soc="a2", vocabulary=96, **options):
+def start(model, folder, soc="a2", vocabulary=96, picture=None, **options):
     """Returns the process's result, and what the engine gave if it ran."""
     generator = torch.Generator().manual_seed(0)
     prompts = [torch.randint(3, vocabulary, (n,), generator=generator).tolist() for n in LENGTHS]
     usual = {"max_model_len": 512, "max_num_batched_tokens": 96, "max_num_seqs": 8}
     results = folder / "results.json"
-    job = {"model": str(model), "prompts": prompts, "options": usual | options}
+    job = {"model": str(model), "prompts": prompts, "picture": picture, "options": usual | options}
     command = [sys.executable, Path(__file__).with_name("engine.py")]
     variables = environment(folder, soc, VLLM_ENABLE_V1_MULTIPROCESSING="0")
     with (folder / "engine.log").open("w") as log:
@@ -96,3 +96,4 @@ def check(model, folder, slack=1, caches_prefixes=True, reference=None, **option
         assert results["replays"] > 0
     else:
         assert "Graph capturing finished" in log
+    return results

@@ -35,13 +35,14 @@ def _require_fitting_environment(release: installing.Release) -> None:
     is_conda_environment = (prefix / "conda-meta").is_dir() and not (prefix / "condabin").is_dir()
     if sys.prefix == sys.base_prefix and not is_conda_environment:
         raise ValueError(
-            f"{sys.executable} is a system Python, and setup would replace its torch. Make a virtual "
-            "environment (python3 -m venv .venv && . .venv/bin/activate), and install Foothill there"
+            f"{sys.executable} is a system Python, and setup would replace its torch. "
+            "Make a virtual environment (python3 -m venv .venv && . .venv/bin/activate), "
+            "and install Foothill there"
         )
     if list(sys.version_info[:2]) < release.python:
+        needed, present = ".".join(map(str, release.python)), sys.version.split()[0]
         raise ValueError(
-            f"--version is {release.version}, which needs Python {'.'.join(map(str, release.python))}"
-            f" or newer; this is {sys.version.split()[0]}"
+            f"--version is {release.version}, which needs Python {needed} or newer, not {present}"
         )
     if importlib.util.find_spec("pip") is None:
         raise ValueError(f"{prefix} has no pip; add it with `{sys.executable} -m ensurepip`")

@@ -1,7 +1,7 @@
 """Installs vLLM for a CPU, and only the Apache-licensed Python of vllm-ascend.
 
-Both wheels are packed again with fewer files and requirements, and no code changed. So pip resolves,
-lists and removes them like any others.
+Both wheels are packed again with fewer files and requirements, and no code changed. So pip
+resolves, lists and removes them like any others.
 """
 
 import importlib.metadata

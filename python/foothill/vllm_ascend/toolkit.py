@@ -1,4 +1,4 @@
-"""The packages of a chip's toolkit that the plug-in imports. What only has to exist raises if used."""
+"""The toolkit's packages that the plug-in imports. What only has to exist raises if it is used."""
 
 import importlib.util
 import sys

@@ -27,9 +27,9 @@ from triton.runtime.autotuner import Autotuner
 _CORES = 2
 # It would keep these as integers, and compute on those.
 _SMALL_FLOATS = {
-    tl.bfloat16: np.dtype(ml_dtypes.bfloat16),
-    tl.float8e4nv: np.dtype(ml_dtypes.float8_e4m3fn),
-    tl.float8e5: np.dtype(ml_dtypes.float8_e5m2),
+    tl.bfloat16.name: np.dtype(ml_dtypes.bfloat16),
+    tl.float8e4nv.name: np.dtype(ml_dtypes.float8_e4m3fn),
+    tl.float8e5.name: np.dtype(ml_dtypes.float8_e5m2),
 }
 
 
@@ -62,8 +62,10 @@ def install() -> None:
 
 
 def _add_ascend_s_dialect() -> None:
-    """It has slices, and blocks of any size."""
+    """It has slices, a few more functions, and blocks of any size."""
     vars(tl).update(insert_slice=_insert_slice, extract_slice=_extract_slice, get_element=_element)
+    library = SimpleNamespace(nearbyint=_each(np.rint), isnan=_each(np.isnan))
+    tl.extra.cann = SimpleNamespace(libdevice=library)
     triton._utils.is_power_of_two = lambda size: True
     type(interpreter.interpreter_semantic).arange = _arange
 
@@ -76,6 +78,16 @@ def _number(value: Any) -> int:
 
 def _block(data: Any, dtype: Any) -> Any:
     return tl.tensor(interpreter.TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)))
+
+
+def _each(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(x: Any) -> Any:
+        data = function(x.handle.data)
+        dtype = tl.int1 if data.dtype == bool else x.dtype
+        kind = tl.block_type(dtype, list(data.shape)) if x.type.is_block() else dtype
+        return tl.tensor(interpreter.TensorHandle(data, dtype), kind)
+
+    return apply
 
 
 def _arange(semantic: object, start: int, end: int, *, ret_ty: object = None) -> Any:
@@ -107,12 +119,8 @@ def _mend_arithmetic() -> None:
     plain_dtype, binary = interpreter._get_np_dtype, builder.binary_op
 
     def dtype_of(kind: Any) -> Any:
-        scalar = kind.scalar
-        return (
-            _SMALL_FLOATS[scalar]
-            if scalar.is_floating() and scalar in _SMALL_FLOATS
-            else plain_dtype(kind)
-        )
+        name = kind.scalar.name
+        return _SMALL_FLOATS[name] if name in _SMALL_FLOATS else plain_dtype(kind)
 
     def cast(self: Any, source: Any, kind: Any, rounding: object = None) -> Any:
         data, dtype = source.data, dtype_of(kind)

@@ -95,7 +95,8 @@ inline torch::jit::Stack results_of(const c10::OperatorHandle& op, torch::jit::S
       if (real.is_cpu()) return real;
       device = real.device();
       const auto options = real.options().device(c10::kMeta);
-      return twins.emplace_back(at::empty_strided(real.sizes(), real.strides(), options), real).first;
+      return twins.emplace_back(at::empty_strided(real.sizes(), real.strides(), options), real)
+          .first;
     });
   }
   try {
@@ -146,7 +147,8 @@ inline void record(const c10::OperatorHandle& op, torch::jit::Stack& stack, bool
   recording->steps.emplace_back([op, transfers, given = std::move(given), fresh] {
     torch::jit::Stack values = given;
     Call(op, transfers).run(values);
-    const std::vector<at::Tensor> results = fresh.empty() ? decltype(results)() : tensors_in(values);
+    const std::vector<at::Tensor> results =
+        fresh.empty() ? decltype(results)() : tensors_in(values);
     for (const auto& [place, target] : fresh) target.copy_(results.at(place));
   });
 }
@@ -179,7 +181,8 @@ inline void record_call(int64_t function, int64_t context, at::TensorList tensor
   std::vector<at::Tensor> kept;
   for (const at::Tensor& each : tensors) kept.push_back(as_recorded(each));
   recording->steps.emplace_back([=, kept = std::move(kept)] {
-    const char* error = std::bit_cast<const char* (*)(void*)>(function)(std::bit_cast<void*>(context));
+    const char* error =
+        std::bit_cast<const char* (*)(void*)>(function)(std::bit_cast<void*>(context));
     TORCH_CHECK(error == nullptr, error);
   });
 }
@@ -206,8 +209,7 @@ inline void register_graphs(torch::Library& ops) {
   ops.class_<ExternalEvent>("ExternalEvent").def(torch::init<>());
   ops.class_<Tasks>("Tasks").def(torch::init<>());
   ops.class_<PoolHandle>("Pool").def(torch::init<>());
-  ops.class_<Replay>("Replay")
-      .def(torch::init<std::vector<c10::intrusive_ptr<Tasks>>>());
+  ops.class_<Replay>("Replay").def(torch::init<std::vector<c10::intrusive_ptr<Tasks>>>());
   // An operator, as torch frees the GIL for those.
   ops.def("advance", [](const c10::intrusive_ptr<Replay>& replay) { return replay->advance(); });
   ops.def("record_into", record_into).def("record_call", record_call);

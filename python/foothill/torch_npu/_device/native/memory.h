@@ -1,6 +1,7 @@
 // The devices' memory: host memory that is counted, and that torch believes to be elsewhere.
 #pragma once
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -153,7 +154,8 @@ using AllocatorBase = c10::Allocator;
 
 struct Allocator final : AllocatorBase {
   c10::DataPtr allocate(size_t size) override {
-    return current_pool && size > 0 ? Pool::allocate(current_pool, size, from_host) : from_host(size);
+    return current_pool && size > 0 ? Pool::allocate(current_pool, size, from_host)
+                                    : from_host(size);
   }
   static c10::DataPtr from_host(size_t size) {
     Ledger::get().require_room(size, current_device());
@@ -174,7 +176,14 @@ struct Allocator final : AllocatorBase {
 
 inline auto* const pinned_blocks = new Blocks<bool>;
 
-struct PinnedAllocator final : c10::Allocator {
+struct PinnedAllocator final : at::HostAllocator {
+  bool record_event(void* /*data*/, void* /*context*/, c10::Stream /*stream*/) override {
+    return true;
+  }
+  void empty_cache() override {}
+  at::HostStats get_stats() override { return {}; }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
   c10::DataPtr allocate(size_t size) override {
     const size_t at_least_one = std::max<size_t>(size, 1);
     void* data = c10::alloc_cpu(at_least_one);
