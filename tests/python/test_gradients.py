@@ -108,10 +108,10 @@ def rms_norm(x, gamma):
     return x * rstd * gamma, rstd
 
 
-def gating(x, bias, norm_type, out_flag):
+def gating(x, bias, norm_type, out_flag, renorm=0):
     chances = x.sigmoid() if norm_type else x.softmax(1)
     chosen = chances.gather(1, (chances + bias).topk(3).indices)
-    chosen = chosen / (chosen.sum(1, True) + 0.1) if norm_type else chosen
+    chosen = chosen / (chosen.sum(1, True) + 0.1) if norm_type or renorm else chosen
     return 2.5 * chosen + 0 * bias.sum(), chances * out_flag
 
 
@@ -150,6 +150,11 @@ CASES = {
         for kind in (0, 1)
         for flag in (False, True)
     },
+    "renormalized gating": (
+        lambda x, bias: gate(x, bias=bias, renorm=1),
+        partial(gating, norm_type=0, out_flag=False, renorm=1),
+        [(5, 9), (9,)],
+    ),
     "permute": (
         lambda x: torch_npu.npu_moe_token_permute(x, EXPERTS, 5),
         lambda x: x[[0, 1, 2, 0, 2]],

@@ -14,6 +14,9 @@ COMMON |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 SETTINGS = {
     "llama": {"head_dim": 64},
     "qwen3": {"head_dim": 128},
+    "qwen3_moe": {"head_dim": 128, "moe_intermediate_size": 256, "norm_topk_prob": True}
+    # With most experts chosen, the one that a near tie exchanges has little weight.
+    | {"num_experts": 8, "num_experts_per_tok": 6},
 }
 
 

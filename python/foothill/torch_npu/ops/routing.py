@@ -30,6 +30,7 @@ def _gating_gradients(
     gradients: list[Tensor],
     results: list[Tensor],
     x: Tensor,
+    renorm: int,
     norm_type: int,
     out_flag: bool,
     routed_scaling_factor: float,
@@ -39,7 +40,7 @@ def _gating_gradients(
     is_sigmoid, experts = norm_type == 1, results[1].long()
     chances = x.float().sigmoid() if is_sigmoid else x.float().softmax(1)
     of_chosen = gradients[0].float() * routed_scaling_factor
-    if is_sigmoid:
+    if is_sigmoid or renorm:
         chosen = chances.gather(1, experts)
         total = chosen.sum(1, True) + eps
         of_chosen = (of_chosen - (of_chosen * chosen).sum(1, True) / total) / total
@@ -72,13 +73,18 @@ def npu_moe_gating_top_k(
     """Returns the weights, the experts, and with `out_flag` every expert's probability."""
     if input_ids is not None or tid2eid is not None:
         raise lacking("choosing experts by input_ids and tid2eid")
+    if renorm not in (0, 1):
+        raise refusal(f"renorm is {renorm}; it must be 0, or 1 to divide the weights by their sum")
     backend = backend_for(x) if out_flag else zeroing_backend_for(x)
     logits = backend.view("x", x)
     results = *_chosen(backend, logits, k), backend.empty(logits.shape, Type.float32)
-    options = k_group, group_count, group_select_mode, renorm, norm_type, out_flag
+    options = k_group, group_count, group_select_mode, 0, norm_type, out_flag
     arguments = logits, backend.view("bias", bias), k, *options, routed_scaling_factor, eps
     backend.call("aclnnMoeGatingTopK", *arguments, *results)
     weights, experts, probabilities = map(tensor_of, results)
+    if renorm and norm_type == 0:  # The C entry takes no renorm, and always divides a sigmoid's.
+        chosen = x.float().softmax(1).gather(1, experts.long())
+        weights = (chosen / (chosen.sum(1, True) + eps) * routed_scaling_factor).to(x.dtype)
     return weights, experts, probabilities
 
 

@@ -1,0 +1,29 @@
+import models
+import pytest
+import served
+
+MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])
+
+
+def mixture(folder, scheme):
+    model = models.save(folder / "float", "qwen3_moe")
+    return model if scheme == "float" else models.quantized(model, folder / scheme, scheme)
+
+
+@MODES
+@pytest.mark.parametrize("scheme", ["float", "w8a8_dynamic"])
+def test_a_mixture(scheme, eager, tmp_path):
+    slack = 1 if scheme == "float" else 2
+    served.check(mixture(tmp_path, scheme), tmp_path, slack, enforce_eager=eager)
+
+
+@MODES
+@pytest.mark.parametrize(
+    ("scheme", "spreads_experts"),
+    [("float", False), ("w8a8_dynamic", True)],
+    ids=["tensor-parallel", "expert-parallel"],
+)
+def test_two_ranks(scheme, spreads_experts, eager, tmp_path):
+    ranks = {"tensor_parallel_size": 2, "enable_expert_parallel": spreads_experts}
+    slack = 1 if scheme == "float" else 2
+    served.check(mixture(tmp_path, scheme), tmp_path, slack, enforce_eager=eager, **ranks)
