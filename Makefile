@@ -6,7 +6,7 @@ CASES ?=
 WERROR ?= OFF
 
 .PHONY: demo install wheel test test-native test-python test-install test-sanitized test-emulated test-avx512 \
-	test-newest test-oldest test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
+	test-newest test-oldest test-server test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
 	arm-tiles docs support-matrix clean release built-release sanitized aarch64 built-wheel installed-wheel
 # The builds are parallel inside.
 .NOTPARALLEL:
@@ -83,7 +83,7 @@ test-install: built-release wheel
 
 test-full:
 	$(MAKE) test test-install test-sanitized test-emulated test-avx512 test-newest test-oldest \
-		test-large fuzz NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= \
+		test-server test-large fuzz NATIVE_PERCENT=100 PERCENT=100 ARM_UNOPTIMIZED= PYTEST_MARKS= \
 		SANITIZED_TIERS= FOOTHILL_FUZZ_ROUNDS=4000 FOOTHILL_OPINFO_COUNT=9999
 
 # The share of each property test's seeds that each tier of the host takes, and the slow runs.
@@ -185,6 +185,23 @@ test-oldest: export PATH := $(OLDEST)/bin:$(PATH)
 test-oldest: build/oldest/ready
 	CC=gcc CXX=g++ CMAKE_PREFIX_PATH=$(OLDEST) $(INSTALL_WHEEL) -Cbuild-dir=build/oldest-wheel .
 	CXX=g++ pytest --quiet -m 'not slow' $(OLDEST_TESTS:%=tests/python/test_%.py)
+
+# The real vLLM and vllm-ascend, in an environment for each release. SCENARIOS is pytest's -k.
+RELEASES := 0.23.0 0.35.0rc1
+SCENARIOS :=
+test-server: export VLLM_HOST_IP = 127.0.0.1
+test-server: export VLLM_NO_USAGE_STATS = 1
+test-server: export GLOO_SOCKET_IFNAME = lo
+test-server: export OMP_WAIT_POLICY = passive
+test-server: $(RELEASES:%=server-%)
+	printf '%s\n' $(RELEASES) | xargs -P 2 -I {} \
+		build/server-{}/bin/pytest --quiet -p no:cacheprovider -k '$(SCENARIOS)' tests/server
+
+server-%: built-wheel
+	python3 -m venv build/$@
+	build/$@/bin/pip install --quiet pytest build/foothill-*.whl
+	build/$@/bin/$(INSTALL_WHEEL) build/foothill-*.whl
+	build/$@/bin/foothill setup vllm-ascend --version $* 2>build/$@.log || { tail build/$@.log; exit 1; }
 
 test-large: release
 	@$(call build,release,foothill_tests)

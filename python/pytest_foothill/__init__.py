@@ -3,7 +3,18 @@
 pytest imports this in every run, so it stands apart from the package and loads nothing until asked.
 """
 
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
+
+# It refuses other questions, as vllm-ascend would bind CPUs and interrupts by their answers.
+_NPU_SMI = """#!/bin/sh
+[ "$*" = info ] && echo "Foothill stands in for the chip" && exit 0
+echo "Foothill does not implement npu-smi $*" >&2
+exit 1
+"""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,6 +50,17 @@ def pytest_load_initial_conftests(
         torch_npu.install(options.foothill or None, options.foothill_device)
     except (ImportError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"--foothill: {error}") from None
+    _offer_npu_smi(early_config)
+
+
+def _offer_npu_smi(config: pytest.Config) -> None:
+    """vllm-ascend's tests mock torch_npu unless `npu-smi info` succeeds."""
+    folder = tempfile.TemporaryDirectory(prefix="foothill-")
+    config.add_cleanup(folder.cleanup)
+    program = Path(folder.name, "npu-smi")
+    program.write_text(_NPU_SMI)
+    program.chmod(0o700)
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), folder.name])
 
 
 def pytest_report_header(config: pytest.Config) -> str | None:

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from foothill.torch_npu._device import build
-from tiny_models import TEXT, save_model
 
 HERE = Path(__file__).parent
 
@@ -40,6 +39,7 @@ def test_what_code_for_the_chip_expects(tmp_path):
         "test_rotary_and_cache.py",
         "test_torch_nz.py",
     )
+    shutil.copy(HERE / "chip_suite/graphs.py", tmp_path / "test_graphs.py")
     for name in "conftest.py", *shared:
         shutil.copy(HERE / name, tmp_path)
     words = "-m", "pytest", "-p", "no:cacheprovider", "--foothill=a2", "--foothill-device=npu"
@@ -50,35 +50,6 @@ def test_what_code_for_the_chip_expects(tmp_path):
 
 def test_collectives():
     assert on_two_ranks(HERE / "chip_suite/on_two_ranks.py").count("agreed") == 2
-
-
-ENGINE = HERE.parents[1] / "examples/serve_on_npu.py"
-A2 = {"FOOTHILL_DEVICE": "npu", "FOOTHILL_SOC": "a2"}
-# The first crosses into a second block of the cache as it is decoded.
-PROMPTS = TEXT[:124], "x", TEXT[300:340]
-
-
-def test_an_engine_serves_a_dense_model(quantized):
-    output = output_of(ENGINE, quantized["w8a8_dynamic"], *PROMPTS, "--check", 0.04, **A2)
-    assert "On npu:0, the logits are within" in output
-
-
-def test_an_engine_serves_a_mixture_on_one_rank_and_on_two(cli, tmp_path):
-    sizes = {"hidden_size": 128, "moe_intermediate_size": 64, "num_hidden_layers": 2}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 96}
-    save_model(tmp_path / "float", "qwen3_moe", num_experts=6, num_experts_per_tok=3, **sizes)
-    assert cli("quantize", tmp_path / "float", tmp_path / "moe", "--scheme", "w8a8_dynamic")[0] == 0
-    words = ENGINE, tmp_path / "moe", *PROMPTS, "--check", 0.04
-    assert "On npu:0" in output_of(*words, **A2)
-    assert "On npu:1" in on_two_ranks(*words, FOOTHILL_SOC="a2")
-
-
-@pytest.mark.slow
-def test_an_engine_serves_smollm2(cli, tmp_path):
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    assert cli("quantize", model, tmp_path, "--scheme", "w8a8_dynamic")[0] == 0
-    prompts = "The capital of France is", TEXT[:600]
-    assert "Paris" in output_of(ENGINE, tmp_path, *prompts, "--check", 0.15, **A2)
 
 
 CUDA_CODE = """

@@ -37,7 +37,8 @@ def test_the_bare_option_leaves_the_next_word_alone(tmp_path):
 
 def test_nothing_happens_unless_asked(tmp_path):
     (tmp_path / "test_a.py").write_text(
-        "import sys\ndef test_a(): assert 'foothill' not in sys.modules"
+        "import shutil, sys\n"
+        "def test_a(): assert 'foothill' not in sys.modules and not shutil.which('npu-smi')"
     )
     assert "1 passed" in run_pytest(tmp_path).stdout
     assert "torch_npu" not in sys.modules and not hasattr(torch, "npu")

@@ -26,7 +26,7 @@ def save(folder, kind, dtype=torch.bfloat16, **changes):
     return save_random(transformers.AutoModelForCausalLM.from_config(config), folder, dtype)
 
 
-def save_random(model, folder, dtype=torch.bfloat16):
+def save_random(model, folder, dtype=torch.bfloat16, **options):
     for name, each in model.requires_grad_(False).named_parameters():
         if each.dim() > 1:
             inputs = each[0].numel() if each.dim() > 3 else each.shape[-1]
@@ -35,7 +35,7 @@ def save_random(model, folder, dtype=torch.bfloat16):
             each.normal_(-2, 1)  # So that linear attention remembers more than a few tokens.
         else:
             each.add_(0.2 * torch.randn_like(each))
-    model.to(dtype).save_pretrained(folder)
+    model.to(dtype).save_pretrained(folder, **options)
     letters = {chr(32 + index): index for index in range(96)}
     tokenizer = Tokenizer(models.BPE(letters, [], unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split("", "isolated")

@@ -21,7 +21,7 @@ else:
 
 _DATA = tomllib.loads(Path(__file__).with_name("releases.toml").read_text(encoding="utf-8"))
 _LEFT_OUT = re.compile("|".join(_DATA["left_out"].split()))
-_CANN_LICENCE = re.compile(rb"CANN\s+Open\s+Software", re.IGNORECASE)
+_CANN_LICENCE = re.compile(rb"CANN[\s#]+Open[\s#]+Software", re.IGNORECASE)
 _REQUIREMENT = re.compile(r"^Requires-Dist: ([\w.-]+).*\n", re.MULTILINE)
 _BUILD_INFO, _EXTENSION = "vllm_ascend/_build_info.py", "vllm_ascend/vllm_ascend_C.py"
 DEVICE_TYPES = {"a2": "A2", "a3": "A3", "950": "A5"}

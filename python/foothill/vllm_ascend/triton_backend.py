@@ -3,6 +3,7 @@
 Every use of Triton's private names is here.
 """
 
+import ast
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -31,6 +32,7 @@ _SMALL_FLOATS = {
     tl.float8e4nv.name: np.dtype(ml_dtypes.float8_e4m3fn),
     tl.float8e5.name: np.dtype(ml_dtypes.float8_e5m2),
 }
+_KERNELS: dict[str, Any] = {}
 
 
 class _Driver:
@@ -57,8 +59,8 @@ def install() -> None:
     _add_ascend_s_dialect()
     _mend_arithmetic()
     _launch_on_the_device()
-    Autotuner.prune_configs = lambda self, kwargs: self.configs[:1]
-    Autotuner._bench = lambda self, *args, **kwargs: [0.0] * 3
+    _hide_launches_from_dynamo()
+    Autotuner.run = _run_first_choice
 
 
 def _add_ascend_s_dialect() -> None:
@@ -185,3 +187,63 @@ def _launch_on_the_device() -> None:
         capture.record_python(run, self, *args, **kwargs)
 
     interpreter._patch_lang, executor.__call__ = adapt_once, run_or_record
+
+
+def _run_first_choice(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Timing the interpreter would say nothing about a chip."""
+    config = tuner.configs[0]
+    if config.pre_hook is not None:
+        config.pre_hook(dict(zip(tuner.arg_names, args, strict=False)) | kwargs | config.kwargs)
+    return tuner.fn.run(*args, **kwargs, **config.kwargs)
+
+
+def _hide_launches_from_dynamo() -> None:
+    """It cannot trace the interpreter, so in a compiled graph a launch is one operator."""
+    kind = interpreter.InterpretedFunction
+    make, run = kind.__init__, kind.run
+
+    def make_and_name(self: Any, function: Any, **options: object) -> None:
+        make(self, function, **options)
+        self.full_name = f"{function.__module__}.{function.__qualname__}"
+        _KERNELS[self.full_name] = self
+
+    def run_or_trace(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            return run(self, *args, grid=grid, warmup=warmup, **kwargs)
+        named = {self.arg_names[place]: value for place, value in enumerate(args)}
+        named.update({name: value for name, value in kwargs.items() if name in self.arg_names})
+        lists: dict[str, list[Any]] = {"tensor": [], "int": [], "float": []}
+        places = []
+        for name, value in named.items():
+            places.append(f"{name} {_kind_of(value)}")
+            lists.get(_kind_of(value), []).append(value)
+        sizes = list(grid(named) if callable(grid) else grid)
+        torch.ops.foothill.triton_launch(self.full_name, ",".join(places), sizes, *lists.values())
+
+    kind.__init__, kind.run = make_and_name, run_or_trace
+
+
+def _kind_of(value: object) -> str:
+    """The list that carries an argument, or else its literal value."""
+    if isinstance(value, torch.Tensor):
+        return "tensor"
+    if value is None or isinstance(value, (bool, str)):
+        return f"{value!r}"
+    return "float" if isinstance(value, float) else "int"
+
+
+@torch.library.custom_op("foothill::triton_launch", mutates_args={"tensors"})
+def _launch(
+    kernel: str,
+    places: str,
+    grid: list[int],
+    tensors: list[torch.Tensor],
+    ints: list[int],
+    floats: list[float],
+) -> None:
+    lists = {"tensor": iter(tensors), "int": iter(ints), "float": iter(floats)}
+    named = {
+        name: next(lists[kind]) if kind in lists else ast.literal_eval(kind)
+        for name, kind in (place.split(" ", 1) for place in places.split(","))
+    }
+    _KERNELS[kernel].run(grid=tuple(grid), warmup=False, **named)

@@ -63,7 +63,7 @@ def test_transfers_copy():
         (lambda x: x.to_sparse(), "only dense tensors"),
         (lambda x: x.new_empty(2**60), "NPU out of memory"),
         (lambda x: x.pin_memory(), "only dense CPU tensors"),
-        (lambda x: torch.npu.NPUGraph(), "graph capture is not implemented"),
+        (lambda x: torch.npu.NPUPluggableAllocator("a.so"), "sleep mode needs, is not implemented"),
         (lambda x: torch_npu.install(device="cpu"), "it must be 'npu'"),
     ],
 )
@@ -250,6 +250,24 @@ def test_every_query_gives_the_one_capacity():
     for allocate in lambda: most[:101] + 1, lambda: most.new_empty(101):
         with pytest.raises(torch.OutOfMemoryError, match=r"NPU 0; 4\.00 GiB total capacity"):
             allocate()
+
+
+def test_zeroed_memory_is_not_touched():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    before = resident()
+    cache = torch.zeros(2 << 30, dtype=torch.int8, device="npu")
+    assert resident() - before < 50e6
+    used = cache[: 9 << 20].fill_(7)
+    used[1001:-1003].zero_()
+    assert used.count_nonzero() == 2004 and used[1000] == used[-1003] == 7
+
+
+def test_torch_s_own_event_may_be_replaced_and_its_host_cache_emptied(monkeypatch):
+    monkeypatch.setattr(torch, "Event", torch.npu.Event)  # As vllm-ascend does.
+    assert isinstance(torch.Event(), torch.npu.Event)
+    getattr(torch.accelerator, "empty_host_cache", lambda: None)()
 
 
 def test_memory_statistics_count_real_bytes():

@@ -1,6 +1,7 @@
 """The names beside the operators. test_install.py runs it under --foothill."""
 
 import json
+import subprocess
 import unittest
 
 import numpy as np
@@ -98,7 +99,6 @@ def test_the_profiler_sees_the_operators(tmp_path):
     assert any(name.endswith("::npu_dynamic_quant") for name in names)
 
 
-def test_graph_capture_is_not_implemented():
-    assert not torch.npu.is_current_stream_capturing()
-    with pytest.raises(NotImplementedError, match="graph capture"):
-        torch.npu.NPUGraph()
+def test_npu_smi_says_only_that_there_is_a_device():
+    assert subprocess.run(["npu-smi", "info"]).returncode == 0
+    assert subprocess.run(["npu-smi", "info", "-m"]).returncode != 0

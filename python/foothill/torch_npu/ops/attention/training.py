@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from foothill.torch_npu._compat import is_fake
+from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.gradients import Gradients
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
@@ -103,6 +104,7 @@ def _attention_gradients(gradients: list[Tensor], **arguments: Any) -> Gradients
 
 @inner_operator
 @with_gradient(_attention_gradients)
+@reads_values
 def _attend_by_head(
     q: Tensor,
     k: Tensor,
