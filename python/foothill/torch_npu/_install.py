@@ -9,7 +9,7 @@ import torch
 from foothill import _core
 from foothill.settings import set_soc
 from foothill.torch_npu import _compat, _device, npu
-from foothill.torch_npu._device import hccl, recurrent
+from foothill.torch_npu._device import assignment, hccl, recurrent
 from foothill.torch_npu._device.build import built_library
 from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
 from foothill.vllm_ascend import installing
@@ -59,6 +59,7 @@ def _start_device() -> None:
     _device.native().raise_device_count(count)
     _compat.name_backend(npu)
     _device.native().start(_core.capacity_function())
+    assignment.register()
     recurrent.register()
     hccl.register()
     for entry in OPERATORS:

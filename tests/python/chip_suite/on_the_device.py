@@ -383,6 +383,17 @@ def test_the_manual_s_examples(page):
         exec("\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)), {})
 
 
+def test_data_may_be_assigned_across_the_host_and_the_device():
+    weight = torch.nn.Parameter(torch.ones(1, device="npu"))
+    weight.data = torch.arange(3.0)
+    assert weight.is_cpu and weight.tolist() == [0, 1, 2]
+    weight.data = weight.data.npu()
+    (weight * weight).sum().backward()
+    assert weight.grad.device.type == "npu" and weight.grad.tolist() == [0, 2, 4]
+    with pytest.raises(RuntimeError, match="incompatible tensor type"):
+        weight.data = torch.ones(1, device="meta")
+
+
 def test_threads_share_the_device():
     totals = []
 
