@@ -36,6 +36,7 @@ def test_what_code_for_the_chip_expects(tmp_path):
     shared = (
         "test_attention.py",
         "test_gradients.py",
+        "test_latent_attention.py",
         "test_rotary_and_cache.py",
         "test_torch_nz.py",
     )

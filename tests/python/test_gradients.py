@@ -23,6 +23,7 @@ with mock.patch.object(_device, "is_installed", False):
 DIFFERENTIABLE = {
     *("npu_rms_norm", "npu_swiglu", "npu_rotary_mul", "npu_fusion_attention", "npu_dtype_cast"),
     *(
+        "npu_fast_gelu",
         "npu_moe_gating_top_k",
         "npu_moe_token_permute",
         "npu_moe_token_unpermute",
@@ -131,6 +132,7 @@ CASES = {
         lambda x: x[:3] / (1 + (-x[:3]).exp()) * x[3:],
         [(6, 5)],
     ),
+    "gelu": (torch_npu.npu_fast_gelu, lambda x: x / (1 + (-1.702 * x).exp()), [(3, 5)]),
     "rotary": (
         torch_npu.npu_rotary_mul,
         lambda x, cos, sin: x * cos + torch.cat([-x[..., 2:], x[..., :2]], 2) * sin,

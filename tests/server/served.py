@@ -31,10 +31,10 @@ def environment(folder, soc="a2", **more):
     return os.environ | LOOPBACK | caches | own | {"VLLM_DISABLE_COMPILE_CACHE": "1"} | more
 
 
-def start(model, folder, soc="a2", vocabulary=96, picture=None, **options):
+def start(model, folder, soc="a2", vocabulary=96, picture=None, lengths=LENGTHS, **options):
     """Returns the process's result, and what the engine gave if it ran."""
     generator = torch.Generator().manual_seed(0)
-    prompts = [torch.randint(3, vocabulary, (n,), generator=generator).tolist() for n in LENGTHS]
+    prompts = [torch.randint(3, vocabulary, (n,), generator=generator).tolist() for n in lengths]
     usual = {"max_model_len": 512, "max_num_batched_tokens": 96, "max_num_seqs": 8}
     results = folder / "results.json"
     job = {"model": str(model), "prompts": prompts, "picture": picture, "options": usual | options}

@@ -40,6 +40,16 @@ def require_tensors(
         require(tensor.dim() in ranks, name, tensor.shape, rule)
 
 
+def require_like(
+    model: Tensor, dtype: torch.dtype, shape: Sequence[int], **tensors: Tensor | None
+) -> None:
+    """The same, with exactly this dtype and shape."""
+    require_tensors(model, (dtype,), (len(shape),), **tensors)
+    for name, tensor in tensors.items():
+        if tensor is not None:
+            require(tensor.shape == tuple(shape), name, tensor.shape, f"be {list(shape)}")
+
+
 def require_none(**options: object) -> None:
     for name, value in options.items():
         if value is not None:

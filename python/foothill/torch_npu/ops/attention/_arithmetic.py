@@ -60,8 +60,8 @@ def attend(
     k, v = _by_head(key), _by_head(value)
     # With other widths, torch's fused operator would copy the keys for each query head.
     is_fused = into.peak is None and dropout is None and k.shape[2] == v.shape[2]
-    with _in_float32(query):
-        for rows, keys in _pieces(query, key, sight):
+    with in_float32(query):
+        for rows, keys in pieces(query, key, sight):
             q, bias = _by_head(query[rows]), _bias(k, rows, keys, sight)
             if is_fused:
                 operands = q[None], k[None, :, keys], v[None, :, keys]
@@ -89,8 +89,8 @@ def attend_backward(
     """The gradients of the three operands, from those of the result, the peak and the total."""
     k, v = _by_head(key), _by_head(value)
     of_q, of_k, of_v = (torch.zeros_like(x) for x in (_by_head(query), k, v))
-    with _in_float32(query):
-        for rows, keys in _pieces(query, key, sight):
+    with in_float32(query):
+        for rows, keys in pieces(query, key, sight):
             q, of_out, of_peak, of_total = (_by_head(x[rows]) for x in (query, *given))
             scores = _scores(q, k[:, keys], scale, _bias(k, rows, keys, sight))
             largest = scores.argmax(2, True)
@@ -108,7 +108,7 @@ def attend_backward(
     return [each.transpose(0, 1) for each in (of_q, of_k, of_v)]
 
 
-def _in_float32(x: Tensor) -> AbstractContextManager[object]:
+def in_float32(x: Tensor) -> AbstractContextManager[object]:
     kind = x.device.type
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
@@ -126,7 +126,7 @@ def _times(x: Tensor, shared: Tensor) -> Tensor:
     return (_grouped(x, shared) @ shared).view(*x.shape[:2], shared.shape[2])
 
 
-def _pieces(query: Tensor, key: Tensor, sight: Sight) -> Iterator[tuple[slice, slice]]:
+def pieces(query: Tensor, key: Tensor, sight: Sight) -> Iterator[tuple[slice, slice]]:
     """A few queries at a time, with the keys that they can see."""
     fitting = _MOST_SCORES // max(query.shape[1] * len(key), 1)
     step = min(max(fitting, _FEWEST_QUERIES), _MOST_QUERIES)

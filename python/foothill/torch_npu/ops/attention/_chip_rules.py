@@ -37,7 +37,12 @@ def _whole_steps(argument: str) -> Rule:
 RULES = {
     "npu_fused_infer_attention_score": [
         _at_most(_ATLAS, "num_heads", 256),
-        _at_most(_ATLAS, "heads_per_key_head", 64),
+        Rule(
+            _ATLAS,
+            "heads_per_key_head",
+            "be at most 64, or 128 with rotary parts",
+            lambda c: c.heads_per_key_head <= (128 if c.has_rope else 64),
+        ),
         _at_most(_ATLAS, "head_size", 512),
         Rule(
             _ATLAS,

@@ -1,5 +1,6 @@
 """The layouts, lengths and sparse modes that the two general attention operators share."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,8 +14,10 @@ from foothill.torch_npu._dispatch.operands import (
     require_choice,
     require_tensors,
 )
+from foothill.torch_npu.ops.attention import cache
 from foothill.torch_npu.ops.attention._arithmetic import Sight
 
+LATENT_WIDTH, ROTARY_WIDTH = 512, 64
 TEMPLATE = 2048
 UNLIMITED = 2147483647
 
@@ -82,6 +85,33 @@ def sequences_of(x: Tensor, lengths: list[int]) -> list[Tensor]:
     if x.dim() == 3:
         return list(x.split([*lengths, x.shape[0] - sum(lengths)])[:-1])
     return [each[:length] for each, length in zip(x.unbind(), lengths, strict=True)]
+
+
+def key_lengths_of(
+    name: str, given: list[int] | None, k: Tensor, table: Tensor | None, count: int
+) -> list[int]:
+    if table is None:
+        lengths = lengths_of(name, given, k)
+        require_as_many(count, lengths)
+        return lengths
+    require(
+        given or not count, name, given, "hold each sequence's length when block_table is given"
+    )
+    require(table.shape[0] >= count, "block_table", table.shape, f"have {count} rows")
+    return plain_lengths(name, given, count, table.shape[1] * k.shape[1])
+
+
+def keys_and_values(
+    tensors: list[Tensor], lengths: list[int], table: Tensor | None
+) -> Iterator[tuple[Tensor | None, Sequence[Tensor]]]:
+    """Each sequence's blocks and its rows of each tensor, gathered only when they are needed."""
+    if table is None:
+        for rows in zip(*(sequences_of(x, lengths) for x in tensors), strict=True):
+            yield None, rows
+        return
+    for i, (row, length) in enumerate(zip(table.tolist(), lengths, strict=False)):
+        blocks = cache.blocks_of(row, length, tensors[0], i)
+        yield blocks, [cache.cached_rows(x, blocks, length, x.shape[2]) for x in tensors]
 
 
 @dataclass

@@ -168,6 +168,25 @@ def _prefill(
 
 
 @operator
+@known_as("atb::npu_paged_cache_load")
+@reads_values
+def npu_paged_cache_load(
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_table: Tensor,
+    context_lens: Tensor,
+    *,
+    key: InPlace,
+    value: InPlace,
+    seq_starts: Tensor | None = None,
+    cumsum: bool = False,
+) -> None:
+    """npu_gather_pa_kv_cache under other names. The vendor has it in `torch_npu.atb` only."""
+    places = {"block_table": block_table, "context_lens": context_lens, "seq_starts": seq_starts}
+    cache.read_rows(key, value, key_cache, value_cache, places, cumsum)
+
+
+@operator
 @known_as("atb::_npu_matmul_add_fp32")
 def _npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: InPlace) -> None:  # noqa: N803
     """Adds x.T @ weight to C."""

@@ -1,20 +1,23 @@
 """The attention for inference."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from foothill._error import lacking, refusal
+from foothill._error import FoothillError, lacking, refusal
 from foothill.torch_npu._compat import is_fake
 from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
+    FLOATS,
     HALVES,
     has_values,
     require,
     require_choice,
+    require_like,
     require_none,
     require_tensors,
 )
@@ -25,6 +28,8 @@ from foothill.torch_npu.ops.attention._arithmetic import Attended, attend
 from foothill.torch_npu.ops.attention._chip_rules import enforce
 from foothill.torch_npu.ops.attention._int8_cache import dequantizers
 from foothill.torch_npu.ops.attention._sequences import (
+    LATENT_WIDTH,
+    ROTARY_WIDTH,
     UNLIMITED,
     Sparsity,
     by_head,
@@ -34,7 +39,10 @@ from foothill.torch_npu.ops.attention._sequences import (
 
 __all__ = [
     "_npu_fused_infer_attention_score_get_max_workspace",
+    "_npu_fused_infer_attention_score_v2_get_max_workspace",
+    "npu_attention_update",
     "npu_fused_infer_attention_score",
+    "npu_fused_infer_attention_score_v2",
 ]
 
 # A name with two parts gives the operands' layout, and then the result's.
@@ -42,13 +50,14 @@ _LAYOUTS = (
     *("BSH", "BSND", "BNSD", "TND", "NTD", "TND_NTD", "NTD_TND", "BNSD_BSND"),
     *("BSH_BNSD", "BSND_BNSD", "BSH_NBSD", "BSND_NBSD", "BNSD_NBSD"),
 )
-_ROTARY_WIDTH = 64
+_TARGETS = ["attention_out", "softmax_lse"]
+_LENGTHS = "actual_seq_lengths", "actual_seq_lengths_kv", "actual_seq_qlen", "actual_seq_kvlen"
 
 
 def _taking_tensors_as_lengths(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def converting(*args: Any, **options: Any) -> Result:
-        for name in "actual_seq_lengths", "actual_seq_lengths_kv":
+        for name in _LENGTHS:
             if isinstance(options.get(name), Tensor):
                 options[name] = options[name].tolist()
         return function(*args, **options)
@@ -145,6 +154,7 @@ def npu_fused_infer_attention_score(
         "npu_fused_infer_attention_score",
         num_heads=heads,
         heads_per_key_head=heads // key_heads,
+        has_rope=query_rope is not None,
         head_size=q.shape[-1],
         block_size=0 if block_table is None else block_size,
         queries=q.shape[1] if q.dim() == 4 else 0,
@@ -171,7 +181,9 @@ def npu_fused_infer_attention_score(
         lengths = _sequences.lengths_of(
             "actual_seq_lengths", None if is_lone else actual_seq_lengths, q
         )
-        key_lengths = _key_lengths(actual_seq_lengths_kv, k, block_table, len(lengths))
+        key_lengths = _sequences.key_lengths_of(
+            "actual_seq_lengths_kv", actual_seq_lengths_kv, k, block_table, len(lengths)
+        )
         sparsity = Sparsity(sparse_mode, atten_mask, pre_tokens, next_tokens)
         sparsity = _inference_sparsity(sparsity, q, has_mode=not is_lone or query_rope is not None)
         is_exact = q.dim() == 4 and block_table is None and not is_lone
@@ -187,7 +199,7 @@ def npu_fused_infer_attention_score(
         )
         if has_values(query):
             rows = [sequences_of(x, lengths) for x in (q, out, *statistics)]
-            cached = _keys_and_values([v, *key_parts], key_lengths, block_table)
+            cached = _sequences.keys_and_values([v, *key_parts], key_lengths, block_table)
             for i, (blocks, (values, *parts)) in enumerate(cached):
                 keys = torch.cat(parts, -1) if parts[1:] else for_keys(parts[0], i, blocks)
                 sight = sparsity.sight(i, lengths[i], key_lengths[i])
@@ -211,9 +223,9 @@ def _require_implemented_types(query: Tensor, key: Tensor, has_rope: bool) -> No
 
 def _require_rotary_parts(q: Tensor, k: Tensor, q_rope: Tensor, k_rope: Tensor) -> None:
     for name, rope, x in ("query_rope", q_rope, q), ("key_rope", k_rope, k):
-        shape = [*x.shape[:-1], _ROTARY_WIDTH]
+        shape = [*x.shape[:-1], ROTARY_WIDTH]
         require(list(rope.shape) == shape, f"{name}, by head,", rope.shape, f"be {shape}")
-    fits = q.shape[-1] == 128 or (q.shape[-1] == 512 and k.shape[-2] == 1)
+    fits = q.shape[-1] == 128 or (q.shape[-1] == LATENT_WIDTH and k.shape[-2] == 1)
     rule = "be 128 with rotary parts, or 512 with one key head"
     require(fits, "the head size", q.shape[-1], rule)
 
@@ -237,19 +249,6 @@ def _untiled(x: Tensor) -> Tensor:
     return x if x.dim() < 5 else x.new_empty((*x.shape[:3], x.shape[3] * x.shape[4]), device="meta")
 
 
-def _key_lengths(given: list[int] | None, k: Tensor, table: Tensor | None, count: int) -> list[int]:
-    name = "actual_seq_lengths_kv"
-    if table is None:
-        lengths = _sequences.lengths_of(name, given, k)
-        _sequences.require_as_many(count, lengths)
-        return lengths
-    require(
-        given or not count, name, given, "hold each sequence's length when block_table is given"
-    )
-    require(table.shape[0] >= count, "block_table", table.shape, f"have {count} rows")
-    return _sequences.plain_lengths(name, given, count, table.shape[1] * k.shape[1])
-
-
 def _inference_sparsity(sparsity: Sparsity, q: Tensor, has_mode: bool) -> Sparsity:
     sparsity.check_choice(q)
     mask = sparsity.mask
@@ -263,58 +262,139 @@ def _inference_sparsity(sparsity: Sparsity, q: Tensor, has_mode: bool) -> Sparsi
     return Sparsity(1, mask[:, None] if mask.dim() == 2 else mask, 0, 0)
 
 
-def _keys_and_values(
-    tensors: list[Tensor], lengths: list[int], table: Tensor | None
-) -> Iterator[tuple[Tensor | None, Sequence[Tensor]]]:
-    """Each sequence's blocks and its rows of each tensor, gathered only when they are needed."""
-    if table is None:
-        for rows in zip(*(sequences_of(x, lengths) for x in tensors), strict=True):
-            yield None, rows
-        return
-    for i, (row, length) in enumerate(zip(table.tolist(), lengths, strict=False)):
-        blocks = cache.blocks_of(row, length, tensors[0], i)
-        yield blocks, [cache.cached_rows(x, blocks, length, x.shape[2]) for x in tensors]
-
-
-_ARGUMENTS = Signature(npu_fused_infer_attention_score).schema.partition(") -> ")[0]
-
-
-@composite_operator
-@known_as(
-    "npu::npu_fused_infer_attention_score.out",
-    f"{_ARGUMENTS}, Tensor? workspace=None, Tensor(a!)[]? out=None, "
-    "Tensor(b!)? attention_out=None, Tensor(c!)? softmax_lse=None) -> (Tensor, Tensor)",
-)
-def _score_into(
-    *args: Any, out: list[Tensor] | None = None, workspace: Tensor | None = None, **options: Any
-) -> tuple[Tensor, Tensor]:
-    """The two targets come as `out`, or under the names of the vendor's schema."""
-    targets = {f"out[{i}]": each for i, each in enumerate(out or ())}
-    targets |= {
-        name: options.pop(name) for name in ("attention_out", "softmax_lse") if name in options
-    }
-    rule = "be a list `out` of two, or attention_out and softmax_lse"
-    fits = list(targets) in (["out[0]", "out[1]"], ["attention_out", "softmax_lse"])
-    require(fits, "the set of outputs", list(targets), rule)
-    results = npu_fused_infer_attention_score(*args, **options)
-    # Callers pass any tensor for the sums that they did not ask for.
-    written = list(zip(targets, results, strict=True))[: 1 + bool(options.get("softmax_lse_flag"))]
-    for name, result in written:
-        require_tensors(result, (result.dtype,), (result.dim(),), **{name: targets[name]})
-        require(
-            targets[name].shape == result.shape, name, targets[name].shape, f"be {[*result.shape]}"
-        )
-    for name, result in written:
-        targets[name].copy_(result)
-    first, second = targets.values()
-    return first, second
+# The second version's names for the first's arguments.
+_RENAMED = {
+    "actual_seq_qlen": "actual_seq_lengths",
+    "actual_seq_kvlen": "actual_seq_lengths_kv",
+    "dequant_scale_key": "key_antiquant_scale",
+    "dequant_offset_key": "key_antiquant_offset",
+    "dequant_scale_value": "value_antiquant_scale",
+    "dequant_offset_value": "value_antiquant_offset",
+    "dequant_scale_key_rope": "key_rope_antiquant_scale",
+    "quant_scale_out": "quant_scale2",
+    "quant_offset_out": "quant_offset2",
+    "num_query_heads": "num_heads",
+    "softmax_scale": "scale",
+    "key_quant_mode": "key_antiquant_mode",
+    "value_quant_mode": "value_antiquant_mode",
+    "return_softmax_lse": "softmax_lse_flag",
+}
 
 
 @_taking_tensors_as_lengths
-@composite_operator
-@known_as("npu::_npu_fused_infer_attention_score_get_max_workspace", f"{_ARGUMENTS}) -> Tensor")
-def _npu_fused_infer_attention_score_get_max_workspace(
-    query: Tensor, key: Tensor, value: Tensor, **options: Any
-) -> Tensor:
-    """Foothill needs none."""
-    return query.new_empty(0, dtype=torch.uint8)
+@operator
+@reads_values
+def npu_fused_infer_attention_score_v2(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    pse_shift: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    actual_seq_qlen: Lengths | None = None,
+    actual_seq_kvlen: Lengths | None = None,
+    block_table: Tensor | None = None,
+    dequant_scale_query: Tensor | None = None,
+    dequant_scale_key: Tensor | None = None,
+    dequant_offset_key: Tensor | None = None,
+    dequant_scale_value: Tensor | None = None,
+    dequant_offset_value: Tensor | None = None,
+    dequant_scale_key_rope: Tensor | None = None,
+    quant_scale_out: Tensor | None = None,
+    quant_offset_out: Tensor | None = None,
+    learnable_sink: Tensor | None = None,
+    num_query_heads: int = 1,
+    num_key_value_heads: int = 0,
+    softmax_scale: float = 1.0,
+    pre_tokens: int = UNLIMITED,
+    next_tokens: int = UNLIMITED,
+    input_layout: str = "BSH",
+    sparse_mode: int = 0,
+    block_size: int = 0,
+    query_quant_mode: int = 0,
+    key_quant_mode: int = 0,
+    value_quant_mode: int = 0,
+    inner_precise: int = 0,
+    return_softmax_lse: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The same under other names, which its refusals use too."""
+    options = {_RENAMED.get(name, name): given for name, given in locals().items()}
+    require_none(**{name: options.pop(name) for name in ("dequant_scale_query", "learnable_sink")})
+    rule = "be 0 without dequant_scale_query"
+    require(options.pop("query_quant_mode") == 0, "query_quant_mode", query_quant_mode, rule)
+    try:
+        return npu_fused_infer_attention_score(**options)
+    except FoothillError as error:
+        names = {old: new for new, old in _RENAMED.items() if "_" in old}
+        message = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error))
+        raise type(error)(error.status, message) from None
+
+
+def _forms_for_graphs(score: Callable[..., tuple[Tensor, Tensor]], flag: str) -> Callable[..., Any]:
+    """Registers the overload `.out`, and returns the query of its workspace."""
+    arguments = Signature(score).schema.partition(") -> ")[0]
+
+    def into(
+        *args: Any, out: list[Tensor] | None = None, workspace: Tensor | None = None, **options: Any
+    ) -> tuple[Tensor, Tensor]:
+        """The two targets come as `out`, or under the names of the vendor's schema."""
+        targets = {f"out[{i}]": each for i, each in enumerate(out or ())}
+        targets |= {name: options.pop(name) for name in _TARGETS if name in options}
+        rule = "be a list `out` of two, or attention_out and softmax_lse"
+        fits = list(targets) in (["out[0]", "out[1]"], _TARGETS)
+        require(fits, "the set of outputs", list(targets), rule)
+        results = score(*args, **options)
+        # Callers pass any tensor for the sums that they did not ask for.
+        written = list(zip(targets, results, strict=True))[: 1 + bool(options.get(flag))]
+        for name, result in written:
+            require_tensors(result, (result.dtype,), (result.dim(),), **{name: targets[name]})
+            shape = targets[name].shape
+            require(shape == result.shape, name, shape, f"be {[*result.shape]}")
+        for name, result in written:
+            targets[name].copy_(result)
+        first, second = targets.values()
+        return first, second
+
+    def get_max_workspace(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        """Foothill needs none."""
+        return query.new_empty(0, dtype=torch.uint8)
+
+    schema = (
+        f"{arguments}, Tensor? workspace=None, Tensor(a!)[]? out=None, "
+        "Tensor(b!)? attention_out=None, Tensor(c!)? softmax_lse=None) -> (Tensor, Tensor)"
+    )
+    composite_operator(known_as(f"npu::{score.__name__}.out", schema)(into))
+    named = known_as(f"npu::_{score.__name__}_get_max_workspace", f"{arguments}) -> Tensor")
+    return _taking_tensors_as_lengths(composite_operator(named(get_max_workspace)))
+
+
+_npu_fused_infer_attention_score_get_max_workspace = _forms_for_graphs(
+    npu_fused_infer_attention_score, "softmax_lse_flag"
+)
+_npu_fused_infer_attention_score_v2_get_max_workspace = _forms_for_graphs(
+    npu_fused_infer_attention_score_v2, "return_softmax_lse"
+)
+
+
+@operator
+def npu_attention_update(
+    lse: list[Tensor], local_out: list[Tensor], update_type: int
+) -> tuple[Tensor, Tensor]:
+    """Merges the results of attention over parts of the keys. Type 1 also merges their sums."""
+    require_choice("update_type", update_type, (0, 1))
+    require(1 <= len(lse) <= 16, "the length of lse", len(lse), "be from 1 to 16")
+    rule = f"be that of lse, {len(lse)}"
+    require(len(local_out) == len(lse), "the length of local_out", len(local_out), rule)
+    first = local_out[0]
+    require_tensors(first, FLOATS, (2,), local_out=first)
+    for i, (sums, part) in enumerate(zip(lse, local_out, strict=True)):
+        require_like(first, torch.float32, first.shape[:1], **{f"lse[{i}]": sums})
+        require_like(first, first.dtype, first.shape, **{f"local_out[{i}]": part})
+    total = torch.stack(lse).logsumexp(0)
+    weights = torch.stack(lse).softmax(0).masked_fill(total == -torch.inf, 0)
+    out = first.new_zeros(first.shape, dtype=torch.float32)
+    for weight, part in zip(weights.unbind(), local_out, strict=True):
+        out.addcmul_(weight[:, None], part)
+    return out.to(first.dtype), total if update_type else total.new_empty(0)

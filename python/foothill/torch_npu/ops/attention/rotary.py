@@ -10,10 +10,12 @@ from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.gradients import mark_changed
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
+    HALVES,
     INDICES,
     has_values,
     require,
     require_choice,
+    require_like,
     require_tensors,
 )
 from foothill.torch_npu._dispatch.registry import (
@@ -24,8 +26,15 @@ from foothill.torch_npu._dispatch.registry import (
 )
 from foothill.torch_npu._dispatch.signature import InPlace
 from foothill.torch_npu.ops.attention._chip_rules import enforce
+from foothill.torch_npu.ops.attention._sequences import ROTARY_WIDTH
 
-__all__ = ["_npu_rotary_embedding", "npu_apply_rotary_pos_emb", "npu_mrope", "npu_rotary_mul"]
+__all__ = [
+    "_npu_rotary_embedding",
+    "npu_apply_rotary_pos_emb",
+    "npu_interleave_rope",
+    "npu_mrope",
+    "npu_rotary_mul",
+]
 
 _MODES = ("half", "interleave")
 
@@ -75,6 +84,16 @@ def npu_rotary_mul(
         return _rotated(self, cos, sin, rotary_mode)
     require(rotate.shape == (width, width), "rotate", rotate.shape, f"be {[width, width]}")
     return (self.float() * cos + (self.float() @ rotate.float()) * sin).to(self.dtype)
+
+
+@operator
+def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Moves the even values before the odd ones, turns them as halves, and keeps that order."""
+    require_tensors(x, HALVES, (4,), x=x, cos=cos)
+    require(x.shape[3] == ROTARY_WIDTH, "x", x.shape, f"end in {ROTARY_WIDTH}")
+    shape = x.shape[0], 1, 1 if cos.shape[2] == 1 else x.shape[2], ROTARY_WIDTH
+    require_like(x, x.dtype, shape, cos=cos, sin=sin)
+    return _rotated(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin, "half").contiguous()
 
 
 @composite_operator
