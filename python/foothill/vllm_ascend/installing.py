@@ -33,6 +33,7 @@ class Release(NamedTuple):
     vllm: str
     python: list[int]
     also: list[str]
+    known_kernels: list[str]
 
 
 RELEASES = {version: Release(version, **row) for version, row in _DATA["releases"].items()}

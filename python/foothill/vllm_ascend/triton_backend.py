@@ -5,6 +5,8 @@ Every use of Triton's private names is here.
 
 import ast
 import functools
+import hashlib
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -16,6 +18,8 @@ import torch
 
 from foothill.torch_npu import _compat
 from foothill.torch_npu._device import capture
+from foothill.vllm_ascend.installing import RELEASES
+from foothill.vllm_ascend.triton_shortcuts import SHORTCUTS
 
 os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as it defines its own kernels.
 
@@ -59,6 +63,7 @@ def install() -> None:
     _add_ascend_s_dialect()
     _mend_arithmetic()
     _launch_on_the_device()
+    _take_shortcuts()
     _hide_launches_from_dynamo()
     Autotuner.run = _run_first_choice
 
@@ -197,6 +202,29 @@ def _run_first_choice(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     return tuner.fn.run(*args, **kwargs, **config.kwargs)
 
 
+def _take_shortcuts() -> None:
+    run = interpreter.InterpretedFunction.run
+
+    @functools.cache
+    def is_known(kernel: Callable[..., Any]) -> bool:
+        digest = hashlib.sha256(inspect.getsource(kernel).encode()).hexdigest()[:16]
+        return any(digest in release.known_kernels for release in RELEASES.values())
+
+    def run_or_take(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        shortcut = SHORTCUTS.get(self.fn.__name__)
+        if shortcut and not warmup and is_known(self.fn) and shortcut(_by_name(self, args, kwargs)):
+            return None
+        return run(self, *args, grid=grid, warmup=warmup, **kwargs)
+
+    interpreter.InterpretedFunction.run = run_or_take
+
+
+def _by_name(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that only a compiler reads."""
+    named = {kernel.arg_names[place]: value for place, value in enumerate(args)}
+    return named | {name: value for name, value in kwargs.items() if name in kernel.arg_names}
+
+
 def _hide_launches_from_dynamo() -> None:
     """It cannot trace the interpreter, so in a compiled graph a launch is one operator."""
     kind = interpreter.InterpretedFunction
@@ -210,8 +238,7 @@ def _hide_launches_from_dynamo() -> None:
     def run_or_trace(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
             return run(self, *args, grid=grid, warmup=warmup, **kwargs)
-        named = {self.arg_names[place]: value for place, value in enumerate(args)}
-        named.update({name: value for name, value in kwargs.items() if name in self.arg_names})
+        named = _by_name(self, args, kwargs)
         lists: dict[str, list[Any]] = {"tensor": [], "int": [], "float": []}
         places = []
         for name, value in named.items():

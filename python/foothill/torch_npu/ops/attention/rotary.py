@@ -54,6 +54,13 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:
     return result if width == x.shape[-1] else torch.cat([result, x[..., width:]], -1)
 
 
+def rotated_by_pairs(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:
+    """With a cosine and a sine for each pair, as [tokens, 1, pairs]."""
+    if mode == "half":
+        return _rotated(x, cos.repeat(1, 1, 2), sin.repeat(1, 1, 2), mode)
+    return _rotated(x, cos.repeat_interleave(2, 2), sin.repeat_interleave(2, 2), mode)
+
+
 def _require_mode(mode: str) -> None:
     if mode in ("quarter", "interleave-half"):
         raise lacking(f"rotary_mode is {mode!r}; that")
@@ -235,12 +242,9 @@ def _embed(
     rows: list[int] | None,
 ) -> tuple[Tensor, Tensor]:
     angles = cache[positions] if rows is None else cache.gather(0, positions[rows * 2].T.long())
-    cos, sin = (
-        half.repeat(1, 1, 2) if mode == "half" else half.repeat_interleave(2, 2)
-        for half in angles[:, None].chunk(2, 2)
-    )
+    cos, sin = angles[:, None].chunk(2, 2)
     first, second = (
-        _rotated(x.unflatten(1, (x.shape[1] // head_size, head_size)), cos, sin, mode)
+        rotated_by_pairs(x.unflatten(1, (x.shape[1] // head_size, head_size)), cos, sin, mode)
         .flatten(1)
         .contiguous()
         for x in (query, key)

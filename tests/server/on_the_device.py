@@ -1,0 +1,87 @@
+"""Triton on the device. test_triton.py runs this under --foothill."""
+
+import importlib
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+importlib.import_module("vllm_ascend.ops")
+from vllm_ascend.ops.triton.linearnorm.split_qkv_rmsnorm_rope import (  # noqa: E402
+    split_qkv_rmsnorm_rope_impl,
+)
+from vllm_ascend.ops.triton.rope import rope_forward_triton  # noqa: E402
+from vllm_ascend.ops.triton.triton_utils import init_device_properties_triton  # noqa: E402
+
+from foothill.vllm_ascend.triton_shortcuts import SHORTCUTS  # noqa: E402
+
+init_device_properties_triton()
+
+
+def random(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).bfloat16().npu()
+
+
+@pytest.fixture
+def both_ways(monkeypatch):
+    """The results of a shortcut, which must be taken, and of the interpreter."""
+
+    def run(name, work):
+        taken, shortcut = [], SHORTCUTS[name]
+        monkeypatch.setitem(SHORTCUTS, name, lambda given: not taken.append(shortcut(given)))
+        quick = work()
+        assert taken == [True]
+        monkeypatch.setitem(SHORTCUTS, name, lambda given: False)
+        return quick, work()
+
+    return run
+
+
+@pytest.mark.parametrize("is_neox_style", [True, False])
+@pytest.mark.parametrize("width", [32, 64])
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_the_rotary_shortcut_equals_its_kernel(is_neox_style, width, has_cache, both_ways):
+    cache, positions = random(40, width), torch.tensor([3, 0, 39, 7, 7]).npu()
+    cos, sin = cache[positions].chunk(2, 1)
+    angles = {"cos_sin_cache": cache, "positions": positions} if has_cache else {}
+    angles = angles or {"cos": cos.contiguous(), "sin": sin.contiguous()}
+
+    def work():
+        q, k = random(5, 9, 64, seed=1), random(5, 3, 64, seed=2)
+        return rope_forward_triton(q, k, **angles, rope_dim=width, is_neox_style=is_neox_style)
+
+    assert all(map(torch.equal, *both_ways("_triton_rope", work)))
+
+
+@pytest.mark.parametrize("width", [64, 128])
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_the_fused_shortcut_equals_its_kernel(width, has_bias, both_ways):
+    biases = [random(128, seed=seed) for seed in (4, 5)] if has_bias else []
+    operands = random(7, 9 * 128), random(40, width, seed=1).tanh(), torch.arange(7).npu() * 5
+    operands += random(128, seed=2), random(128, seed=3), 5 * 128, 2 * 128, 128, 1e-6, *biases
+    results = both_ways(
+        "split_qkv_rmsnorm_rope_kernel", lambda: split_qkv_rmsnorm_rope_impl(*operands)
+    )
+    # The kernel rounds each product of the rotation to BFLOAT16.
+    torch.testing.assert_close(*results, atol=0.04, rtol=0.02)
+
+
+@triton.jit
+def _arithmetic(x, y, sums, count, size: tl.constexpr):
+    places = tl.arange(0, size)
+    values = tl.load(x + places, (places < count) & (places >= 0), 0)
+    tl.store(y + places, values * values + values, places < count)
+    tl.store(sums, tl.sum(values.to(tl.float32)))
+
+
+def test_bfloat16_and_blocks_of_any_size_also_in_a_graph():
+    x, y, sums = random(300), torch.zeros(300, dtype=torch.bfloat16).npu(), torch.zeros(1).npu()
+    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+        _arithmetic[(1,)](x, y, sums, 290, 300)
+    assert not y.any()
+    graph.replay()
+    assert torch.equal(y[:290], (x * x + x)[:290]) and not y[290:].any()
+    torch.testing.assert_close(sums[0], x[:290].float().sum())
+    with pytest.raises(RuntimeError, match="is on cpu"):
+        _arithmetic[(1,)](x.cpu(), y, sums, 290, 300)
