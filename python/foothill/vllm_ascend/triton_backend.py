@@ -69,10 +69,12 @@ def install() -> None:
 
 
 def _add_ascend_s_dialect() -> None:
-    """It has slices, a few more functions, and blocks of any size."""
+    """It has slices, more functions, a sigmoid of any float type, and blocks of any size."""
     vars(tl).update(insert_slice=_insert_slice, extract_slice=_extract_slice, get_element=_element)
     library = SimpleNamespace(nearbyint=_each(np.rint), isnan=_each(np.isnan))
     tl.extra.cann = SimpleNamespace(libdevice=library)
+    tl.sigmoid = _each(lambda x: (1 / (1 + np.exp(-x.astype(np.float64)))).astype(x.dtype))
+    tl.tensor.cast = _cast
     triton._utils.is_power_of_two = lambda size: True
     type(interpreter.interpreter_semantic).arange = _arange
 
@@ -97,6 +99,13 @@ def _each(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return apply
 
 
+def _cast(x: Any, dtype: Any, *args: Any, overflow_mode: str = "trunc", **kwargs: Any) -> Any:
+    if overflow_mode == "saturate":
+        limits = dtype.get_int_min_value(), dtype.get_int_max_value()
+        x = _each(lambda data: data.clip(*limits).astype(data.dtype))(x)
+    return x.to(dtype, *args, **kwargs)
+
+
 def _arange(semantic: object, start: int, end: int, *, ret_ty: object = None) -> Any:
     return _block(np.arange(start, end, dtype=np.int32), tl.int32)
 
@@ -113,7 +122,10 @@ def _insert_slice(ful: Any, sub: Any, offsets: Any, sizes: Any, strides: Any) ->
 
 
 def _extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any) -> Any:
-    return _block(ful.handle.data[_window(offsets, sizes, strides)].copy(), ful.dtype)
+    """The plug-in also takes slices that end past the block, and masks that part."""
+    data = ful.handle.data[_window(offsets, sizes, strides)]
+    beyond = [(0, _number(size) - own) for size, own in zip(sizes, data.shape, strict=True)]
+    return _block(np.pad(data, beyond), ful.dtype)
 
 
 def _element(src: Any, indice: Sequence[Any]) -> Any:

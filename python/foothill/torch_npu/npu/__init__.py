@@ -1,5 +1,6 @@
 """torch.npu. Work is done when a call returns, so there is never anything to wait for."""
 
+from enum import Enum
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from foothill.torch_npu.npu.memory import *
 from foothill.torch_npu.npu.random import *
 from foothill.torch_npu.npu.streams import *
 
-__all__ = ["amp", "config", "memory", "random"]
+__all__ = ["CubeMathType", "amp", "config", "matmul", "memory", "random"]
 __all__ += devices.__all__
 __all__ += graphs.__all__
 __all__ += memory.__all__
@@ -21,6 +22,12 @@ __all__ += streams.__all__
 
 config = SimpleNamespace(allow_internal_format=True)
 """npu_format_cast always tiles, and warns if this forbids it."""
+matmul = SimpleNamespace(allow_hf32=False, cube_math_type=None)
+"""float32 matmuls here always keep their precision."""
+
+
+class CubeMathType(Enum):
+    KEEP_DTYPE = 0
 
 
 def _is_in_bad_fork() -> bool:

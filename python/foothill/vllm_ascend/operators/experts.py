@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking, refusal
-from foothill.torch_npu.ops import fused, grouped, routing
+from foothill.torch_npu.dtypes import DType
+from foothill.torch_npu.ops import fused, grouped, quantize, routing
 from foothill.vllm_ascend.operators._table import custom
+
+_MX = 2
 
 
 @custom
@@ -134,6 +137,30 @@ def npu_dequant_swiglu_quant(
         glu_alpha=glu_alpha,
         glu_bias=glu_bias,
     )
+
+
+@custom
+def npu_swiglu_group_quant(
+    x: Tensor,
+    *,
+    topk_weight: Tensor | None,
+    group_index: Tensor | None,
+    dst_type: DType,
+    quant_mode: int,
+    clamp_value: float | None = 0.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """MX codes, their scales, and the values before rounding, which no caller reads.
+
+    A chip leaves the rows past the sum of `group_index` undefined, and here all are computed.
+    """
+    if topk_weight is not None or quant_mode != _MX:
+        raise lacking(f"npu_swiglu_group_quant with topk_weight or the quant_mode {quant_mode}")
+    if clamp_value:
+        gate, up = x.chunk(2, -1)
+        x = torch.cat([gate.clamp(max=clamp_value), up.clamp(-clamp_value, clamp_value)], -1)
+    y = fused.npu_swiglu(x)
+    codes, scales = quantize.npu_dynamic_mx_quant(y, dst_type=dst_type)
+    return codes, scales.view(torch.float8_e8m0fnu), y
 
 
 def _require_no_limit(limit: float | None) -> None:
