@@ -31,20 +31,35 @@ def environment(folder, soc="a2", **more):
     return os.environ | LOOPBACK | caches | own | {"VLLM_DISABLE_COMPILE_CACHE": "1"} | more
 
 
-def start(model, folder, soc="a2", vocabulary=96, picture=None, lengths=LENGTHS, **options):
+def in_a_new_process(job, variables, log):
+    command = [sys.executable, Path(__file__).with_name("engine.py"), json.dumps(job)]
+    with log.open("w") as file:
+        # The plug-in also writes settings under the working folder.
+        where = {"cwd": log.parent, "stdout": file, "stderr": file}
+        done = subprocess.run(command, env=variables, timeout=1200, **where)
+    return done.returncode
+
+
+def start(
+    model,
+    folder,
+    soc="a2",
+    vocabulary=96,
+    picture=None,
+    lengths=LENGTHS,
+    run=in_a_new_process,
+    **options,
+):
     """Returns the process's result, and what the engine gave if it ran."""
     generator = torch.Generator().manual_seed(0)
     prompts = [torch.randint(3, vocabulary, (n,), generator=generator).tolist() for n in lengths]
     usual = {"max_model_len": 512, "max_num_batched_tokens": 96, "max_num_seqs": 8}
     results = folder / "results.json"
     job = {"model": str(model), "prompts": prompts, "picture": picture, "options": usual | options}
-    command = [sys.executable, Path(__file__).with_name("engine.py")]
     variables = environment(folder, soc, VLLM_ENABLE_V1_MULTIPROCESSING="0")
-    with (folder / "engine.log").open("w") as log:
-        job = json.dumps(job | {"results": str(results)})
-        done = subprocess.run([*command, job], env=variables, stdout=log, stderr=log, timeout=1200)
+    status = run(job | {"results": str(results)}, variables, folder / "engine.log")
     log = (folder / "engine.log").read_text()
-    return log, json.loads(results.read_text()) if done.returncode == 0 else None
+    return log, json.loads(results.read_text()) if status == 0 else None
 
 
 def reference_of(model):

@@ -1,3 +1,4 @@
+import forms
 import models
 import pytest
 import served
@@ -6,7 +7,7 @@ MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])
 
 
 def mixture(folder, scheme):
-    model = models.save(folder / "float", "qwen3_moe")
+    model = forms.mixture(folder / "float")
     return model if scheme == "float" else models.quantized(model, folder / scheme, scheme)
 
 
