@@ -1,5 +1,6 @@
 """Checkpoints as other tools write them, and what they mean. Nothing here uses Foothill."""
 
+import functools
 import json
 import re
 import shutil
@@ -161,15 +162,14 @@ def mxfp8(x):
     return (x / scale).clamp(-448, 448).float().to(torch.float8_e4m3fn).double() * scale
 
 
-def mxfp4(x):
-    """Ties go away from zero."""
+def mxfp4(x, to_even=False):
+    """Otherwise ties go away from zero."""
     scale = 2 ** (peaks(x.double(), 32).log2().floor() - 2).clamp(min=-127)
-    halfway = (E2M1[:7] + E2M1[1:8]) / 2
-    return (
-        E2M1[torch.bucketize((x / scale).abs().contiguous(), halfway, right=True)]
-        * x.sign()
-        * scale
-    )
+    sizes, halfway = (x / scale).abs().contiguous(), (E2M1[:7] + E2M1[1:8]) / 2
+    codes = torch.bucketize(sizes, halfway, right=True)
+    if to_even:
+        codes = torch.where(codes % 2 == 0, codes, torch.bucketize(sizes, halfway))
+    return E2M1[codes] * x.sign() * scale
 
 
 INPUTS = {
@@ -248,6 +248,8 @@ def meanings(folder, source):
         fake = (
             by_tensor(t["input_scale"], t["input_offset"]) if label == "W8A8" else INPUTS.get(label)
         )
+        if fake is mxfp4 and ".experts." in name:
+            fake = functools.partial(mxfp4, to_even=True)
         found[name] = weight * t.get("mul_scale", 1), fake
     return found
 

@@ -122,7 +122,8 @@ class Mx(Gridded, GroupingScheme):
     def _product(
         self, backend: Backend, x: View, layer: Views, bias: View | None, counts: View | None
     ) -> View:
-        rounding = "round" if self.input_type == FP4 else "rint"
+        # As vllm-ascend, which names a rounding only for its linear layers.
+        rounding = "round" if self.input_type == FP4 and counts is None else "rint"
         codes, row_scale = _calls.mx_quant(
             backend, x, -1, rounding, self.input_type, BLOCK, 0, 0.0, 0.0
         )
