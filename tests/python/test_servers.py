@@ -25,7 +25,7 @@ from tiny_models import (
 VLLM, SGLANG = BOTH = "vllm-ascend", "sglang"
 
 
-def loaders_of(report, folder, soc="950"):
+def loaders_of(report, folder, soc="a2"):
     verdicts = report("check", folder, "--soc", soc)["servers"]
     loaders = tuple(name for name, each in verdicts.items() if None in each.values())
     for name in BOTH:
@@ -36,7 +36,20 @@ def loaders_of(report, folder, soc="950"):
 def test_the_rules_name_what_exists():
     for server in SERVERS.values():
         assert {*server.linear, *server.experts, *server.refuses} - {"*"} <= SCHEMES.keys()
-        assert {trait for traits in server.refuses.values() for trait in traits} <= TRAITS.keys()
+        cases = [case for cases in server.refuses.values() for case in cases]
+        assert set(" ".join(cases).split()) <= TRAITS.keys()
+
+
+def test_a_release_has_its_own_rules(llama, mixture, tmp_path, report, cli):
+    newer = f"{VLLM}@0.35.0rc1"
+    for model, scheme, soc in (llama, "w4a8_dynamic", "a2"), (mixture, W8A8, "950"):
+        command = "quantize", model, tmp_path, "--force", "--scheme", scheme, "--soc", soc
+        assert report(*command, "--server", newer)["servers"].keys() == {newer}
+        assert (
+            "by vllm-ascend 0.35.0rc1" in cli("check", tmp_path, "--soc", soc, "--server", newer)[1]
+        )
+        for name, status in (VLLM, 1), (f"{VLLM}@0.23.0", 1), (newer, 0):
+            report("check", tmp_path, "--soc", soc, "--server", name, status=status)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +57,7 @@ def test_the_rules_name_what_exists():
     [
         (W8A8, BOTH, BOTH),
         ("w8a8_dynamic_ct", BOTH, BOTH),
-        ("w8a16", (VLLM,), ()),
+        ("w8a16", (), ()),  # The mixture's attention has a bias.
         ("w4a8_dynamic", (), BOTH),
         ("w8a8_mxfp8", BOTH, BOTH),
         ("w4a4_mxfp4", BOTH, BOTH),
@@ -63,7 +76,7 @@ def test_written_schemes(scheme, of_layers, of_experts, mixture, tmp_path, repor
             tuple(name for name, each in facts["servers"].items() if None in each.values())
             == loaders
         )
-        assert loaders_of(report, tmp_path) == loaders
+        assert loaders_of(report, tmp_path, "950" if "mx" in scheme else "a2") == loaders
 
 
 @pytest.mark.parametrize(
@@ -84,10 +97,18 @@ def test_other_tools_forms(form, loaders, llama, tmp_path, report):
     assert loaders_of(report, sheet.write_form(llama, tmp_path, form), "a2") == loaders
 
 
+def test_w8a16_with_a_bias_needs_float16(llama, mixture, tmp_path, report):
+    report("quantize", llama, tmp_path, "--scheme", "w8a16", "--server", VLLM)
+    report("quantize", mixture, tmp_path, "--force", "--scheme", "w8a16", "--skip", "experts")
+    check = "check", tmp_path, "--soc", "a2", "--server", VLLM
+    fixes = {each["fix"] for each in report(*check, status=1)["problems"]}
+    assert "serve the model in float16" in fixes
+
+
 def test_the_line_and_the_status_of_quantize(llama, tmp_path, cli):
     command = "quantize", llama, tmp_path, "--force", "--scheme"
     assert (
-        "vllm-ascend 182b75e loads it on a2, a3 and 950; sglang 1.0.1 loads"
+        "vllm-ascend 0.23.0 loads it on a2, a3 and 950; sglang 1.0.1 loads"
         in cli(*command, W8A8)[1]
     )
     assert "sglang 1.0.1 loads it on 950." in cli(*command, "w8a8_mxfp8")[1]
@@ -175,7 +196,8 @@ def test_experts_share_a_scheme(mixture, tmp_path, report):
         lambda name: None if "down" in name else "w4a4", "--server", VLLM
     )
     report("check", tmp_path, "--soc", "a2", "--server", SGLANG)
-    assert "with scales for groups" in verdict(lambda name: "w4a8 in two levels", "--server", VLLM)
+    for server, fragment in (VLLM, "has 16 columns"), (f"{VLLM}@0.35.0rc1", "scales for groups"):
+        assert fragment in verdict(lambda name: "w4a8 in two levels", "--server", server)
 
 
 def test_what_a_server_needs_in_float(tmp_path, report):

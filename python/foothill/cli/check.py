@@ -58,7 +58,7 @@ def _check(arguments: argparse.Namespace) -> Report:
         raise ValueError(f"--ep is {ep}; it must be 1, as the model has no experts")
     problems, verdicts = (
         serving.problems(server),
-        {} if outline.is_diffusion else serving.verdicts(),
+        {} if outline.is_diffusion else serving.verdicts(arguments.server),
     )
     lines = []
     for problem, names in problems.items():

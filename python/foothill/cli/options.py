@@ -84,5 +84,8 @@ def calibration_corpus(arguments: argparse.Namespace) -> Corpus | None:
 def add_serving_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--soc", help="a2, a3, 950 or a full chip name (default: FOOTHILL_SOC)")
     parser.add_argument(
-        "--server", type=str.lower, choices=SERVERS, help="the one that must load it"
+        "--server",
+        type=str.lower,
+        choices=SERVERS,
+        help="the one that must load it, in its default release or that after @",
     )

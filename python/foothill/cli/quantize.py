@@ -55,7 +55,9 @@ def run(arguments: argparse.Namespace) -> Report:
         return Report(None, [])
     written = Checkpoint(out)
     with on_chip(arguments.soc):
-        verdicts = Serving(written, Outline(written), written.served_dtype).verdicts()
+        verdicts = Serving(written, Outline(written), written.served_dtype).verdicts(
+            arguments.server
+        )
     verdicts = {name: each for name, each in verdicts.items() if arguments.server in (None, name)}
     is_loaded = any(None in each.values() for each in verdicts.values())
     status = REFUSED if (arguments.server or arguments.soc) and not is_loaded else 0

@@ -1,6 +1,7 @@
 """INT4 weights, and INT8 activations for each token."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +31,7 @@ from foothill.schemes.scheme import (
 from foothill.schemes.w8a8_dynamic import INT8_BY_TOKEN, by_channel
 
 # scale_bias is stored for this many slices of K, in the layers whose K a server may split.
-_SLICES = 16
+SLICES = 16
 _SPLIT_ALONG_K = ("down_proj", "o_proj", "w2")
 
 
@@ -58,14 +59,14 @@ class W4A8(Gridded, GroupingScheme):
     _per_byte = 2
 
     def obstacle(self, n: int, k: int) -> str | None:
-        if n % 2 or k % _SLICES:
+        if n % 2 or k % SLICES:
             return (
-                f"{self.name} needs an even number of outputs, and inputs in multiples of {_SLICES}"
+                f"{self.name} needs an even number of outputs, and inputs in multiples of {SLICES}"
             )
         return super().obstacle(n, k)
 
     def encode(self, codes: Array, grid: Grid, half: np.dtype[Any]) -> Tensors:
-        sums = 8 * codes.reshape(len(codes), _SLICES, -1).sum(2) * grid.scale
+        sums = 8 * codes.reshape(len(codes), SLICES, -1).sum(2) * grid.scale
         return by_channel(nibbles.paired(codes, 0).view(np.int8), grid.scale) | {"scale_bias": sums}
 
     def completed(self, stored: Tensors, around: Surroundings) -> Tensors:
@@ -85,7 +86,7 @@ class W4A8(Gridded, GroupingScheme):
             "weight": Form(("I8",), [(n // self._per_byte, k)]),
             "weight_scale": channels,
             "weight_offset": channels,
-            "scale_bias": Form(("F32",), [(n, _SLICES), (n, 1)]),
+            "scale_bias": Form(("F32",), [(n, SLICES), (n, 1)]),
             "weight_scale_second": Form(FLOATS, groups),
             "weight_offset_second": Form((*FLOATS, "I64"), groups),
         }
@@ -134,10 +135,12 @@ class W4A8(Gridded, GroupingScheme):
         n, k, group_size = layer.n, layer.k, layer.whole.group_size
         words = _calls.int4_pack(backend, View.described((k, n), Type.int32))
         groups = ceil_div(k, group_size or k)
-        if not layer.experts:  # The path that vllm-ascend has dropped.
+        if group_size and not layer.experts:  # vllm-ascend 0.23 leaves the activations as they are.
+            weight = _calls.to_tiles(backend, words, 8) if self._per_byte == 2 else words
             scale = View.described((groups, n), x.type)
-            _calls.weight_quant_matmul(backend, x, words, scale, group_size=group_size)
+            _calls.weight_quant_matmul(backend, x, weight, scale, group_size=group_size)
             return
+        layer = replace(layer, experts=layer.experts or 1)  # So 0.35 runs a linear layer.
         weight = _calls.to_tiles(backend, layer.table(Type.int32, *words.shape), 8)
         tables = layer.table(Type.int64, groups, n), layer.table(Type.float32, n)
         _multiply_experts(backend, x, weight, layer.counts, *tables)

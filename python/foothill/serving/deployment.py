@@ -14,7 +14,9 @@ from foothill._calls.view import Type, View
 from foothill._error import FoothillError
 from foothill.checkpoint.roles import EXPERT, is_language, is_needed_in_float
 from foothill.schemes import SCHEMES
+from foothill.schemes.mx import BLOCK
 from foothill.schemes.scheme import Header, Scheme, Served, Sizes
+from foothill.schemes.w4a8 import SLICES
 from foothill.serving.servers import TRAITS, Server
 from foothill.settings import get_soc, set_soc
 
@@ -55,17 +57,6 @@ class Kind:
     def leaf(self) -> str:
         return self.name.rpartition(".")[2]
 
-    def has(self, trait: str) -> bool:
-        _, k, size = self.sizes
-        return {
-            "groups": 0 < size < k,
-            "channels": size == 0,
-            "short_group": size > 0 and k % size != 0,
-            "zero_points": self.has_zero_points,
-            "smoothing": "mul_scale" in dict(self.parts),
-            "expert_bias": self.experts > 0 and "bias" in dict(self.parts),
-        }[trait]
-
     def in_scheme(self, scheme: Scheme | None, group_size: int) -> "Kind":
         """As `quantize` would write it."""
         sizes = self.sizes._replace(group_size=group_size)
@@ -78,6 +69,8 @@ class Kind:
                 and not (scheme.needs_calibration and len(form.dtypes) > 1)
             ):
                 parts[part] = Header(form.dtypes[0], form.shapes[0])
+        if "scale_bias" in parts and not _SPLIT_ALONG_K.search(self.name):
+            parts["scale_bias"] = Header("F32", (sizes.n, 1))
         changes = {"sizes": sizes, "parts": tuple(parts.items()), "has_zero_points": False}
         return replace(self, scheme=scheme and scheme.name, **changes)  # type: ignore[arg-type]
 
@@ -140,8 +133,32 @@ class Deployment:
         elif not server.loads(scheme, kind.experts > 0):
             yield Flaw("scheme", f"{server} does not load {what} in {scheme}")
         else:
-            for trait in filter(kind.has, server.refused_traits(scheme)):
-                yield Flaw(trait, f"{server} does not load {scheme} {what} with {TRAITS[trait]}")
+            traits = self._traits_of(kind)
+            for case in server.refused_cases(scheme):
+                if all(traits[each] for each in case.split()):
+                    how = "".join(TRAITS[each] for each in case.split())
+                    yield Flaw(case, f"{server} does not load {scheme} {what}{how}")
+
+    def _traits_of(self, kind: Kind) -> dict[str, bool]:
+        (_, k, size), parts, shares = kind.sizes, dict(kind.parts), self._shares(kind.name)
+        slices = SLICES if _SPLIT_ALONG_K.search(kind.name) else 1
+        return {
+            "linear": kind.experts == 0,
+            "expert": kind.experts > 0,
+            "groups": 0 < size < k,
+            "channels": size == 0,
+            "short_group": size > 0 and k % size != 0,
+            "short_block": k % BLOCK != 0,
+            "odd_blocks": k // shares[1] % (2 * BLOCK) == BLOCK,
+            "zero_points": kind.has_zero_points,
+            "smoothing": "mul_scale" in parts,
+            "bias": "bias" in parts,
+            "slices": "scale_bias" in parts and parts["scale_bias"].shape[1] != slices,
+            "split": shares != (1, 1),
+            "float16": self.dtype == Type.float16,
+            "bfloat16": self.dtype == Type.bfloat16,
+            "950": "950" in (get_soc() or ""),
+        }
 
     def _shares(self, name: str) -> tuple[int, int]:
         """Into how many N and K are cut. Ranks beyond the key-value heads hold copies."""

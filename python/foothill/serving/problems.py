@@ -101,15 +101,19 @@ class Serving:
                 found[Problem(flaw.message, fix, flaw.status)] += names
         return dict(found)
 
-    def verdicts(self) -> dict[str, dict[str, str | None]]:
-        """By server and chip, a reason why it would refuse. A set chip is the only one."""
+    def verdicts(self, named: str | None = None) -> dict[str, dict[str, str | None]]:
+        """By server and chip, a reason why it would refuse. A set chip is the only one.
+
+        A release that is not the default is among them only if it is named.
+        """
         chosen = get_soc()
-        verdicts: dict[str, dict[str, str | None]] = {name: {} for name in SERVERS}
+        servers = {name: each for name, each in SERVERS.items() if name in (each.name, named)}
+        verdicts: dict[str, dict[str, str | None]] = {name: {} for name in servers}
         for soc in [chosen] if chosen else _CHIPS:
             with on_chip(soc):
-                for name, server in SERVERS.items():
+                for name, server in servers.items():
                     problems = self.problems(server, with_fixes=False)
-                    own = [each for each in problems if each.message.startswith(name)]
+                    own = [each for each in problems if each.message.startswith(server.name)]
                     verdicts[name][soc] = next((each.message for each in (*own, *problems)), None)
         return verdicts
 
@@ -269,7 +273,7 @@ def in_a_line(verdicts: dict[str, dict[str, str | None]]) -> str:
     for name, reasons in verdicts.items():
         chips, server = [soc for soc, reason in reasons.items() if reason is None], SERVERS[name]
         reason = str(list(reasons.values())[-1])
-        refusal = reason if reason.startswith(name) else f"{server} does not: {reason}"
+        refusal = reason if reason.startswith(server.name) else f"{server} does not: {reason}"
         parts.append(f"{server} loads it on {_listed(chips, 'and')}" if chips else refusal)
     return f"Servers: {'; '.join(parts)}."
 

@@ -1,6 +1,7 @@
 """The servers' rules, as servers.toml states them."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +11,23 @@ else:
     import tomli as tomllib
 
 TRAITS = {
-    "groups": "scales for groups of inputs",
-    "channels": "a scale for each channel",
-    "short_group": "a short last group",
-    "zero_points": "zero points",
-    "smoothing": "a mul_scale",
-    "expert_bias": "a bias",
+    "linear": "",
+    "expert": "",
+    "groups": " with scales for groups of inputs",
+    "channels": " with a scale for each channel",
+    "short_group": " with a short last group",
+    "short_block": " with a short last block of 32 inputs",
+    "odd_blocks": " with an odd number of blocks of 32 inputs on a rank",
+    "zero_points": " with zero points",
+    "smoothing": " with a mul_scale",
+    "bias": " with a bias",
+    "slices": " unless scale_bias has 16 columns where K is split, and else 1",
+    "split": " that are split over ranks",
+    "float16": " in float16",
+    "bfloat16": " in bfloat16",
+    "950": " on the 950",
 }
+"""Each as it follows "does not load w8a16 linear layers"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +48,18 @@ class Server:
     def loads(self, scheme: str, is_expert: bool) -> bool:
         return scheme in (self.experts if is_expert else self.linear)
 
-    def refused_traits(self, scheme: str) -> list[str]:
+    def refused_cases(self, scheme: str) -> list[str]:
         return self.refuses["*"] + self.refuses.get(scheme, [])
 
 
-_RULES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-SERVERS = {name: Server(name, **rules) for name, rules in _RULES.items()}
+def _read_servers() -> Iterator[tuple[str, Server]]:
+    text = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
+    for name, rules in tomllib.loads(text).items():
+        releases = {rules["version"]: {}} | rules.pop("releases", {})
+        yield name, Server(name, **rules)
+        for version, changes in releases.items():
+            yield f"{name}@{version}", Server(name, **rules | changes | {"version": version})
+
+
+SERVERS = dict(_read_servers())
+"""By name for the default release, and by name@version."""
