@@ -245,7 +245,7 @@ def _hide_launches_from_dynamo() -> None:
     def make_and_name(self: Any, function: Any, **options: object) -> None:
         make(self, function, **options)
         self.full_name = f"{function.__module__}.{function.__qualname__}"
-        _KERNELS[self.full_name] = self
+        _KERNELS[self.full_name] = functools.partial(run, self)
 
     def run_or_trace(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
@@ -285,4 +285,4 @@ def _launch(
         name: next(lists[kind]) if kind in lists else ast.literal_eval(kind)
         for name, kind in (place.split(" ", 1) for place in places.split(","))
     }
-    _KERNELS[kernel].run(grid=tuple(grid), warmup=False, **named)
+    _KERNELS[kernel](grid=tuple(grid), warmup=False, **named)
