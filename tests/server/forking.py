@@ -70,6 +70,7 @@ def _answer_briefly(job):
     if job["options"]["tensor_parallel_size"] == 1:
         server.apply_model(watch)
     prompts = [{"prompt_token_ids": each} for each in job["prompts"][1::2]]
+    engine.NEW_TOKENS = 4
     results = engine.answers(server, prompts, temperature=0)
     Path(job["results"]).write_text(json.dumps(results))
     torch.save(calls, "calls.pt")

@@ -152,3 +152,8 @@ def write(source, folder, linear, experts=None, *options):
 
 def soc_of(form):
     return "950" if "mx" in form or "fp8" in form else "a2"
+
+
+def slack_of(form):
+    """A last bit's difference in an input can move its code by a step, and these have few steps."""
+    return 14 if "a4" in form else 3.5 if soc_of(form) == "950" or form == "static" else 2

@@ -1,3 +1,4 @@
+import forking
 import forms
 import models
 import pytest
@@ -15,7 +16,7 @@ def mixture(folder, scheme):
 @pytest.mark.parametrize("scheme", ["float", "w8a8_dynamic"])
 def test_a_mixture(scheme, eager, tmp_path):
     slack = 1 if scheme == "float" else 2
-    served.check(mixture(tmp_path, scheme), tmp_path, slack, enforce_eager=eager)
+    served.check(mixture(tmp_path, scheme), tmp_path, slack, run=forking.run, enforce_eager=eager)
 
 
 @MODES
@@ -27,4 +28,6 @@ def test_a_mixture(scheme, eager, tmp_path):
 def test_two_ranks(scheme, spreads_experts, eager, tmp_path):
     ranks = {"tensor_parallel_size": 2, "enable_expert_parallel": spreads_experts}
     slack = 1 if scheme == "float" else 2
-    served.check(mixture(tmp_path, scheme), tmp_path, slack, enforce_eager=eager, **ranks)
+    served.check(
+        mixture(tmp_path, scheme), tmp_path, slack, run=forking.run, enforce_eager=eager, **ranks
+    )
