@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import venv
@@ -10,6 +11,7 @@ from zipfile import ZipFile
 
 import pytest
 
+import foothill
 from tiny_models import assert_one_line
 
 LICENSED = "# Under the terms of CANN Open Software\n# License Agreement Version 2.0\n"
@@ -57,7 +59,7 @@ def set_up(tmp_path):
     return run
 
 
-def test_it_installs_only_what_may_be_used_and_can_be_run_again(set_up, tmp_path):
+def test_it_installs_only_what_may_be_used_and_can_be_run_again(set_up, tmp_path, monkeypatch):
     first = set_up("vllm-ascend")
     assert first.returncode == 0 and "FOOTHILL_SOC=a2 vllm serve" in first.stdout, first.stderr
     assert first.stderr.startswith(f"Installing into {tmp_path / 'env'}")
@@ -73,7 +75,12 @@ def test_it_installs_only_what_may_be_used_and_can_be_run_again(set_up, tmp_path
 
     second = set_up("vllm-ascend", "--soc", "950", "--json")
     assert json.loads(second.stdout)["soc"] == "950" and "has this release" in second.stderr
-    assert (packages / "vllm_ascend/_build_info.py").read_text() == "__device_type__ = 'A5'\n"
+    monkeypatch.setenv("FOOTHILL_DEVICE", "npu")
+    foothill.set_soc("950")
+    assert runpy.run_path(packages / "vllm_ascend/_build_info.py")["__device_type__"] == "A5"
+    foothill.set_soc("a3")
+    with pytest.raises(RuntimeError, match="needs FOOTHILL_DEVICE=npu FOOTHILL_SOC=950"):
+        runpy.run_path(packages / "vllm_ascend/_build_info.py")
 
     missing = set_up("vllm-ascend", "--version", "0.35.0rc1")
     assert missing.returncode == 2 and "0.35.0" in missing.stderr

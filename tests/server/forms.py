@@ -4,9 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
-import models
 import torch
 from safetensors.torch import save_file
+
+import models
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 

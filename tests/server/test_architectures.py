@@ -1,10 +1,11 @@
-import models
 import numpy as np
 import pytest
-import served
 import torch
 import transformers
 from PIL import Image
+
+import models
+import served
 
 MARKS = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_interleaved": True}

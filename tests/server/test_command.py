@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import served
 import torch
 import transformers
+
+import served
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -1,5 +1,7 @@
-import models
 import pytest
+import torch
+
+import models
 import served
 
 MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])
@@ -13,3 +15,9 @@ def test_a_dense_model(kind, scheme, eager, tmp_path):
     if scheme != "float":
         model = models.quantized(model, tmp_path / scheme, scheme)
     served.check(model, tmp_path, slack=1 if scheme == "float" else 2, enforce_eager=eager)
+
+
+def test_an_a3_in_float16_with_graphs_only_for_decoding(tmp_path):
+    model = models.save(tmp_path / "float", "llama", torch.float16)
+    mode = {"cudagraph_mode": "FULL_DECODE_ONLY"}
+    served.check(model, tmp_path, soc="a3", compilation_config=mode)

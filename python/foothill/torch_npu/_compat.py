@@ -206,6 +206,8 @@ def name_backend(module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("npu")
     vars(torch).pop("npu", None)
     torch._register_device_module("npu", module)
+    # Pinned memory has no cache here, and torch 2.13 crashes in looking for one.
+    vars(torch._C)["_accelerator_emptyHostCache"] = lambda: None
     if not hasattr(torch.Tensor, "npu"):
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 

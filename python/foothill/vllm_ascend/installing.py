@@ -5,6 +5,7 @@ resolves, lists and removes them like any others.
 """
 
 import importlib.metadata
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
+
+from foothill import _core
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -71,9 +74,23 @@ def install(release: Release) -> None:
 
 def choose_chip(soc: str) -> None:
     """The plug-in's build fixes its chip in this file."""
-    _located(_BUILD_INFO).write_text(f"__device_type__ = {DEVICE_TYPES[soc]!r}\n")
+    _located(_BUILD_INFO).write_text(
+        f"from {__name__} import require_chip\n\n"
+        f"require_chip({soc!r})\n__device_type__ = {DEVICE_TYPES[soc]!r}\n"
+    )
     for cached in _located(_BUILD_INFO).parent.glob("__pycache__/_build_info.*"):
         cached.unlink()  # Python would trust it within the same second.
+
+
+def require_chip(soc: str) -> None:
+    """The plug-in calls this as it starts. Its own errors would not name these variables."""
+    name = _core.soc_name()
+    chosen = "950" if "950" in name else "a3" if name.startswith("Ascend910_93") else "a2"
+    if chosen != soc or os.environ.get("FOOTHILL_DEVICE", "").strip() != "npu":
+        raise RuntimeError(
+            f"vllm-ascend is set up for {soc}, so it needs FOOTHILL_DEVICE=npu FOOTHILL_SOC={soc}. "
+            "For another chip, run `foothill setup vllm-ascend` again with --soc and --version"
+        )
 
 
 def _located(file: str) -> Path:

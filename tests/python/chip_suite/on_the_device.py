@@ -173,6 +173,7 @@ def test_other_types_that_only_a_chip_takes():
         torch.testing.assert_close(torch.cdist(x.npu(), x.npu(), 1).cpu(), expected)
     matrix = torch.tensor([[2, 1], [0, 4]]).half().npu()
     assert matrix.inverse().tolist() == [[0.5, -0.125], [0, 0.25]]
+    torch.testing.assert_close(torch.mm(*torch.linalg.qr(matrix.T)), matrix.T, atol=0.01, rtol=0)
     with pytest.raises(RuntimeError, match="Half"):
         torch.linalg.cholesky(matrix)
 

@@ -168,7 +168,6 @@ void register_kernels(torch::Library& aten) {
 void start(int64_t capacity_function) {
   capacity_of_each = std::bit_cast<decltype(capacity_of_each)>(capacity_function);
   c10::SetAllocator(kNpu, allocator);
-  at::setHostAllocator(kNpu, pinned_allocator);
   c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);  // NOLINT(bugprone-unused-raii)
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);

@@ -1,7 +1,6 @@
 // The devices' memory: host memory that is counted, and that torch believes to be elsewhere.
 #pragma once
 
-#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -176,14 +175,7 @@ struct Allocator final : AllocatorBase {
 
 inline auto* const pinned_blocks = new Blocks<bool>;
 
-struct PinnedAllocator final : at::HostAllocator {
-  bool record_event(void* /*data*/, void* /*context*/, c10::Stream /*stream*/) override {
-    return true;
-  }
-  void empty_cache() override {}
-  at::HostStats get_stats() override { return {}; }
-  void reset_accumulated_stats() override {}
-  void reset_peak_stats() override {}
+struct PinnedAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     const size_t at_least_one = std::max<size_t>(size, 1);
     void* data = c10::alloc_cpu(at_least_one);

@@ -12,8 +12,8 @@ inline bool is_chip_float(at::ScalarType type) {
   return type == at::kFloat || type == at::kHalf || type == at::kBFloat16;
 }
 
-// Runs the operator's plain overload in `type`. The first result gets `out_dtype`, else the first
-// argument's type.
+// Runs the operator's plain overload in `type`. Results of that type get `out_dtype`, else the
+// first argument's type.
 inline void run_in(at::ScalarType type, const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const auto& arguments = op.schema().arguments();
   torch::jit::Stack given = torch::jit::pop(stack, arguments.size()), wide;
@@ -29,7 +29,10 @@ inline void run_in(at::ScalarType type, const c10::OperatorHandle& op, torch::ji
     }
   }
   c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "").callBoxed(&wide);
-  const at::Tensor result = wide.front().toTensor().to(result_type);
+  for (c10::IValue& each : wide) {
+    if (each.toTensor().scalar_type() == type) each = each.toTensor().to(result_type);
+  }
+  const at::Tensor result = wide.front().toTensor();
   if (out.defined()) {
     TORCH_CHECK(out.scalar_type() == result_type && out.device() == result.device(), "out is ",
                 out.scalar_type(), " on ", out.device(), "; it must be ", result_type, " on ",
@@ -102,7 +105,7 @@ inline void register_chip_types(torch::Library& aten, torch::Library& autograd) 
       aten, {"histc"}, {"", "out"});
   implement<widening<at::kFloat, at::kHalf, at::kBFloat16>>(aten,
                                                             {"_cdist_forward", "_cdist_backward"});
-  implement<widening<at::kFloat, at::kHalf>>(aten, {"linalg_inv_ex"});
+  implement<widening<at::kFloat, at::kHalf>>(aten, {"linalg_inv_ex", "linalg_qr"});
 }
 
 }  // namespace foothill
