@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
@@ -138,11 +139,7 @@ def _repacked(
         (record,) = (name for name in source.namelist() if name.endswith(".dist-info/RECORD"))
         for member in source.infolist():
             name = member.filename
-            if (
-                name == record
-                or member.is_dir()
-                or not is_kept(name, lambda n=name: source.read(n))
-            ):
+            if name == record or member.is_dir() or not is_kept(name, partial(source.read, name)):
                 continue
             content = source.read(member)
             if name.endswith(".dist-info/METADATA"):

@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from foothill.torch_npu import _compat
+from foothill.torch_npu import _compat, npu
 from foothill.torch_npu._device import capture
 from foothill.vllm_ascend.installing import RELEASES
 from foothill.vllm_ascend.triton_shortcuts import SHORTCUTS
@@ -51,7 +51,7 @@ class _Driver:
         return True
 
     def get_current_target(self) -> Any:
-        return triton.backends.compiler.GPUTarget("npu", torch.npu.get_device_name(), 0)
+        return triton.backends.compiler.GPUTarget("npu", npu.get_device_name(), 0)
 
     def get_current_device(self) -> int:
         return torch.accelerator.current_device_index()
@@ -144,7 +144,7 @@ def _mend_arithmetic() -> None:
     def cast(self: Any, source: Any, kind: Any, rounding: object = None) -> Any:
         data, dtype = source.data, dtype_of(kind)
         if kind.scalar.is_fp8():  # Triton saturates.
-            largest = float(ml_dtypes.finfo(dtype).max)
+            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
             data = data.astype(np.float32).clip(-largest, largest)
         return handle(data.astype(dtype), kind.scalar)
 

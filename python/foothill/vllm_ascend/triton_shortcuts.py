@@ -16,7 +16,8 @@ from foothill.torch_npu.ops.attention.rotary import rotated_by_pairs
 
 def _rows(tensor: Tensor, count: int, pitch: int, *shape: int) -> Tensor:
     """As a kernel reads them, from the tensor's first element."""
-    return tensor.as_strided((count, torch.Size(shape).numel()), (pitch, 1)).unflatten(1, shape)
+    rows = tensor.as_strided((count, torch.Size(shape).numel()), (pitch, 1))
+    return torch.unflatten(rows, 1, shape)
 
 
 def _rope(given: dict[str, Any]) -> bool:

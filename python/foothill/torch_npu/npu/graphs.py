@@ -130,8 +130,7 @@ def graph(
     if auto_dispatch_capture:
         raise lacking("auto_dispatch_capture is True; that")
     with streams.stream(stream):
-        pools = () if pool is None else (pool,)
-        npu_graph.capture_begin(*pools, capture_error_mode=capture_error_mode)
+        npu_graph.capture_begin(pool, capture_error_mode=capture_error_mode)
         try:
             yield
         except BaseException:
