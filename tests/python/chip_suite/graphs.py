@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch_npu
 
-import foothill
+import foothill.nn
 from emulation import integers, rough
 
 
@@ -145,6 +145,19 @@ def test_intermediates_share_a_pool():
         assert (y == steps + 1).all()
     del graphs, graph, y, pool
     assert torch.npu.memory_allocated() == before
+
+
+def test_a_quantized_layer_that_has_planned_its_call():
+    model, x = torch.nn.Sequential(torch.nn.Linear(64, 48)), rough(3, 64, dtype=torch.half).npu()
+    foothill.nn.quantize_(model, "w8a8_dynamic")
+    with torch.no_grad():
+        expected = model.npu()(x)
+        assert torch.equal(model(torch_npu.npu_format_cast(x, 29)), expected)
+        given = torch.zeros_like(x)
+        with captured() as graph:
+            y = model(given)
+    given.copy_(x), graph.replay()
+    assert torch.equal(y, expected)
 
 
 def test_each_replay_draws_new_numbers():

@@ -9,6 +9,7 @@ from foothill import _core, settings
 from foothill.nn.layers.operators import Operands, Operator, Options, needs_gradient
 from foothill.torch_npu._backends import Torch
 from foothill.torch_npu._compat import is_watched, without_modes
+from foothill.torch_npu._device import capture, tiling_of
 from foothill.torch_npu._dispatch.signature import is_plain
 
 # Beyond this, planning is cheap beside the work, and the values between calls are large.
@@ -75,11 +76,16 @@ class Packed(torch.nn.Module):
         """None if a tensor needs the dispatcher, which costs more than a small layer."""
         if not is_plain(x):
             return None
+        # A plan reads plain bytes at once, so it suits neither NZ nor a graph's capture.
+        if not x.is_cpu and (capture.state.tasks is not None or tiling_of(x)):
+            return operator.run(Torch(x.device), x, operands, options)
         cache = self._cache
         plan = cache.plans.get((x.shape, x.dtype, x.device))
         if plan is None or cache.conditions != _conditions(operands, options):
             _check_input(x, k)
-            if not all(each is None or is_plain(each) for each in operands):
+            if not all(
+                each is None or (is_plain(each) and not tiling_of(each)) for each in operands
+            ):
                 return None
             if not 0 < x.numel() <= _MOST_REPLAYED_ROWS * k * self._replays or settings.get_check():
                 return operator.run(Torch(x.device), x, operands, options)
