@@ -109,6 +109,18 @@ def saved(kind, folder, **options):
     return maker.from_pretrained(folder)
 
 
+def test_an_indexer_s_keys_stay_in_float(tmp_path, report):
+    """vLLM joins wk and weights_proj into one layer, which it never quantizes."""
+    sizes = {"index_n_heads": 2, "index_head_dim": 32, "index_topk": 4}
+    config = transformers.AutoConfig.for_model("glm_moe_dsa", **MODELS["deepseek_v3"], **sizes)
+    save(transformers.AutoModelForCausalLM.from_config(config), tmp_path / "float", torch.bfloat16)
+    report("quantize", tmp_path / "float", tmp_path / "out", "--scheme", W8A8)
+    labels = json.loads((tmp_path / "out" / DESCRIPTION).read_text())
+    layers = "wk", "weights_proj", "wq_b"
+    found = [labels[f"model.layers.0.self_attn.indexer.{name}.weight"] for name in layers]
+    assert found == ["FLOAT", "FLOAT", "W8A8_DYNAMIC"]
+
+
 def median_error(found, expected):
     """A token that goes to another expert is far off."""
     return float(((found - expected).norm(dim=-1) / expected.norm(dim=-1)).median())

@@ -29,7 +29,7 @@ _OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder|multi_modal|vqmodel")
 PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
 _NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
 ROUTER = re.compile(r"(^|\.)(gate|router|router_gate)(\.\w+)*$")
-_STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate)$")
+_STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate|indexer\.(wk|weights_proj))$")
 
 
 def is_language(name: str) -> bool:
@@ -37,7 +37,7 @@ def is_language(name: str) -> bool:
 
 
 def is_needed_in_float(name: str) -> bool:
-    """By every server: routers, and what is folded into the attention."""
+    """By every server: routers, what is folded into the attention, and an indexer's keys."""
     return bool(ROUTER.search(name) or _STAYS_IN_FLOAT.search(name))
 
 
