@@ -52,6 +52,8 @@ SAMPLES = [
     ),
     ("_npu_flash_attention_unpad", (*(HEADS + i for i in range(3)), ONE, 1.0, 2, 2, HEADS + 3), {}),
     ("_npu_rotary_embedding", (ONE, HEADS + 1, HEADS + 2, 16, HEADS[0], True), {}),
+    ("_npu_matmul_add_fp32", (X, X[:, :5] + 1, torch.ones(96, 5)), {}),
+    ("npu_top_k_top_p", (X[:1],), {"k": ONE + 4}),
 ]
 
 
