@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import foothill
+import sheet
 from foothill.vllm_ascend.operators import experts
 
 
@@ -34,3 +35,17 @@ def test_the_swiglu_of_shared_experts(options):
 def test_a_limit_in_the_grouped_swiglu_is_not_ignored():
     with pytest.raises(Exception, match=r"swiglu_limit is 7.*not implemented"):
         experts.grouped_matmul_swiglu_quant_weight_nz(*[torch.empty(0)] * 5, swiglu_limit=7.0)
+
+
+@pytest.mark.parametrize("limit", [0.0, 1.5])
+def test_the_swiglu_that_gives_mx_codes(limit):
+    torch.manual_seed(0)
+    x = 3 * torch.randn(5, 256).bfloat16()
+    options = {"topk_weight": None, "group_index": None, "quant_mode": 2, "clamp_value": limit}
+    codes, scales, _ = experts.npu_swiglu_group_quant(x, dst_type=torch.float8_e4m3fn, **options)
+    gate, up = x.double().chunk(2, 1)
+    if limit:
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+    powers = 2.0 ** (scales.view(torch.uint8).flatten(1).double() - 127)
+    expected = sheet.mxfp8((gate * gate.sigmoid() * up).bfloat16())
+    assert torch.equal(codes.double() * powers.repeat_interleave(32, 1), expected)

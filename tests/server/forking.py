@@ -65,7 +65,8 @@ def _answer_briefly(job):
     def keep(name, module, inputs, output=None):
         tensors = inputs if output is None else output
         if len(calls.setdefault(name, [])) < 2:
-            calls[name].append((tensors[0] if isinstance(tensors, tuple) else tensors).cpu())
+            first = tensors[0] if isinstance(tensors, tuple) else tensors
+            calls[name].append(first.cpu().flatten(0, -2))
 
     if job["options"]["tensor_parallel_size"] == 1:
         server.apply_model(watch)

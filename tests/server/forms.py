@@ -157,4 +157,4 @@ def soc_of(form):
 
 def slack_of(form):
     """A last bit's difference in an input can move its code by a step, and these have few steps."""
-    return 14 if "a4" in form else 3.5 if soc_of(form) == "950" or form == "static" else 2
+    return 12 if "a4" in form else 3.5 if soc_of(form) == "950" or form == "static" else 2
