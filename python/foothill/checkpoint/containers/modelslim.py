@@ -83,9 +83,8 @@ def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Con
             and description.get("group_size", _DEFAULT_GROUP_SIZE if needed else None) != needed
         ):
             message = f"{path.name} has the group_size {size}, by which servers misread {name}"
-            contents.lapses["group_size of the description"] = Problem(
-                message, f"set it to {needed}"
-            )
+            rule = "is stated" if "group_size" not in description else "of the description"
+            contents.lapses[f"group_size {rule}"] = Problem(message, f"set it to {needed}")
     contents.problems += _problems_of(path, description, config, entries)
     return contents
 
