@@ -1,7 +1,8 @@
+import pytest
+
 import forking
 import forms
 import models
-import pytest
 import served
 
 MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])

@@ -4,17 +4,17 @@ import codecs
 import functools
 import re
 
+import pytest
+import torch
+
+import foothill.nn
 import forking
 import forms
 import models
-import pytest
 import served
-import torch
-from forms import edit_json, rewrite, sheet
-
-import foothill.nn
 from foothill.checkpoint import Checkpoint
 from foothill.cli import main
+from forms import edit_json, rewrite, sheet
 
 SERVER = f"vllm-ascend@{served.RELEASE}"
 OURS = re.compile("not implemented in Foothill|Foothill does not implement|InterpreterError")

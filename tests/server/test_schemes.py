@@ -1,10 +1,10 @@
 """Every scheme that `check` says the server loads, through a whole scenario."""
 
+import pytest
+
 import forking
 import forms
-import pytest
 import served
-
 from foothill.checkpoint import Checkpoint
 from foothill.checkpoint.roles import EXPERT
 from foothill.serving.servers import SERVERS
