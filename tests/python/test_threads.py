@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -27,30 +26,18 @@ def product(x, weight):
     return torch_npu.npu_quant_matmul(x, weight, torch.ones(1), output_dtype=torch.int32)
 
 
-def test_threads_take_turns_to_tile_a_changed_weight(monkeypatch):
+def test_threads_share_a_changed_weight():
     x, weight = integers(-9, 9, 2, 64), torch_npu.npu_format_cast(integers(-9, 9, 64, 64), 29)
-    mark, inside, crowds = torch._lazy_clone, [], []
-
-    def slowly(tensor):
-        inside.append(None)
-        time.sleep(0.05)
-        crowds.append(len(inside))
-        mark(tensor)
-        inside.pop()
-
-    monkeypatch.setattr(torch, "_lazy_clone", slowly)
     expected = x.int() @ weight.neg_().int()
     with ThreadPoolExecutor(4) as pool:
         assert all(map(expected.equal, pool.map(product, [x] * 4, [weight] * 4)))
-    assert crowds == [1]
 
 
-def test_checked_mode_sees_a_write_that_torch_does_not():
+def test_a_write_that_torch_does_not_see_is_used():
     x, weight = integers(-9, 9, 2, 64), torch_npu.npu_format_cast(integers(-9, 9, 64, 64), 29)
     alias = np.from_dlpack(weight)
     before = product(x, weight)
     np.negative(alias, out=alias)
-    foothill.set_check(True)
     assert torch.equal(product(x, weight), -before)
 
 

@@ -237,6 +237,16 @@ def load_cuda_users() -> None:
     import torch._dynamo  # noqa: F401
 
 
+_ATEN = torch.library.Library("aten", "IMPL")
+
+
+def allow_assigning_data(also_if: Callable[[Tensor, Tensor], bool]) -> None:
+    """For `target.data = source`, where one of them is on the npu device."""
+    check = torch.ops.aten._has_compatible_shallow_copy_type.default
+    for key in "PrivateUse1", "AutogradPrivateUse1":
+        _ATEN.impl(check, lambda *pair: also_if(*pair) or check.decompose(*pair), key)
+
+
 _COLLECTIVES = torch.library.Library("c10d", "IMPL")
 
 

@@ -3,23 +3,19 @@
 import torch
 from torch import Tensor
 
-_LIBRARY = torch.library.Library("aten", "IMPL")
+from foothill.torch_npu import _compat
 
 
 def register() -> None:
-    for key in "PrivateUse1", "AutogradPrivateUse1":
-        _LIBRARY.impl("_has_compatible_shallow_copy_type", _can_take, key)
+    _compat.allow_assigning_data(_are_dense)
 
 
-def _can_take(target: Tensor, source: Tensor) -> bool:
+def _are_dense(target: Tensor, source: Tensor) -> bool:
     """torch allows it among its own dense devices only."""
-    is_dense = all(
+    return all(
         each.device.type in ("cpu", "npu")
         and each.layout is torch.strided
         and not (each.is_quantized or each.is_nested)
         and type(each).__torch_dispatch__ is Tensor.__torch_dispatch__
         for each in (target, source)
-    )
-    return is_dense or torch.ops.aten._has_compatible_shallow_copy_type.default.decompose(
-        target, source
     )
