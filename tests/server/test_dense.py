@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import forking
 import models
 import served
 
@@ -14,7 +15,9 @@ def test_a_dense_model(kind, scheme, eager, tmp_path):
     model = models.save(tmp_path / "float", kind)
     if scheme != "float":
         model = models.quantized(model, tmp_path / scheme, scheme)
-    served.check(model, tmp_path, slack=1 if scheme == "float" else 2, enforce_eager=eager)
+    served.check(
+        model, tmp_path, 1 if scheme == "float" else 2, run=forking.run, enforce_eager=eager
+    )
 
 
 def test_an_a3_in_float16_with_graphs_only_for_decoding(tmp_path):

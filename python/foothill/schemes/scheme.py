@@ -21,6 +21,8 @@ Views = dict[str, View]
 
 FLOATS = ("F32", "F16", "BF16")
 
+# scale_bias is stored for this many slices of K, in the layers whose K a server may split.
+SLICES = 16
 EXTRAS = ("bias", "mul_scale")
 """What any layer may have. `mul_scale` multiplies the input."""
 

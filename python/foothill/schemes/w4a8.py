@@ -14,6 +14,7 @@ from foothill.schemes import nibbles, w4a16
 from foothill.schemes.grid import Grid, Gridded
 from foothill.schemes.scheme import (
     FLOATS,
+    SLICES,
     Form,
     GroupingScheme,
     Header,
@@ -30,8 +31,6 @@ from foothill.schemes.scheme import (
 )
 from foothill.schemes.w8a8_dynamic import INT8_BY_TOKEN, by_channel
 
-# scale_bias is stored for this many slices of K, in the layers whose K a server may split.
-SLICES = 16
 _SPLIT_ALONG_K = ("down_proj", "o_proj", "w2")
 
 

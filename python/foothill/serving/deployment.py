@@ -15,8 +15,7 @@ from foothill._error import FoothillError
 from foothill.checkpoint.roles import EXPERT, is_language, is_needed_in_float
 from foothill.schemes import SCHEMES
 from foothill.schemes.mx import BLOCK
-from foothill.schemes.scheme import Header, Scheme, Served, Sizes
-from foothill.schemes.w4a8 import SLICES
+from foothill.schemes.scheme import SLICES, Header, Scheme, Served, Sizes
 from foothill.serving.servers import TRAITS, Server
 from foothill.settings import get_soc, set_soc
 

@@ -27,7 +27,7 @@ TRAITS = {
     "bfloat16": " in bfloat16",
     "950": " on the 950",
 }
-"""Each as it follows "does not load w8a16 linear layers"."""
+"""Each as it follows "does not load SCHEME linear layers"."""
 
 
 @dataclass(frozen=True, eq=False)
