@@ -195,7 +195,7 @@ test-server: export GLOO_SOCKET_IFNAME = lo
 test-server: export OMP_WAIT_POLICY = passive
 test-server: $(RELEASES:%=server-%)
 	printf '%s\n' $(RELEASES) | xargs -P 2 -I {} \
-		build/server-{}/bin/pytest --quiet -p no:cacheprovider -k '$(SCENARIOS)' tests/server
+		env build/server-{}/bin/pytest --quiet -p no:cacheprovider -k '$(SCENARIOS)' tests/server
 
 server-%: built-wheel
 	python3 -m venv build/$@
