@@ -23,7 +23,9 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row) {
     const auto columns = [&](int v) { return load(kFloats, table + v * kLanes); };
     Planes scales =
         interleave_four<uint32_t, uint64_t>(columns(0), columns(1), columns(2), columns(3));
-    pair_dots<kRows, false>(patch, [&] { prefetcher.advance<4>(); }).scale_into(scales.data(), totals);
+    pair_dots<kRows, false>(patch, [&] {
+      prefetcher.advance<4>();
+    }).scale_into(scales.data(), totals);
   }
   job.prefetcher = prefetcher;
   for (int r = 0; r < kRows; ++r)
