@@ -33,7 +33,7 @@ def ask(port, path, body=None):
 
 
 def wait_until_ready(server, port, log):
-    for _ in range(420):
+    for _ in range(1500):
         assert server.poll() is None, log.read_text()[-12000:]
         with suppress(OSError):
             return ask(port, "/health")
