@@ -103,8 +103,6 @@ def test_a_write_reaches_the_tiles(write, mode, multiply):
 
 
 def test_writes_from_outside_torch_reach_the_tiles(multiply):
-    if not ON_HOST and torch.__version__ < "2.9":
-        return  # It has no DLPack for an outside device.
     weight, expected = tiled(), W.clone()
     multiply(weight)
     for place in (slice(None), (slice(5, 9), slice(30, 40))):

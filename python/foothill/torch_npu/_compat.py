@@ -228,7 +228,7 @@ def refuse_inductor() -> None:
 
     backend: Any = Refusing
     common.register_backend_for_device("npu", backend, backend)
-    common.get_device_op_overrides("cpu")  # torch 2.8 loads its own only while there are none.
+    common.get_device_op_overrides("cpu")  # Older torch loads its own only while there are none.
     common.register_device_op_overrides("npu", common.DeviceOpOverrides())
 
 

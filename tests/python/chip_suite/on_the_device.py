@@ -280,8 +280,7 @@ def test_memory_statistics_count_real_bytes():
     del x, y
     assert torch.npu.memory_allocated(view.device) - before == 51200
     assert torch.npu.max_memory_allocated(1) - before == 4 * 51200
-    if torch.__version__ >= "2.9":
-        assert torch.accelerator.memory_allocated(1) == torch.npu.memory_allocated(1)
+    assert torch.accelerator.memory_allocated(1) == torch.npu.memory_allocated(1)
 
 
 def test_autocast():

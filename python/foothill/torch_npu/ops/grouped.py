@@ -44,7 +44,7 @@ def npu_grouped_matmul(
     **options: Any,
 ) -> list[Tensor]:
     """Groups of x's rows times their experts. `options` are those of the registered operator."""
-    if isinstance(group_list, list | tuple):
+    if isinstance(group_list, (list, tuple)):  # Older Dynamo cannot trace a union.
         return _with_listed_groups(x, weight, group_list=group_list, **options)
     if group_list is not None and _needs_splitting(x, options):
         x = _split_rows(x, group_list.tolist(), options)

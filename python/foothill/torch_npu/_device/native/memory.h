@@ -4,7 +4,6 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
-#include <torch/version.h>
 
 #include <cmath>
 #include <cstring>
@@ -120,9 +119,6 @@ inline int64_t free_bytes(c10::DeviceIndex device) {
   return std::max<int64_t>(capacity() - Ledger::get().statistics(device).bytes.current, 0);
 }
 
-#define FOOTHILL_HAS_DEVICE_ALLOCATOR (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR > 8)
-
-#if FOOTHILL_HAS_DEVICE_ALLOCATOR
 // What torch.accelerator asks of an allocator.
 struct AllocatorBase : c10::DeviceAllocator {
   bool initialized() override { return true; }
@@ -147,9 +143,6 @@ struct AllocatorBase : c10::DeviceAllocator {
     return {free_bytes(checked_index(device)), capacity()};
   }
 };
-#else
-using AllocatorBase = c10::Allocator;
-#endif
 
 struct Allocator final : AllocatorBase {
   c10::DataPtr allocate(size_t size) override {
