@@ -45,6 +45,21 @@ TEST_F(Chips, TheNameFollowsTheProfile) {
   EXPECT_TRUE(foothillGetSoc(&name) == 0 && name == nullptr);
 }
 
+TEST_F(Chips, EachHasItsFamilyAndVersion) {
+  const std::tuple<const char*, const char*, int> chips[] = {{"Ascend910B4", "A2", 224},
+                                                             {"a3", "A3", 250},
+                                                             {"Ascend950PR_1", "950", 260},
+                                                             {nullptr, nullptr, 260}};
+  for (const auto& [name, wanted_family, wanted_version] : chips) {
+    const char* family = "";
+    int version = 0;
+    ASSERT_EQ(foothillSetSoc(name), 0);
+    ASSERT_EQ(foothillDescribeSoc(&family, &version), 0);
+    EXPECT_STREQ(family, wanted_family);
+    EXPECT_EQ(version, wanted_version);
+  }
+}
+
 // The text from the end of `after` to the start of the last `before`.
 std::string part_of(const std::string& text, const std::string& after, const std::string& before) {
   const size_t start = text.find(after) + after.size();

@@ -29,6 +29,8 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetNumThreads(int* threads);
  * The getter gives the full name, or NULL. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetSoc(const char* soc);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetSoc(const char** soc);
+/* That chip's family, "A2", "A3", "950" or NULL, and the number that torch_npu knows it by. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillDescribeSoc(const char** family, int* version);
 /* Every chip's rules, as Markdown. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetSupportMatrix(const char** markdown);
 

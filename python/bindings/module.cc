@@ -59,6 +59,12 @@ void add_settings(nb::module_& core) {
 
 void add_device(nb::module_& core) {
   core.def("soc_name", aclrtGetSocName);
+  core.def("describe_soc", [] {
+    const char* family = nullptr;
+    int version = 0;
+    check(foothillDescribeSoc(&family, &version));
+    return nb::make_tuple(family, version);
+  });
   core.def("memory_info", [] {
     size_t available = 0, total = 0;
     check(aclrtGetMemInfo(ACL_HBM_MEM, &available, &total));

@@ -20,6 +20,11 @@ def get_soc() -> str | None:
     return _core.get_soc()
 
 
+def soc_family() -> str | None:
+    """That chip's family: "A2", "A3" or "950"."""
+    return _core.describe_soc()[0]
+
+
 def set_soc(name: str | None) -> None:
     """Enforces the rules of "a2", "a3", "950" or a full name. None enforces no chip's."""
     _core.set_soc(name)

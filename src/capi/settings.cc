@@ -48,6 +48,15 @@ aclnnStatus foothillGetSoc(const char** soc) {
   });
 }
 
+aclnnStatus foothillDescribeSoc(const char** family, int* version) {
+  return guard(__func__, [&] {
+    const Chip chip = active_chip();
+    non_null(family, "family");
+    *non_null(version, "version") = chip.version;
+    *family = chip.family != kAnyChip ? name_of(chip.family) : nullptr;
+  });
+}
+
 aclnnStatus foothillGetDeviceCapacity(int devices, size_t* bytes) {
   return guard(__func__, [&] { *non_null(bytes, "bytes") = device_capacity(devices); });
 }

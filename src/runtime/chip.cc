@@ -14,21 +14,21 @@ namespace fh {
 namespace {
 
 constexpr auto kChips = std::to_array<Chip>({
-    {"Ascend950DT_9582", kAnyChip, 93952},
-    {"Ascend910B1", kA2, 62423},
-    {"Ascend910B2", kA2, 62423},
-    {"Ascend910B2C", kA2, 62432},
-    {"Ascend910B3", kA2, 62420},
-    {"Ascend910B4", kA2, 30198},
-    {"Ascend910B4-1", kA2, 62423},
-    {"Ascend910_9391", kA3, 62740},
-    {"Ascend910_9392", kA3, 62740},
-    {"Ascend910_9381", kA3, 62740},
-    {"Ascend910_9382", kA3, 62740},
-    {"Ascend910_9372", kA3, 62740},
-    {"Ascend910_9362", kA3, 62740},
-    {"Ascend910_9363", kA3, 62740},
-    {"Ascend950DT_9582", k950, 93952},
+    {"Ascend950DT_9582", kAnyChip, 93952, 260},
+    {"Ascend910B1", kA2, 62423, 220},
+    {"Ascend910B2", kA2, 62423, 221},
+    {"Ascend910B2C", kA2, 62432, 222},
+    {"Ascend910B3", kA2, 62420, 223},
+    {"Ascend910B4", kA2, 30198, 224},
+    {"Ascend910B4-1", kA2, 62423, 225},
+    {"Ascend910_9391", kA3, 62740, 250},
+    {"Ascend910_9392", kA3, 62740, 251},
+    {"Ascend910_9381", kA3, 62740, 252},
+    {"Ascend910_9382", kA3, 62740, 253},
+    {"Ascend910_9372", kA3, 62740, 254},
+    {"Ascend910_9362", kA3, 62740, 255},
+    {"Ascend910_9363", kA3, 62740, 255},
+    {"Ascend950DT_9582", k950, 93952, 260},
 });
 
 // The 950's full names are not all known, so any with its prefix is taken as given.
@@ -66,7 +66,8 @@ Chip chip_at(int number) {
   if (number < std::ssize(kChips)) return kChips[number];
   const auto lock = lock_runtime();
   const std::string& name = immortal<OtherNames>()[number - kChips.size()];
-  return {name.c_str(), k950, name.starts_with("Ascend950PR") ? 126208 : kChips[0].mebibytes};
+  return {name.c_str(), k950, name.starts_with("Ascend950PR") ? 126208 : kChips[0].mebibytes,
+          kChips[0].version};
 }
 
 const char* name_of(ChipFamily family) {

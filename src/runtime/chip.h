@@ -19,6 +19,7 @@ struct Chip {
   const char* name;
   ChipFamily family;
   int mebibytes;  // Of memory, as torch reports it in users' logs.
+  int version;    // As torch_npu numbers it.
 };
 
 // A number for a family or a full name, in any case; 0, the default profile, for an empty one.

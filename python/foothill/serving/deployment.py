@@ -17,7 +17,7 @@ from foothill.schemes import SCHEMES
 from foothill.schemes.mx import BLOCK
 from foothill.schemes.scheme import SLICES, Header, Scheme, Served, Sizes
 from foothill.serving.servers import TRAITS, Server
-from foothill.settings import get_soc, set_soc
+from foothill.settings import get_soc, set_soc, soc_family
 
 _SPLIT_ALONG_N = re.compile(
     r"(^|\.)((q|k|v|qkv|q_b|kv_b|gate|up|gate_up)_proj|to_[qkv]|c_attn|c_fc|fc1|w[13]|in_proj_\w+)$"
@@ -156,7 +156,7 @@ class Deployment:
             "split": shares != (1, 1),
             "float16": self.dtype == Type.float16,
             "bfloat16": self.dtype == Type.bfloat16,
-            "950": "950" in (get_soc() or ""),
+            "950": soc_family() == "950",
         }
 
     def _shares(self, name: str) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
-from foothill import _core
+from foothill.settings import soc_family
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -85,8 +85,7 @@ def choose_chip(soc: str) -> None:
 
 def require_chip(soc: str) -> None:
     """The plug-in calls this as it starts. Its own errors would not name these variables."""
-    name = _core.soc_name()
-    chosen = "950" if "950" in name else "a3" if name.startswith("Ascend910_93") else "a2"
+    chosen = (soc_family() or "950").lower()  # With no chip named, the device is a 950.
     if chosen != soc or os.environ.get("FOOTHILL_DEVICE", "").strip() != "npu":
         raise RuntimeError(
             f"vllm-ascend is set up for {soc}, so it needs FOOTHILL_DEVICE=npu FOOTHILL_SOC={soc}. "

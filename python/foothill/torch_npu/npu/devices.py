@@ -31,12 +31,6 @@ __all__ = [
 
 Device = torch.device | str | int | None
 
-_SOC_VERSIONS = {
-    **{f"Ascend910B{end}": 220 + i for i, end in enumerate(["1", "2", "2C", "3", "4", "4-1"])},
-    **{f"Ascend910_93{end}": 250 + i for i, end in enumerate([91, 92, 81, 82, 72, 62])},
-    "Ascend910_9363": 255,
-}
-
 
 def expected_count() -> int:
     """A server's adapter replaces this, to tell how many ranks its engine will have."""
@@ -134,7 +128,7 @@ def get_device_name(device: Device = None) -> str:
 
 def get_soc_version() -> int:
     """From 220 for A2, from 250 for A3, and 260 for the 950, which is also the default."""
-    return _SOC_VERSIONS.get(_core.soc_name(), 260)
+    return _core.describe_soc()[1]
 
 
 def get_device_properties(device: Device = None) -> SimpleNamespace:

@@ -12,6 +12,7 @@ from foothill import _calls, _core
 from foothill._calls.backend import Backend
 from foothill._calls.view import BITS, NIBBLES, Type, View
 from foothill._error import lacking, refusal
+from foothill.settings import soc_family
 from foothill.torch_npu import _device, _tiles, npu
 from foothill.torch_npu._backends import Fake, Torch, backend_for, tensor_of
 from foothill.torch_npu._dispatch.registry import (
@@ -122,14 +123,14 @@ def _cast(
     plain = self.clone(memory_format=torch.contiguous_format)
     if acl_format in _TAGS and not isinstance(backend, Fake):
         _tiles.tag(plain, acl_format)
-    stays_plain = acl_format != Format.FRACTAL_NZ or (self.dim() < 2 and not _is_950())
+    stays_plain = acl_format != Format.FRACTAL_NZ or (self.dim() < 2 and soc_family() != "950")
     if stays_plain or isinstance(backend, Fake):
         return plain
 
     source = values_view(backend, "self", plain, input_dtype)
     if customize_dtype is not None:
         partner = type_of("customize_dtype", customize_dtype)
-    elif BITS[source.type] == 32 and (source.type != Type.int32 or _is_950()):
+    elif BITS[source.type] == 32 and (source.type != Type.int32 or soc_family() == "950"):
         partner = Type.float16  # For the packer, which keeps such a tiling.
     else:
         partner = source.type
@@ -228,7 +229,7 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Te
     # A2 and A3 have one layout, 64 values wide. The 950 keeps the tiling of its input.
     width, format = source.tiles[-1], get_npu_format(weight)
     only_950 = source.type == Type.float32 or format == Format.FRACTAL_NZ_C0_32
-    if not (_is_950() or (only_950 and _core.get_soc() is None)):
+    if not (soc_family() == "950" or (only_950 and soc_family() is None)):
         width, format = 64, Format.FRACTAL_NZ
     if width < 16:
         raise refusal(f"weight has tiles {width} values wide; they must be 16 or 32 wide")
@@ -260,10 +261,6 @@ def values_view(backend: Torch, name: str, tensor: Tensor, dtype: DType | None) 
 def has_known_layout(tensor: Tensor) -> bool:
     """False while a tracer stands in for the tensor."""
     return not torch.compiler.is_compiling() and type(tensor) in (Tensor, torch.nn.Parameter)
-
-
-def _is_950() -> bool:
-    return (_core.get_soc() or "").startswith("Ascend950")
 
 
 def _format_like(format: int, width: int) -> Format:

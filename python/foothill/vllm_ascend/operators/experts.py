@@ -120,8 +120,6 @@ def npu_dequant_swiglu_quant(
     """Unlike torch_npu's, its mode 1 splits x in halves, and its defaults give the plain SwiGLU."""
     if swiglu_mode not in (0, 1):
         raise refusal(f"swiglu_mode is {swiglu_mode}; it must be 0 or 1")
-    if group_index is None:  # torch_npu's needs one on A2.
-        group_index = x.new_full((1,), x.shape[0], dtype=torch.int64)
     return fused.npu_dequant_swiglu_quant(
         x,
         weight_scale=weight_scale,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from foothill import _core
+from foothill.settings import get_soc, soc_family
 from foothill.torch_npu._dispatch.operands import require
 
 _ATLAS, _950 = "A2, A3", "950"
@@ -77,9 +77,9 @@ RULES = {
 
 
 def enforce(operator: str, **facts: object) -> None:
-    if (soc := _core.get_soc()) is None:
+    if (family := soc_family()) is None:
         return
-    chips, call = _950 if soc.startswith("Ascend950") else _ATLAS, SimpleNamespace(**facts)
+    soc, call = get_soc(), SimpleNamespace(**facts)
     for rule in RULES[operator]:
-        holds = rule.chips != chips or rule.holds(call)
+        holds = family not in rule.chips or rule.holds(call)
         require(holds, rule.argument, facts[rule.argument], f"{rule.requirement} on {soc}")
