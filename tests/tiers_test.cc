@@ -181,8 +181,8 @@ TEST_P(Dispatch, FollowsTheTableAndReachesEveryKernel) {
     }
   }
   for (const Offer& offer : offers) {
-    // Only a grouped matmul has plain floats.
-    if (offer.tier != GetParam() || offer.path == "f32/wide_panels") continue;
+    // None of these kinds has plain floats; linear_test.cc reaches their kernels.
+    if (offer.tier != GetParam() || offer.path.find("/wide_") != std::string::npos) continue;
     EXPECT_TRUE(reached.contains({&offer, std::min(offer.most_rows, kManyRows)})) << offer.path;
   }
 }

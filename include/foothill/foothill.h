@@ -67,6 +67,13 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuant(void* workspace, uint
                                                            aclOpExecutor* executor,
                                                            aclrtStream stream);
 
+/* x times a weight [N, K] of 16-bit floats: see docs/operators/linear.md. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillLinearGetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weight, const aclTensor* biasOptional, aclTensor* out,
+    uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillLinear(void* workspace, uint64_t workspaceSize,
+                                               aclOpExecutor* executor, aclrtStream stream);
+
 /* Values to codes and back, one code to a byte: see docs/operators/encode-and-decode.md. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillEncodeGetWorkspaceSize(
     const aclTensor* x, aclDataType valueType, const char* roundModeOptional, bool saturate,

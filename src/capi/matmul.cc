@@ -1,7 +1,9 @@
 // The entry points of the matmuls.
 #include "aclnnop/aclnn_ops_nn.h"
 #include "capi/call.h"
+#include "foothill/foothill.h"
 #include "ops/matmul/dual_level.h"
+#include "ops/matmul/linear.h"
 #include "ops/matmul/quant.h"
 #include "ops/matmul/weight_quant.h"
 
@@ -156,5 +158,15 @@ aclnnStatus aclnnQuantMatmulWeightNzGetWorkspaceSize(
   return first_phase(entry::aclnnQuantMatmulWeightNz, workspaceSize, executor, [&](Call& call) {
     return quant_matmul(call, x1, x2, x1Scale, x2Scale, yScale, x1Offset, x2Offset, yOffset, bias,
                         transposeX1, transposeX2, groupSize, out);
+  });
+}
+
+aclnnStatus foothillLinearGetWorkspaceSize(const aclTensor* x, const aclTensor* weight,
+                                           const aclTensor* biasOptional, aclTensor* out,
+                                           uint64_t* workspaceSize, aclOpExecutor** executor) {
+  return first_phase(entry::foothillLinear, workspaceSize, executor, [&](Call& call) {
+    return plan_linear({call.input("x", x), call.input("weight", weight),
+                        call.optional_input("biasOptional", biasOptional),
+                        call.output("out", out)});
   });
 }

@@ -20,7 +20,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   tier(avx2 WIDTH avx2 FEATURES ${avx2_features} FLAGS ${avx2_flags}
     KERNELS w4a8/sweep fp4/sweep:1-16 fp4/direct:1-4 fp4/panels
             int8/direct_transposed:1-8 int8/direct:1-2 int8/panels
-            int16/sweep:1-12 int16/direct:1-8 int16/panels ${float_kernels})
+            int16/sweep:1-12 int16/direct:1-8 int16/panels f32/wide_direct:1-64 ${float_kernels})
 
   tier(avx_vnni BASE avx2 FEATURES avx_vnni FLAGS -mavxvnni
     KERNELS w4a8/sweep fp4/sweep:1-4 fp4/direct:1-4 fp4/panels
@@ -34,7 +34,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
           $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> -Wno-uninitialized
     KERNELS w4a8/sweep fp4/sweep:1-4 fp4/direct:1-8 fp4/panels
             int8/direct_transposed:1-16 int8/direct:1-4 int8/panels
-            f32/sweep:1-8 int16/direct:1-12 int16/panels ${float_kernels})
+            f32/sweep:1-8 int16/direct:1-12 int16/panels f32/wide_direct:1-64 ${float_kernels})
 
   tier(avx512_vnni BASE avx512_core FEATURES avx512_vnni FLAGS -mavx512vnni
     KERNELS w4a8/sweep fp4/sweep:1-4 fp4/direct:1-8 fp4/panels
@@ -42,7 +42,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
             int16/sweep:1-16 f32/sweep:1-8 int16/direct:1-12 int16/panels)
 
   tier(avx512_bf16 BASE avx512_vnni FEATURES avx512_bf16 FLAGS -mavx512bf16
-    KERNELS bf16/sweep:1-12 bf16/direct:1-12 bf16/panels:9- bf16/byte_panels:2-)
+    KERNELS bf16/sweep:1-12 bf16/direct:1-12 bf16/panels:9- bf16/byte_panels:2- bf16/wide_direct)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway's functions ask for +crypto, but no kernel uses those instructions. Floats multiply
   # faster here than 16-bit integers, so there are no int16 panels.
@@ -51,7 +51,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     FLAGS -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>
     KERNELS w4a8/sweep:1-4 fp4/sweep:1-4 fp4/direct:1-4 fp4/panels
             int8/direct_transposed:1-8 int8/direct:1-2 int8/panels
-            int16/sweep:1-4 int16/direct:1-4 ${float_kernels})
+            int16/sweep:1-4 int16/direct:1-4 f32/wide_direct:1-64 ${float_kernels})
 
   tier(neon_dot BASE neon FEATURES asimddp FLAGS -march=armv8.2-a+dotprod+crypto
     KERNELS w4a8/sweep fp4/sweep:1-4 fp4/direct:1-4 fp4/panels

@@ -67,6 +67,13 @@ void weight_quant(Arguments& a, const Sizes& s) {
          a.tensor(to_int8 ? ACL_INT8 : type, s.batched({s.m, s.n}), 0, a.flag()));
 }
 
+void linear(Arguments& a, const Sizes& s) {
+  const aclDataType type = half_type(a);
+  a.call(FOOTHILL_OP(foothillLinear), a.tensor(type, s.batched({s.m, s.k}), 0, a.flag()),
+         a.tensor(type, {s.n, s.k}, 0, a.flag()), a.maybe(a.pick({type, ACL_FLOAT}), {s.n}),
+         a.tensor(a.pick({type, ACL_FLOAT}), s.batched({s.m, s.n}), 0, a.flag()));
+}
+
 void quant_matmul(Arguments& a, const Sizes& s) {
   const bool mx = a.flag(), flipped = a.flag(), batched = a.flag();
   const int64_t pairs = ceil_div(s.k, 64);
@@ -219,7 +226,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   foothillSetIsa(a.pick<const char*>({nullptr, nullptr, "portable"}));
   foothillSetSoc(a.pick<const char*>({nullptr, nullptr, nullptr, "a2", "950"}));
   const auto run =
-      a.pick({swiglu, pack, dual_level, weight_quant, quant_matmul, mx, dual_level_quant,
+      a.pick({swiglu, pack, dual_level, linear, weight_quant, quant_matmul, mx, dual_level_quant,
               dynamic_quant, conversions, any_operator, grouped_matmul, grouped_fusions, gating,
               sorting, combining, norms, static_quant});
   run(a, {a.between(1, 9), a.between(1, 17) * a.pick({1, 8}), a.between(1, 18) * a.pick({1, 8, 32}),

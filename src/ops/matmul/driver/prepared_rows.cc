@@ -18,7 +18,7 @@ constexpr auto kLessEight = [] {
 
 // The prepared rows follow it.
 struct alignas(kCacheLine) PreparedRows::Header {
-  uint8_t x[std::max(kMaxCellBlocks * 2, kDeepCellBlocks) * kBlock], given_x[sizeof x];
+  uint8_t x[kDeepCellBlocks * kBlock * sizeof(float)], given_x[sizeof x];
   uint8_t exponents[kMostSweepBlocks];
   // The room holds this block's rows over this range of K.
   int64_t block, begin, end;

@@ -60,12 +60,25 @@ void shape_sweeps(const MatmulProblem& problem, const Host& host, Schedule& sche
   schedule.reads_whole_rows = !problem.weight.transposed && !problem.weight.nz;
 }
 
+// A deep cell of 16-bit floats fills much of the second-level cache, so a slab is only one. If it
+// has all of K, its kernel reads memory in order, and the prefetching stays just ahead.
+void shape_float_columns(const MatmulProblem& problem, const Host& host, Schedule& schedule) {
+  schedule.span = kCellWidth;
+  schedule.fetching = host.fetching;
+  if (problem.k() > schedule.cell_depth || host.fetching == Fetching::kAcrossPages) return;
+  // The four columns in use, and a page.
+  schedule.lead_columns = 4 + ceil_div(Prefetcher::kPage, 2 * problem.k());
+  schedule.prefetch_near = host.prefetches_near();
+}
+
 void shape_slabs(const MatmulProblem& problem, const Host& host, int64_t m, Schedule& schedule) {
   if (schedule.kernel->sweep != nullptr) return shape_sweeps(problem, host, schedule);
   // The strips of a deep NZ cell would share cache sets.
   const int64_t most_blocks = problem.weight.nz ? kMaxCellBlocks : kDeepCellBlocks;
   schedule.slab_depth = schedule.cell_depth =
       std::min(schedule.kernel->max_blocks, most_blocks) * kBlock;
+  if (problem.weight.bits() == 16 && schedule.cell_depth == kDeepCellBlocks * kBlock)
+    return shape_float_columns(problem, host, schedule);
   // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
   if (m > kStreamingRows / (bits_of(schedule.x_type) >= 16 ? 2 : 1)) {
     schedule.span = 256;

@@ -19,6 +19,7 @@ struct Schedule {
   int threads;
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;
+  int64_t lead_columns;   // If not 0, what is prefetched lies this far ahead, not a whole slab.
   bool prefetch_near;     // Into the first-level cache.
   Fetching fetching;      // The host's way, where the layout allows it.
   bool reads_whole_rows;  // Parts of the weight's rows would be read at half the speed.

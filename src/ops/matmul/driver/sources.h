@@ -22,7 +22,8 @@ inline int64_t start_of(const Matrix& stack, int64_t index) {
 
 class WeightSource {
  public:
-  static constexpr int64_t kSpareBytes = kDeepCellBlocks * kBlock * kCellWidth;
+  // For the deepest cell, of 16-bit values.
+  static constexpr int64_t kSpareBytes = kDeepCellBlocks * kBlock * kCellWidth * 2;
 
   WeightSource(const BoundMatrix& weight, bool widens);
 

@@ -75,7 +75,8 @@ class Task {
     if (schedule_.kernel->sweep != nullptr) return sweep(slab_at(0, n, end));
     for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
       const Region slab = slab_at(k, n, end);
-      multiply_slab(slab, k + slab.depth == problem_.k() ? slab_at(0, n + slab.width, next_end)
+      const int64_t ahead = schedule_.lead_columns != 0 ? schedule_.lead_columns : slab.width;
+      multiply_slab(slab, k + slab.depth == problem_.k() ? slab_at(0, n + ahead, next_end)
                                                          : slab_at(k + slab.depth, n, end));
     }
   }
