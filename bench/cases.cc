@@ -118,7 +118,8 @@ void add_row_operators(std::vector<Case>& cases) {
   int number = 0;
   for (const char* name :
        {"rms norm", "add rms norm", "add rms norm static", "add rms norm dynamic", "quantize",
-        "anti-quantize", "swiglu", "swiglu quant", "sort", "sort quant", "combine"}) {
+        "anti-quantize", "swiglu", "swiglu quant", "sort", "sort quant", "combine", "rotary",
+        "cache write"}) {
     const auto which = static_cast<RowOperator>(number++);
     cases.push_back({std::string("rows ") + name, [=] { return row_operator(which); }});
   }

@@ -1,4 +1,6 @@
 // The row-wise operators around the matmuls, on more bytes than the last cache holds.
+#include <numeric>
+
 #include "data.h"
 #include "expert_layer.h"
 #include "traffic.h"
@@ -88,10 +90,41 @@ Workload routing_rows(RowOperator which) {
       {rows}, {y});
 }
 
+// A query of 32 heads, and a key and a value of 8.
+Workload attention_rows(RowOperator which) {
+  constexpr int64_t kHead = 128, kKeyHeads = 8, kBlock = 128;
+  std::vector<int32_t> numbers(kManyRows);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Tensor places(ACL_INT32, {kManyRows}, numbers);
+  const Tensor key = activations(ACL_BF16, {kManyRows, kKeyHeads * kHead}), other = copy_of(key);
+  if (which == RowOperator::kCacheWrite) {
+    const Tensor keys(ACL_BF16, {kManyRows / kBlock, kBlock, kKeyHeads, kHead}),
+        values(ACL_BF16, keys.shape());
+    const auto by_head = [](const Tensor& x) {
+      return x.view({kManyRows, kKeyHeads, kHead}, {kKeyHeads * kHead, kHead, 1});
+    };
+    return streaming(
+        [=, k = by_head(key), v = by_head(other)] {
+          shared_stream().run(FOOTHILL_OP(aclnnScatterPaKvCache), k, keys, places, v, values,
+                              nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
+        },
+        {key, other}, {keys, values});
+  }
+  const Tensor query = activations(ACL_BF16, {kManyRows, kRowWidth}),
+               turned(ACL_BF16, query.shape()), table = scales(ACL_BF16, {kManyRows, kHead}, 0.5F);
+  return streaming(
+      [=] {
+        shared_stream().run(FOOTHILL_OP(aclnnRopeWithSinCosCache), places, query, key, table,
+                            nullptr, kHead, true, turned, other);
+      },
+      {query, key}, {turned, other});
+}
+
 }  // namespace
 
 Workload row_operator(RowOperator which) {
   if (which <= RowOperator::kNormDynamic) return norm_rows(which);
+  if (which >= RowOperator::kRotary) return attention_rows(which);
   return which <= RowOperator::kSwigluQuant ? single_input_rows(which) : routing_rows(which);
 }
 

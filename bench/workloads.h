@@ -78,7 +78,9 @@ enum class RowOperator {
   kSwigluQuant,
   kSort,
   kSortQuant,
-  kCombine
+  kCombine,
+  kRotary,
+  kCacheWrite
 };
 Workload row_operator(RowOperator which);
 

@@ -116,8 +116,7 @@ struct InitRoutingCall {
   Placed rows{ACL_BF16, {6, 4}}, index{ACL_INT32, {6}}, counts{ACL_INT64, {4}}, row_scales;
 
   Outcome run() const {
-    const std::shared_ptr<aclIntArray> array(aclCreateIntArray(range.data(), range.size()),
-                                             aclDestroyIntArray);
+    const auto array = array_of(range);
     return call(FOOTHILL_OP(aclnnMoeInitRoutingV3), x, experts, scale, offset, active, capacity,
                 expert_count, drop_mode, count_type, counts != nullptr, quant_mode, array.get(),
                 index_type, rows, index, counts, row_scales);

@@ -1,7 +1,10 @@
-/* The operators of a mixture of experts. */
+/* The operators of attention, its cache and rotary embedding, and of a mixture of experts. */
 #ifndef FOOTHILL_ACLNNOP_ACLNN_OPS_TRANSFORMER_H
 #define FOOTHILL_ACLNNOP_ACLNN_OPS_TRANSFORMER_H
 
+#include "aclnnop/aclnn_apply_rotary_pos_emb.h"
+#include "aclnnop/aclnn_apply_rotary_pos_emb_v2.h"
+#include "aclnnop/aclnn_gather_pa_kv_cache.h"
 #include "aclnnop/aclnn_grouped_matmul_finalize_routing.h"
 #include "aclnnop/aclnn_grouped_matmul_finalize_routing_v2.h"
 #include "aclnnop/aclnn_grouped_matmul_finalize_routing_v3.h"
@@ -14,6 +17,8 @@
 #include "aclnnop/aclnn_grouped_matmul_v4.h"
 #include "aclnnop/aclnn_grouped_matmul_v5.h"
 #include "aclnnop/aclnn_grouped_matmul_weight_nz.h"
+#include "aclnnop/aclnn_interleave_rope.h"
+#include "aclnnop/aclnn_kv_rms_norm_rope_cache.h"
 #include "aclnnop/aclnn_moe_compute_expert_tokens.h"
 #include "aclnnop/aclnn_moe_finalize_routing.h"
 #include "aclnnop/aclnn_moe_finalize_routing_v2.h"
@@ -24,5 +29,10 @@
 #include "aclnnop/aclnn_moe_init_routing_v3.h"
 #include "aclnnop/aclnn_moe_token_permute.h"
 #include "aclnnop/aclnn_moe_token_unpermute.h"
+#include "aclnnop/aclnn_rope_with_sin_cos_cache.h"
+#include "aclnnop/aclnn_rope_with_sin_cos_cache_v2.h"
+#include "aclnnop/aclnn_rotary_position_embedding.h"
+#include "aclnnop/aclnn_rotary_position_embedding_v2.h"
+#include "aclnnop/aclnn_scatter_pa_kv_cache.h"
 
 #endif

@@ -88,6 +88,22 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillDecodeGetWorkspaceSize(const aclTensor* 
 ACL_FUNC_VISIBILITY aclnnStatus foothillDecode(void* workspace, uint64_t workspaceSize,
                                                aclOpExecutor* executor, aclrtStream stream);
 
+/* Rotary embeddings that a chip runs outside aclnn: see docs/operators/rotary.md. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillRopeInPlaceGetWorkspaceSize(
+    const aclTensor* positionsOptional, aclTensor* queryRef, aclTensor* keyRef,
+    const aclTensor* cosSinCache, const aclTensor* sinOptional, int64_t headSize, bool isNeoxStyle,
+    uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillRopeInPlace(void* workspace, uint64_t workspaceSize,
+                                                    aclOpExecutor* executor, aclrtStream stream);
+ACL_FUNC_VISIBILITY aclnnStatus foothillSplitRmsNormRopeGetWorkspaceSize(
+    const aclTensor* qkv, const aclTensor* positions, const aclTensor* cosSinCache,
+    const aclTensor* queryGamma, const aclTensor* keyGamma, const aclTensor* queryBetaOptional,
+    const aclTensor* keyBetaOptional, double epsilon, aclTensor* queryOut, aclTensor* keyOut,
+    aclTensor* valueOut, uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillSplitRmsNormRope(void* workspace, uint64_t workspaceSize,
+                                                         aclOpExecutor* executor,
+                                                         aclrtStream stream);
+
 /* The way back to plain values: see docs/operators/unpack-and-dequantize.md. */
 
 /* One element of out for each value of valueType that a packed or tiled tensor holds. */

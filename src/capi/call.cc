@@ -143,6 +143,10 @@ void Call::option(const char* name, double value) {
   if (keeps_facts_) facts_.arguments.push_back({name, 0, 0, value});
 }
 
+void Call::option(const char* name, std::string_view text) {
+  if (keeps_facts_) facts_.arguments.push_back({name, 0, 0, {}, text});
+}
+
 double Call::scalar(const char* name, const aclScalar* scalar) {
   const aclScalar& given = *live(scalar, name);
   const double value = real_value_of(name, given);

@@ -42,6 +42,7 @@ class Call {
 
   // Records an argument that a chip may restrict.
   void option(const char* name, double value);
+  void option(const char* name, std::string_view text);
   // The value of a real scalar, recorded as an option.
   double scalar(const char* name, const aclScalar* scalar);
 

@@ -34,6 +34,7 @@ double Facts::option(std::string_view name) const {
 }
 
 std::string Facts::value_in_words(std::string_view name) const {
+  if (const auto text = named(name).text) return fmt::format("\"{}\"", *text);
   const std::optional<double> value = named(name).option;
   return value ? fmt::format("{}", *value) : "null";
 }

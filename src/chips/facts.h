@@ -17,6 +17,7 @@ struct Facts {
     const char* name;
     size_t first, count;  // In `tensors`.
     std::optional<double> option;
+    std::optional<std::string_view> text;
   };
 
   std::vector<Tensor> tensors;  // The present ones.
@@ -28,7 +29,7 @@ struct Facts {
   const Tensor* find(std::string_view name) const;
   const Tensor& operator[](std::string_view name) const;
   double option(std::string_view name) const;
-  // Of an option or an absent tensor.
+  // Of an option, with text in quotes, or of an absent tensor.
   std::string value_in_words(std::string_view name) const;
 
  private:

@@ -20,6 +20,10 @@ void round_to_whole(RoundMode mode, float* values, int64_t count);
 void sigmoid(float* values, int64_t count);
 void softmax(float* values, int64_t count, float highest);
 void widen_int4(const uint8_t* pairs, int64_t count, uint8_t* out);
+void rotate(const Rotation& how, const RotaryHeads& heads);
+Partition partition(const float* values, int64_t count, float pivot, float* lower, float* upper);
+double sum_exponentials(const float* values, int64_t count, float highest);
+void drop_below(float* values, int64_t count, float least);
 void mx_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,
                  uint8_t* codes, uint8_t* exponents);
 void dual_level_quantize(const MxRule& rule, aclDataType x_type, const uint8_t* x,

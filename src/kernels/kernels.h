@@ -114,6 +114,30 @@ struct Residual {
   bool rounds;  // The sum counts as it was stored.
 };
 
+// Where a row has the two values of pair i: at i and pairs + i, at 2i and 2i + 1, or both at i.
+enum class Pairing { kHalves, kNeighbours, kShared };
+
+// Takes each pair (a, b) to (a * cos - b * sin, b * cos + a * sin), in float32 without fusing.
+struct Rotation {
+  aclDataType type;
+  bool has_float_angles;  // Else cos and sin have the type of x.
+  int64_t pairs;
+  Pairing of_x, of_angles, of_out;  // Only angles can be shared.
+};
+
+// Values beyond the pairs are copied. `out` may be x if both pair alike. Pitches count bytes.
+struct RotaryHeads {
+  int64_t count, width;
+  const uint8_t *x, *cos, *sin;
+  uint8_t* out;
+  int64_t x_pitch = 0, cos_pitch = 0, sin_pitch = 0, out_pitch = 0;
+};
+
+// How many values lie below a pivot, and how many above it.
+struct Partition {
+  int64_t lower, upper;
+};
+
 // How a block's peak magnitude becomes its E8M0 scale, and its values codes.
 struct MxRule {
   aclDataType type;
@@ -165,6 +189,15 @@ struct Kernels {
   void (*sigmoid)(float* values, int64_t count);
   void (*softmax)(float* values, int64_t count, float highest);
   void (*widen_int4)(const uint8_t* pairs, int64_t count, uint8_t* out);
+  void (*rotate)(const Rotation& how, const RotaryHeads& heads);
+
+  // Each part needs room for all the values, and may replace them.
+  Partition (*partition)(const float* values, int64_t count, float pivot, float* lower,
+                         float* upper);
+  // Of exp(value - highest), which counts as zero below exp(-86).
+  double (*sum_exponentials)(const float* values, int64_t count, float highest);
+  // Replaces smaller values by -Inf.
+  void (*drop_below)(float* values, int64_t count, float least);
 
   // Blocks that lie along a row.
   void (*mx_quantize)(const MxRule& rule, aclDataType x_type, const uint8_t* x, int64_t count,

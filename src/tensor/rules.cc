@@ -140,6 +140,15 @@ aclDataType checked_dtype(const char* name, int64_t number, const TypeSet& types
   refuse("{} is {}; it must be {}", name, number, choices(names));
 }
 
+size_t checked_word(const char* name, const char* text,
+                    std::initializer_list<std::string_view> words) {
+  const auto* found = text != nullptr ? std::find(words.begin(), words.end(), text) : words.begin();
+  if (found != words.end()) return found - words.begin();
+  std::vector<std::string> quoted;
+  for (const std::string_view word : words) quoted.push_back(fmt::format("\"{}\"", word));
+  refuse("{} is \"{}\"; it must be {}", name, text, choices(quoted));
+}
+
 RoundMode checked_round_mode(const char* name, const char* text,
                              std::initializer_list<RoundMode> modes, aclDataType target) {
   static constexpr std::string_view kNames[] = {"rint", "round", "floor", "ceil", "trunc"};

@@ -15,6 +15,8 @@ inline constexpr int64_t kMaxRank = 8;
 // Beyond any address space, and small enough that padded sizes in bits cannot overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
+inline constexpr TypeSet kIndexTypes{ACL_INT32, ACL_INT64};
+
 // "a", "a or b", "a, b or c".
 template <typename Range>
 std::string choices(const Range& items) {
@@ -53,6 +55,9 @@ void require_mx_block_size(int64_t block_size);
 // The axis in 0..rank-1.
 int64_t checked_axis(const char* name, int64_t axis, const Tensor& tensor);
 aclDataType checked_dtype(const char* name, int64_t number, const TypeSet& types);
+// The position of `text` among the words. Null means the first.
+size_t checked_word(const char* name, const char* text,
+                    std::initializer_list<std::string_view> words);
 // Null means "rint".
 RoundMode checked_round_mode(const char* name, const char* text,
                              std::initializer_list<RoundMode> modes, aclDataType target);

@@ -78,6 +78,21 @@ Tensor Tensor::without_last_axis() const {
   return result;
 }
 
+Tensor Tensor::columns(int64_t first, int64_t width) const {
+  Tensor result = *this;
+  result.offset += first * stride(-1);
+  result.shape.back() = width;
+  return result;
+}
+
+Tensor Tensor::with_last_axis_split(int64_t width) const {
+  Tensor result = columns(0, size(-1) / width);
+  result.strides.back() *= std::min(width, size(-1));
+  result.shape.push_back(width);
+  result.strides.push_back(stride(-1));
+  return result;
+}
+
 int64_t product(std::span<const int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
 }

@@ -43,6 +43,10 @@ struct Tensor : Descriptor {
   Tensor with_leading_axis() const;
   // The view of position 0 of the last axis.
   Tensor without_last_axis() const;
+  // The view of some positions of the last axis.
+  Tensor columns(int64_t first, int64_t width) const;
+  // [..., size] as [..., size / width, width].
+  Tensor with_last_axis_split(int64_t width) const;
 };
 
 using OptionalTensor = std::optional<Tensor>;

@@ -469,15 +469,6 @@ def by_head():
     return infer(ones(1, 2, 8), *[ones(1, 2, 8, dtype=torch.int8)] * 2, **tables, **modes)
 
 
-def rotate(width=64, cos_width=None, **options):
-    operands = (ones(1, 1, 1, n) for n in (width, width, *[cos_width or width] * 2))
-    return torch_npu.npu_apply_rotary_pos_emb(*operands, **options)
-
-
-def mrope(head_size, width):
-    return torch_npu.npu_mrope(ints([0]), *[ones(1, head_size)] * 2, ones(1, width), head_size)
-
-
 # A call that breaks each rule, in the table's order.
 VIOLATIONS = [
     lambda: infer(*[ones(1, 2, 520)] * 3, num_heads=260),
@@ -487,14 +478,6 @@ VIOLATIONS = [
     lambda: on_pages(2, 16),
     by_head,
     lambda: fusion(*[ones(1, 2, 776)] * 3, 1, "BSH"),
-    lambda: torch_npu.npu_rotary_mul(*[ones(1, 1, 896)] * 3),
-    lambda: rotate(layout="BNSD"),
-    lambda: rotate(rotary_mode="interleave"),
-    lambda: rotate(32),
-    lambda: rotate(cos_width=32),
-    lambda: rotate(1026),
-    lambda: mrope(48, 32),
-    lambda: mrope(32, 16),
 ]
 
 

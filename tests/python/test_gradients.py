@@ -157,6 +157,16 @@ CASES = {
         partial(gating, norm_type=0, out_flag=False, renorm=1),
         [(5, 9), (9,)],
     ),
+    "interleaved rotary": (
+        partial(torch_npu.npu_rotary_mul, rotary_mode="interleave"),
+        lambda x, cos, sin: x * cos + x[..., [1, 0, 3, 2]] * x.new_tensor([-1, 1, -1, 1]) * sin,
+        [(2, 2, 3, 4), (2, 1, 4), (2, 1, 3, 4)],
+    ),
+    "rotary by a matrix": (
+        lambda x, cos, sin, matrix: torch_npu.npu_rotary_mul(x, cos, sin, rotate=matrix),
+        lambda x, cos, sin, matrix: x * cos + x @ matrix * sin,
+        [(2, 3, 4), (1, 3, 4), (1, 3, 4), (4, 4)],
+    ),
     "permute": (
         lambda x: torch_npu.npu_moe_token_permute(x, EXPERTS, 5),
         lambda x: x[[0, 1, 2, 0, 2]],
@@ -222,6 +232,21 @@ def test_a_gradient_is_that_of_the_definition(case, how):
         rtol=1e-4,
         atol=1e-4,
     )
+
+
+@pytest.mark.parametrize("case", [name for name in CASES if "rotary" in name])
+def test_the_rotation_has_a_forward_mode(case):
+    *functions, shapes = CASES[case]
+    operands, tangents = (
+        tuple(gaussian(*x, seed=first + i, dtype=torch.float32) for i, x in enumerate(shapes))
+        for first in (0, 9)
+    )
+    result, expected = (torch.func.jvp(each, operands, tangents)[1] for each in functions)
+    torch.testing.assert_close(result, expected)
+    with torch.autograd.forward_ad.dual_level():
+        x = torch.autograd.forward_ad.make_dual(operands[0], tangents[0])
+        results = [each(x, *operands[1:]) for each in functions]
+        torch.testing.assert_close(*(torch.autograd.forward_ad.unpack_dual(y)[1] for y in results))
 
 
 def test_a_tangent_is_not_dropped_either():

@@ -309,12 +309,13 @@ def valid_calls():
 REFUSALS = {
     "npu_interleave_rope": [("x", zeros(1, 1, 1, 32), "end in 64"), ("sin", zeros(64), "sin")],
     "npu_kv_rmsnorm_rope_cache": [
-        ("index", ints([[4]], torch.int64), "a value of index is 4"),
+        ("index", ints([[4]], torch.int64), r"index\[0\] is 4"),
         ("index", ints([[0]]), "index has dtype"),
-        ("k_cache", zeros(1, 1, 4, 512), "k_cache has shape"),
-        ("is_output_kv", True, "is_output_kv"),
-        ("cache_mode", "PA_BLK_NZ", "not implemented"),
-        ("c_kv_scale", zeros(512), "c_kv_scale .* not implemented"),
+        ("k_cache", zeros(1, 1, 4, 512), "kCacheRef has shape"),
+        ("is_output_kv", True, "isOutputKv"),
+        ("cache_mode", "PA_BSND", "cacheMode is"),
+        ("c_kv_scale", zeros(512), "both or neither"),
+        ("c_kv_offset", zeros(512), "ckvOffsetOptional .* not implemented"),
     ],
     "npu_transpose_batchmatmul": [
         ("perm_x1", [1, 0, 2], "weight has shape"),
@@ -340,8 +341,8 @@ REFUSALS = {
         ("update_type", 2, "update_type"),
     ],
     "npu_gather_pa_kv_cache": [
-        ("seq_lens", ints([4]), "seq_lens is"),
-        ("seq_offset", ints([16]), "block_tables has room"),
+        ("seq_lens", ints([4]), r"seqLens\[0\] is 4"),
+        ("seq_offset", ints([16]), "blockTables has room"),
         ("is_seq_lens_cumsum", True, "start with 0"),
     ],
     "npu_lightning_indexer": [

@@ -39,6 +39,26 @@ def test_rotary_mul(mode):
     assert_near(torch_npu.npu_rotary_mul(x, cos, sin, rotate=matrix), rotated(x, turns, mode))
 
 
+@pytest.mark.parametrize(
+    ("mode", "own", "partner"),
+    [
+        ("quarter", [0, 1, 2, 3, 4, 5, 6, 7], [2, 3, 0, 1, 6, 7, 4, 5]),
+        ("interleave-half", [0, 2, 4, 6, 1, 3, 5, 7], [1, 3, 5, 7, 0, 2, 4, 6]),
+    ],
+)
+def test_the_950_s_modes_and_their_gradients(mode, own, partner):
+    foothill.set_soc("950")
+    leaves = [gaussian(n, 3, 8, seed=n, dtype=torch.float32).requires_grad_() for n in (2, 1, 1)]
+    x, cos, sin = leaves
+    signs = x.new_tensor([-1 if a < b else 1 for a, b in zip(own, partner, strict=True)])
+    results = (
+        torch_npu.npu_rotary_mul(*leaves, mode),
+        x[..., own] * cos + x[..., partner] * signs * sin,
+    )
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), leaves) for y in results))
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("layout", "pairs"), [("BSND", 6), ("TND", 6), ("BNSD", 4), ("SBND", 6)])
 def test_apply_rotary_works_in_place(layout, pairs, mode):
@@ -145,18 +165,18 @@ def write(slots, **options):
     [
         (
             lambda: write([0, 12], cache_mode="Norm"),
-            r"slot_mapping\[1\] is 12; it must be below 12",
+            r"slotMapping\[1\] is 12; it must be below 12",
         ),
-        (lambda: write([0, 1]), "cache_mode 'Norm'"),
-        (lambda: write([0], cache_mode="Norm"), "slot_mapping has shape"),
+        (lambda: write([0, 1]), 'cacheMode "Norm"'),
+        (lambda: write([0], cache_mode="Norm"), "slotMapping has shape"),
         (lambda: write([0, 1], seq_lens=ints([2])), "seq_lens is given"),
-        (lambda: torch_npu.npu_mrope(ints([0, 2]), ROWS, ROWS, ROWS, 32), "positions is 2"),
-        (lambda: torch_npu.npu_mrope(ints([-1, 0]), ROWS, ROWS, ROWS, 32), "positions is -1"),
-        (lambda: torch_npu.npu_mrope(ints([0, 1]), ROWS, ROWS, ROWS.float(), 32), "cos_sin_cache"),
+        (lambda: torch_npu.npu_mrope(ints([0, 2]), ROWS, ROWS, ROWS, 32), r"positions\[1\] is 2"),
+        (lambda: torch_npu.npu_mrope(ints([-1, 0]), ROWS, ROWS, ROWS, 32), r"positions\[0\] is -1"),
+        (lambda: torch_npu.npu_mrope(ints([0, 1]), ROWS, ROWS, ROWS.float(), 32), "cosSinCache"),
         (lambda: torch_npu.npu_mrope(ints([[0, 1]] * 3), ROWS, ROWS, ROWS, 32), "sum to 16"),
-        (lambda: torch_npu.npu_rotary_mul(X, X[..., :16], X), "r1 has shape"),
-        (lambda: torch_npu.npu_rotary_mul(X, X, X, "quarter"), "not implemented"),
-        (lambda: torch_npu.npu_apply_rotary_pos_emb(X, X, X, X), "64 or 128 on Ascend910B1"),
+        (lambda: torch_npu.npu_rotary_mul(X, X[..., :16], X), "cos has shape"),
+        (lambda: torch_npu.npu_rotary_mul(X, X, X, "quarter"), "the 950's profile"),
+        (lambda: torch_npu.npu_apply_rotary_pos_emb(X, X, X, X), "Ascend910B1.* 64 or 128"),
         (lambda: torch_npu.npu_mrope(ints([0, 1]), ROWS, ROWS, ROWS[:, :16], 16), "multiple of 32"),
     ],
 )
@@ -166,3 +186,37 @@ def test_a_refusal_changes_nothing(call, message):
     with pytest.raises(FoothillError, match=message):
         call()
     assert torch.equal(X, before[0]) and torch.equal(CACHE, before[1])
+
+
+def rotate(width=64, cos_width=None, **options):
+    operands = (gaussian(1, 1, 1, n, seed=0) for n in (width, width, *[cos_width or width] * 2))
+    return torch_npu.npu_apply_rotary_pos_emb(*operands, **options)
+
+
+def mrope(head_size, width):
+    x, table = (gaussian(1, n, seed=0) for n in (head_size, width))
+    return torch_npu.npu_mrope(ints([0]), x, x, table, head_size)
+
+
+@pytest.mark.parametrize(
+    ("chips", "call", "argument"),
+    [
+        ("a2 a3", lambda: torch_npu.npu_rotary_mul(*[gaussian(1, 1, 896, seed=0)] * 3), "x"),
+        ("a2 a3", lambda: torch_npu.npu_rotary_mul(X, X, X, "interleave-half"), "mode"),
+        ("a2 a3", lambda: rotate(layout="BNSD"), "layout"),
+        ("a2 a3", lambda: rotate(rotary_mode="interleave"), "rotaryMode"),
+        ("a2 a3", lambda: rotate(32), "queryRef"),
+        ("a2 a3", lambda: rotate(cos_width=32), "cos"),
+        ("950", lambda: rotate(1026), "queryRef"),
+        ("a2 a3", lambda: mrope(48, 32), "headSize"),
+        ("a2 a3", lambda: mrope(32, 16), "cosSinCache"),
+    ],
+)
+def test_a_rule_refuses_only_on_its_chips(chips, call, argument):
+    for soc in None, *["950"] * (chips != "950"):
+        foothill.set_soc(soc)
+        call()
+    for soc in chips.split():
+        foothill.set_soc(soc)
+        with pytest.raises(FoothillError, match=f"{argument} is .*Ascend.* it must"):
+            call()

@@ -89,6 +89,10 @@ class Placed {
 
 std::shared_ptr<aclTensorList> list_of(const std::vector<Placed>& members);
 
+inline std::shared_ptr<aclIntArray> array_of(const Shape& values) {
+  return {aclCreateIntArray(values.data(), values.size()), aclDestroyIntArray};
+}
+
 // Codes from their row-major little-endian bytes.
 Data from_bytes(aclDataType type, const Shape& shape, std::span<const uint8_t> bytes);
 

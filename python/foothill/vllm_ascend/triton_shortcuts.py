@@ -1,4 +1,4 @@
-"""The two Triton kernels that run for every token in every layer, in torch's operators.
+"""The two Triton kernels that run for every token in every layer, each as one library call.
 
 The interpreter takes milliseconds for each token, and a server starts by running thousands. A
 shortcut is taken only for the very source that releases.toml names, so an edited kernel is
@@ -11,33 +11,51 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foothill.torch_npu.ops.attention.rotary import rotated_by_pairs
+from foothill._calls.view import Shape, Type, View
+from foothill.torch_npu._backends import backend_for
+from foothill.torch_npu._dispatch.operands import require
 
 
-def _rows(tensor: Tensor, count: int, pitch: int, *shape: int) -> Tensor:
-    """As a kernel reads them, from the tensor's first element."""
-    rows = tensor.as_strided((count, torch.Size(shape).numel()), (pitch, 1))
-    return torch.unflatten(rows, 1, shape)
+def _reader(given: dict[str, Any], model: Tensor) -> Callable[[str, Shape, Shape], View]:
+    """Views tensors as a kernel reads them: from the first element, by the kernel's own strides."""
+    backend = backend_for(model)
+
+    def read(name: str, shape: Shape, strides: Shape) -> View:
+        view = backend.view(name, tensor := given[name])
+        room = tensor.untyped_storage().nbytes() // tensor.itemsize - tensor.storage_offset()
+        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        require(0 in shape or last < room, name, tensor.shape, f"have {last + 1} elements")
+        return view._replace(shape=shape, strides=strides)
+
+    return read
 
 
 def _rope(given: dict[str, Any]) -> bool:
-    count, width = given["num_tokens"], given["rope_dim"]
+    count, width, query = given["num_tokens"], given["rope_dim"], given["q_ptr"]
+    read = _reader(given, query)
+    positions = sin = None
     if given["USE_COS_SIN"]:
         if width != given["pad_rope_dim"]:
             return False  # The releases read different sines.
-        cache, pitch = given["cos_sin_ptr"], given["cos_sin_row_stride"]
-        positions = given["pos_ptr"].as_strided((count,), (1,))
-        cos, sin = _rows(cache, len(cache), pitch, 1, width)[positions].chunk(2, 2)
+        positions, shape = read("pos_ptr", (count,), (1,)), (len(given["cos_sin_ptr"]), width)
+        table = read("cos_sin_ptr", shape, (given["cos_sin_row_stride"], 1))
     else:
-        cos, sin = (
-            _rows(given[f"{name}_ptr"], count, given[f"{name}_row_stride"], 1, width // 2)
+        table, sin = (
+            read(f"{name}_ptr", (count, width // 2), (given[f"{name}_row_stride"], 1))
             for name in ("cos", "sin")
         )
-    mode = "half" if given["IS_NEOX_STYLE"] else "interleave"
-    for name in "qk":
-        shape = given[f"n_{name}h"], given["hd"]
-        x = _rows(given[f"{name}_ptr"], count, given[f"{name}_row_stride"], *shape)
-        x.copy_(rotated_by_pairs(x, cos, sin, mode))
+    q, k = (
+        read(f"{x}_ptr", (count, given[f"n_{x}h"] * given["hd"]), (given[f"{x}_row_stride"], 1))
+        for x in "qk"
+    )
+    if (
+        k.type != q.type
+        or table.type not in (q.type, Type.float32)
+        or (sin or table).type != table.type
+    ):
+        return False
+    options = given["hd"], bool(given["IS_NEOX_STYLE"])
+    backend_for(query).call("foothillRopeInPlace", positions, q, k, table, sin, *options)
     return True
 
 
@@ -45,19 +63,22 @@ def _split_norm_and_rope(given: dict[str, Any]) -> bool:
     joined, cache = given["input_gm_ptr"], given["cos_sin_cache_gm_ptr"]
     if {joined.dtype, cache.dtype} != {torch.bfloat16}:
         return False
-    count, size, width = given["batch_size"], given["HEAD_DIM"], given["ROPE_DIM"]
-    positions = given["positions_gm_ptr"].as_strided((count,), (1,))
-    cos, sin = _rows(cache, len(cache), width, 1, width)[positions].chunk(2, 2)
-    heads = given["q_head_num"], given["kv_head_num"], given["kv_head_num"]
-    parts = _rows(joined, count, given["total_hidden_size"], sum(heads), size).split(heads, 1)
-    for name, x in zip("qkv", parts, strict=True):
-        if name != "v":
-            wide = x.float()
-            wide = wide * (wide.square().mean(2, True) + given["eps"]).rsqrt()
-            wide = wide * given[f"{name}_weight_ptr"]
-            wide = wide + given[f"{name}_bias_ptr"] if given["BIAS"] else wide
-            x = rotated_by_pairs(wide.bfloat16(), cos, sin, "half")
-        _rows(given[f"{name}_gm_ptr"], count, x.shape[1] * size, *x.shape[1:]).copy_(x)
+    read, count, size = _reader(given, joined), given["batch_size"], given["HEAD_DIM"]
+
+    def rows(name: str, length: int, width: int) -> View:
+        return read(f"{name}_gm_ptr", (length, width), (width, 1))
+
+    backend_for(joined).call(
+        "foothillSplitRmsNormRope",
+        rows("input", count, given["total_hidden_size"]),
+        read("positions_gm_ptr", (count,), (1,)),
+        rows("cos_sin_cache", len(cache), given["ROPE_DIM"]),
+        *(read(f"{x}_weight_ptr", (size,), (1,)) for x in "qk"),
+        *(read(f"{x}_bias_ptr", (size,), (1,)) if given["BIAS"] else None for x in "qk"),
+        given["eps"],
+        rows("q", count, given["q_head_num"] * size),
+        *(rows(x, count, given["kv_head_num"] * size) for x in "kv"),
+    )
     return True
 
 

@@ -16,7 +16,8 @@ Formula = Callable[..., Gradients]
 """Returns gradients by the name of the argument, with None for one that is zero.
 
 Its first parameter gets a gradient for each floating result. The others name the arguments of the
-operator that it needs, or its `results`; only those are kept for backward.
+operator that it needs, or its `results`; only those are kept for backward. A formula may have
+an attribute `tangent`, for forward mode. That gets the tangents by name first, and returns one.
 """
 
 
@@ -104,7 +105,16 @@ class _Computed(SingleLevelFunction):
         context.saved_names = list(saved)
         context.options = {key: value for key, value in needed.items() if key not in saved}
         context.save_for_backward(*saved.values(), *kept)
+        context.save_for_forward(*saved.values())
         return tuple(results)
+
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: Tensor) -> tuple[Tensor]:
+        if not hasattr(context.formula, "tangent"):
+            raise lacking(f"the jvp of {context.operator}")
+        needed = dict(zip(context.saved_names, context.saved_tensors, strict=True))
+        named = {key: each for (key, _), each in zip(context.sources, tangents, strict=True)}
+        return (context.formula.tangent(named, **needed, **context.options),)
 
     @staticmethod
     def backward(context: Any, *of_results: Tensor) -> tuple[Tensor | None, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from foothill._calls.view import View
 from foothill._error import lacking, refusal
 from foothill.torch_npu._backends import backend_for
 from foothill.torch_npu._compat import is_fake
@@ -54,6 +55,13 @@ def require_none(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
             raise lacking(f"{name} is given; that")
+
+
+def write_back(views: Sequence[View], tensors: Sequence[Tensor]) -> None:
+    """After a call that changed the views. That of a tensor in NZ tiles is a plain copy."""
+    for view, tensor in zip(views, tensors, strict=True):
+        if view.owner is not tensor:
+            tensor.detach().copy_(view.owner)
 
 
 def has_values(tensor: Tensor) -> bool:

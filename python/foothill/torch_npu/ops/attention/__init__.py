@@ -1,1 +1,1 @@
-"""Attention, its cache and rotary embedding. They are written on torch, not on the library."""
+"""Attention, its cache and rotary embedding."""

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import torch
-
 from foothill.settings import get_soc, soc_family
 from foothill.torch_npu._dispatch.operands import require
 
-_ATLAS, _950 = "A2, A3", "950"
+_ATLAS = "A2, A3"
 
 
 class Rule(NamedTuple):
@@ -23,15 +21,6 @@ class Rule(NamedTuple):
 
 def _at_most(chips: str, argument: str, limit: int) -> Rule:
     return Rule(chips, argument, f"be at most {limit}", lambda call: vars(call)[argument] <= limit)
-
-
-def _whole_steps(argument: str) -> Rule:
-    return Rule(
-        _ATLAS,
-        argument,
-        "be a multiple of 32, or of 16 in float32",
-        lambda call: vars(call)[argument] % (16 if call.dtype == torch.float32 else 32) == 0,
-    )
 
 
 RULES = {
@@ -64,15 +53,6 @@ RULES = {
         ),
     ],
     "npu_fusion_attention": [_at_most(_ATLAS, "head_size", 768)],
-    "npu_rotary_mul": [_at_most(_ATLAS, "head_size", 894)],
-    "npu_apply_rotary_pos_emb": [
-        Rule(_ATLAS, "layout", "be BSND or TND", lambda c: c.layout in ("BSND", "TND")),
-        Rule(_ATLAS, "rotary_mode", "be 'half'", lambda c: c.rotary_mode == "half"),
-        Rule(_ATLAS, "head_size", "be 64 or 128", lambda c: c.head_size in (64, 128)),
-        Rule(_ATLAS, "cos_width", "be the head size", lambda c: c.cos_width == c.head_size),
-        _at_most(_950, "head_size", 1024),
-    ],
-    "npu_mrope": [_whole_steps("head_size"), _whole_steps("cos_sin_cache_width")],
 }
 
 

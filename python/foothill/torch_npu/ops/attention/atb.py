@@ -169,7 +169,6 @@ def _prefill(
 
 @operator
 @known_as("atb::npu_paged_cache_load")
-@reads_values
 def npu_paged_cache_load(
     key_cache: Tensor,
     value_cache: Tensor,

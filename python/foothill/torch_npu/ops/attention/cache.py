@@ -1,31 +1,24 @@
 """The paged cache of keys and values."""
 
-from itertools import pairwise
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from foothill._error import lacking
-from foothill.torch_npu._device.capture import reads_values
+from foothill.torch_npu._backends import backend_for
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
-    INDICES,
-    has_values,
     require,
-    require_choice,
     require_none,
     require_tensors,
+    write_back,
 )
 from foothill.torch_npu._dispatch.registry import known_as, operator
 from foothill.torch_npu._dispatch.signature import InPlace
 
 __all__ = ["_npu_reshape_and_cache", "npu_gather_pa_kv_cache", "npu_scatter_pa_kv_cache"]
 
-_DTYPES = (*FLOATS, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
-_MORE_DTYPES = (torch.uint8, torch.int16, torch.int32, torch.uint16, torch.uint32)
-# torch cannot index the unsigned types.
-_MOVED_AS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+_ATB_DTYPES = (*FLOATS, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def tile_width(cache: Tensor) -> int:
@@ -72,8 +65,12 @@ def cached_rows(cache: Tensor, blocks: Tensor, length: int, heads: int) -> Tenso
     return rows.reshape(length, heads, rows.shape[1:].numel() // heads)
 
 
+def _mode_by_shape(cache: Tensor, rows: Tensor) -> str:
+    """A cache that looks plain is."""
+    return "Norm" if cache.shape[2:] == rows.shape[1:] else "PA_NZ"
+
+
 @operator
-@reads_values
 def npu_scatter_pa_kv_cache(
     key: Tensor,
     value: Tensor,
@@ -90,67 +87,38 @@ def npu_scatter_pa_kv_cache(
     require_none(
         compress_lens=compress_lens, compress_seq_offsets=compress_seq_offsets, seq_lens=seq_lens
     )
-    if key.dim() == 4:
-        raise lacking(f"key has shape {list(key.shape)}; the form with four axes")
-    require_choice("cache_mode", cache_mode, ("PA_NZ", "Norm", None))
-    require_tensors(key, (*_DTYPES, *_MORE_DTYPES), (3,), key=key, value=value)
-    write_rows(
-        key, value, key_cache, value_cache, "slot_mapping", slot_mapping, cache_mode == "PA_NZ"
-    )
+    _write_rows(key, value, key_cache, value_cache, "slot_mapping", slot_mapping, cache_mode)
 
 
 @operator
 @known_as("atb::_npu_reshape_and_cache")
-@reads_values
 def _npu_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: InPlace, value_cache: InPlace, slot_indices: Tensor
 ) -> None:
     """The same, with the layout taken from the caches' shape."""
-    require_tensors(key, _DTYPES, (3,), key=key, value=value)
-    write_rows(key, value, key_cache, value_cache, "slot_indices", slot_indices, None)
+    require_tensors(key, _ATB_DTYPES, (3,), key=key, value=value)
+    mode = _mode_by_shape(key_cache, key)
+    _write_rows(key, value, key_cache, value_cache, "slot_indices", slot_indices, mode)
 
 
-def _both_by_token(
-    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, is_tiled: bool | None
-) -> tuple[Tensor, Tensor]:
-    ranks = (4, 5) if is_tiled else (4,)
-    require_tensors(key, (key.dtype,), ranks, key_cache=key_cache)
-    require_tensors(key, (value.dtype,), ranks, value_cache=value_cache)
-    require(value.shape[:2] == key.shape[:2], "value", value.shape, "have key's tokens and heads")
-    keys = by_token("key_cache", key_cache, key.shape[1], key.shape[2], is_tiled)
-    values = by_token("value_cache", value_cache, value.shape[1], value.shape[2], is_tiled)
-    rule = "have key_cache's blocks and block size"
-    require(values.shape[:2] == keys.shape[:2], "value_cache", value_cache.shape, rule)
-    return keys, values
-
-
-def write_rows(
+def _write_rows(
     key: Tensor,
     value: Tensor,
     key_cache: Tensor,
     value_cache: Tensor,
     name: str,
     slots: Tensor,
-    is_tiled: bool | None,
+    mode: str | None,
 ) -> None:
-    keys, values = _both_by_token(key, value, key_cache, value_cache, is_tiled)
-    require_tensors(key, INDICES, (1,), **{name: slots})
-    require(slots.shape[0] == key.shape[0], name, slots.shape, f"be [{key.shape[0]}], as key is")
-    if not has_values(slots):
-        return
-    tokens = {slot: token for token, slot in enumerate(slots.tolist()) if slot >= 0}
-    last, size = max(tokens, default=-1), keys.shape[1]
-    rule = f"be below {len(keys) * size}, the slots of the cache"
-    require(last < len(keys) * size, f"{name}[{tokens.get(last)}]", last, rule)
-    places, chosen = torch.tensor([[*tokens], [*tokens.values()]], dtype=torch.int64)
-    for cache, rows in (keys, key), (values, value):
-        bits = _MOVED_AS[rows.element_size()]
-        moved = rows.view(bits)[chosen].reshape(len(chosen), *cache.shape[2:])
-        cache.view(bits)[places // size, places % size] = moved
+    backend = backend_for(key)
+    k, v = backend.view("key", key), backend.view("value", value)
+    keys, values = backend.view("key_cache", key_cache), backend.view("value_cache", value_cache)
+    operands = k, keys, backend.view(name, slots), v, values, None, None, None
+    backend.call("aclnnScatterPaKvCache", *operands, mode, None, None, None)
+    write_back((keys, values), (key_cache, value_cache))
 
 
 @operator
-@reads_values
 def npu_gather_pa_kv_cache(
     key_cache: Tensor,
     value_cache: Tensor,
@@ -172,40 +140,14 @@ def read_rows(
     value: Tensor,
     key_cache: Tensor,
     value_cache: Tensor,
-    places: dict[str, Any],
+    places: Mapping[str, Tensor | None],
     are_totals: bool,
 ) -> None:
     """`places` has the block table, the lengths and the offsets, under the caller's names."""
-    (table_name, table), (name, lengths), (offsets_name, offsets) = places.items()
-    require_tensors(key, (*_DTYPES, *_MORE_DTYPES), (3,), key=key, value=value)
-    keys, values = _both_by_token(key, value, key_cache, value_cache, None)
-    require_tensors(key, INDICES, (2,), **{table_name: table})
-    require_tensors(key, INDICES, (1,), **{name: lengths, offsets_name: offsets})
-    count = lengths.shape[0] - are_totals
-    for label, each in (table_name, table), (offsets_name, offsets):
-        if each is not None:
-            require(each.shape[0] >= count, label, each.shape, f"cover {count} sequences")
-    if not has_values(key):
-        return
-    given, size = lengths.tolist(), keys.shape[1]
-    require(not are_totals or given[:1] == [0], name, given, "start with 0, as running totals")
-    counts = [end - start for start, end in pairwise(given)] if are_totals else given
-    fits = min(counts, default=0) >= 0 and sum(counts) <= len(key)
-    require(fits, name, given, f"give lengths that sum to at most key's {len(key)} tokens")
-    starts = [0] * count if offsets is None else offsets[:count].tolist()
-    slots = [table.new_empty(0, dtype=torch.int64)]
-    for i, (start, length) in enumerate(zip(starts, counts, strict=True)):
-        first, room = start - start % size, table.shape[1] * size
-        rule = f"lie within the {room} tokens that {table_name} has room for"
-        fits = length == 0 or 0 <= first <= room - length
-        require(fits, f"the span of sequence {i}", [first, first + length], rule)
-        positions = torch.arange(first, first + length, device=table.device)
-        slots.append(table[i, positions // size].long() * size + positions % size)
-    chosen = torch.cat(slots)
-    is_valid = (chosen >= 0) & (chosen < len(keys) * size)
-    chosen = chosen[is_valid]
-    for cache, rows in (keys, key), (values, value):
-        bits = _MOVED_AS[rows.element_size()]
-        moved = cache.view(bits)[chosen // size, chosen % size]
-        target = rows.detach().view(bits)[: len(is_valid)]
-        target.zero_()[is_valid] = moved.reshape(len(chosen), *rows.shape[1:])
+    backend = backend_for(key)
+    rows = backend.view("key", key), backend.view("value", value)
+    caches = backend.view("key_cache", key_cache), backend.view("value_cache", value_cache)
+    table, lengths, offsets = (backend.view(name, each) for name, each in places.items())
+    options = _mode_by_shape(key_cache, key), are_totals
+    backend.call("aclnnGatherPaKvCache", *caches, table, lengths, *rows, offsets, *options)
+    write_back(rows, (key, value))

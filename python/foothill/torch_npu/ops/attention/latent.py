@@ -6,16 +6,15 @@ import torch
 from torch import Tensor
 
 from foothill._error import lacking, refusal
-from foothill.torch_npu._device.capture import reads_values
+from foothill.torch_npu._backends import backend_for, tensor_of
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
-    HALVES,
-    has_values,
     require,
     require_choice,
     require_like,
     require_none,
     require_tensors,
+    write_back,
 )
 from foothill.torch_npu._dispatch.registry import (
     composite_operator,
@@ -24,7 +23,6 @@ from foothill.torch_npu._dispatch.registry import (
     operator,
 )
 from foothill.torch_npu._dispatch.signature import InPlace, Signature
-from foothill.torch_npu.ops.attention import cache
 from foothill.torch_npu.ops.attention._sequences import LATENT_WIDTH, ROTARY_WIDTH
 from foothill.torch_npu.ops.attention.rotary import npu_interleave_rope
 from foothill.torch_npu.ops.matmul import npu_quant_matmul
@@ -83,26 +81,14 @@ def npu_kv_rmsnorm_rope_cache(
     is_output_kv: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Changes both caches in place. Returns them, and on request the rotated and normed rows."""
-    require_none(
-        k_rope_scale=k_rope_scale,
-        c_kv_scale=c_kv_scale,
-        k_rope_offset=k_rope_offset,
-        c_kv_offset=c_kv_offset,
-    )
-    if cache_mode in ("PA_BLK_BNSD", "PA_BLK_NZ"):
-        raise lacking(f"cache_mode is {cache_mode!r}; that")
-    require_choice("cache_mode", cache_mode, ("Norm", "PA", "PA_BNSD", "PA_NZ"))
-    fits = not is_output_kv or cache_mode != "Norm"
-    require(fits, "is_output_kv", is_output_kv, "be False in cache_mode 'Norm'")
+    tables = k_rope_scale, c_kv_scale, k_rope_offset, c_kv_offset
     rows = _npu_kv_rmsnorm_rope_cache_(
-        kv, gamma, cos, sin, index, k_cache, ckv_cache, epsilon, cache_mode
+        kv, gamma, cos, sin, index, k_cache, ckv_cache, *tables, epsilon, cache_mode, is_output_kv
     )
-    rotated, normed = rows if is_output_kv else (each.flatten()[:0] for each in rows)
-    return k_cache, ckv_cache, rotated, normed
+    return k_cache, ckv_cache, *rows
 
 
 @inner_operator
-@reads_values
 def _npu_kv_rmsnorm_rope_cache_(
     kv: Tensor,
     gamma: Tensor,
@@ -111,36 +97,34 @@ def _npu_kv_rmsnorm_rope_cache_(
     index: Tensor,
     k_cache: InPlace,
     ckv_cache: InPlace,
+    k_rope_scale: Tensor | None,
+    c_kv_scale: Tensor | None,
+    k_rope_offset: Tensor | None,
+    c_kv_offset: Tensor | None,
     epsilon: float,
     cache_mode: str,
+    is_output_kv: bool,
 ) -> tuple[Tensor, Tensor]:
-    require_tensors(kv, HALVES, (4,), kv=kv, ckv_cache=ckv_cache)
-    batch, _, tokens, _ = kv.shape
-    require_like(kv, kv.dtype, (batch, 1, tokens, LATENT_WIDTH + ROTARY_WIDTH), kv=kv)
-    require_like(kv, kv.dtype, (LATENT_WIDTH,), gamma=gamma)
-    is_paged = cache_mode != "Norm"
-    require_like(kv, torch.int64, (batch * tokens,) if is_paged else (batch, tokens), index=index)
-    leading = (*ckv_cache.shape[:2], 1) if is_paged else (batch, 1, ckv_cache.shape[2])
-    require_like(kv, kv.dtype, (*leading, LATENT_WIDTH), ckv_cache=ckv_cache)
-    require_like(kv, kv.dtype, (*leading, ROTARY_WIDTH), k_cache=k_cache)
-    normed = npu_rms_norm(kv[..., :LATENT_WIDTH], gamma, epsilon)[0]
-    rotated = npu_interleave_rope(kv[..., LATENT_WIDTH:], cos, sin)
-    caches = [k_cache.detach(), ckv_cache.detach()]
-    if cache_mode == "PA_NZ":
-        for name, each in zip(("k_cache", "ckv_cache"), caches, strict=True):
-            rule = "be dense within a block in cache_mode 'PA_NZ'"
-            require(each[:1].is_contiguous(), f"the stride of {name}", each.stride(), rule)
-        caches = [x.view(x.shape[0], x.shape[3] // 16, x.shape[1], 16) for x in caches]
-    elif not is_paged:  # Each sequence has one block.
-        caches, length = [each.transpose(1, 2) for each in caches], leading[2]
-        if has_values(index) and index.numel():
-            last = int(index.max())
-            require(last < length, "a value of index", last, f"be below the caches' {length} rows")
-        starts = torch.arange(batch, device=index.device)[:, None] * length
-        index = torch.where(index < 0, -1, index + starts).flatten()
-    keys, values = (each.flatten(0, 2)[:, None] for each in (rotated, normed))
-    cache.write_rows(keys, values, caches[0], caches[1], "index", index, cache_mode == "PA_NZ")
-    return rotated, normed
+    backend = backend_for(kv)
+    x = backend.view("kv", kv)
+    inputs = {"gamma": gamma, "cos": cos, "sin": sin, "index": index}
+    caches = backend.view("k_cache", k_cache), backend.view("ckv_cache", ckv_cache)
+    tables = {"k_rope_scale": k_rope_scale, "c_kv_scale": c_kv_scale}
+    tables |= {"k_rope_offset": k_rope_offset, "c_kv_offset": c_kv_offset}
+    rotated, normed = (
+        backend.allocate((*x.shape[:-1], width) if is_output_kv else (0,), x.type)
+        for width in (ROTARY_WIDTH, LATENT_WIDTH)
+    )
+    backend.call(
+        "aclnnKvRmsNormRopeCache",
+        x,
+        *(backend.view(name, each) for name, each in inputs.items()),
+        *caches,
+        *(backend.view(name, each) for name, each in tables.items()),
+        *(epsilon, cache_mode, is_output_kv, rotated, normed),
+    )
+    write_back(caches, (k_cache, ckv_cache))
+    return tensor_of(rotated), tensor_of(normed)
 
 
 @inner_operator
@@ -246,8 +230,10 @@ def _npu_mla_prolog_v3_(
         cache_index,
         kr_cache,
         kv_cache,
+        *(None, None, None, None),
         rmsnorm_epsilon_ckv,
-        cache_mode,
+        "PA" if cache_mode == "PA_BSND" else cache_mode,
+        False,
     )
     return (
         npu_transpose_batchmatmul(q[:, :, 0, :_HEAD_SIZE], weight_uk, perm_x1=[1, 0, 2]),

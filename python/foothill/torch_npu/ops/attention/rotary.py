@@ -1,32 +1,20 @@
 """Rotary embedding, in float32 and rounded once."""
 
-from itertools import accumulate
-
 import torch
 from torch import Tensor
 
-from foothill._error import lacking
-from foothill.torch_npu._device.capture import reads_values
-from foothill.torch_npu._dispatch.gradients import mark_changed
-from foothill.torch_npu._dispatch.operands import (
-    FLOATS,
-    HALVES,
-    INDICES,
-    has_values,
-    require,
-    require_choice,
-    require_like,
-    require_tensors,
-)
+from foothill.settings import soc_family
+from foothill.torch_npu._backends import backend_for, tensor_of
+from foothill.torch_npu._dispatch.gradients import Gradients, mark_changed
+from foothill.torch_npu._dispatch.operands import require, require_choice, write_back
 from foothill.torch_npu._dispatch.registry import (
     composite_operator,
     inner_operator,
     known_as,
     operator,
+    with_gradient,
 )
 from foothill.torch_npu._dispatch.signature import InPlace
-from foothill.torch_npu.ops.attention._chip_rules import enforce
-from foothill.torch_npu.ops.attention._sequences import ROTARY_WIDTH
 
 __all__ = [
     "_npu_rotary_embedding",
@@ -36,71 +24,83 @@ __all__ = [
     "npu_rotary_mul",
 ]
 
-_MODES = ("half", "interleave")
+# As the C API numbers them.
+_MODES = {"half": 0, "interleave": 1, "quarter": 2, "interleave-half": 3}
+_LAYOUTS = {"BSND": 1, "SBND": 2, "BNSD": 3, "TND": 4}
+_CACHE_MODES = {"default": 0, "interleave": 1}
 
 
-def _turned(x: Tensor, mode: str) -> Tensor:
-    if mode == "half":
-        first, second = x.chunk(2, -1)
-        return torch.cat([-second, first], -1)
-    return torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+def _rotary_gradients(
+    gradients: list[Tensor],
+    self: Tensor,
+    r1: Tensor,
+    r2: Tensor,
+    rotary_mode: str,
+    rotate: Tensor | None,
+) -> Gradients:
+    x, of_y, of_matrix = self.float(), gradients[0].float(), None
+    of_own, of_turned = of_y * r1.to(self.dtype), of_y * r2.to(self.dtype)
+    if rotate is not None:
+        turned, of_x = x @ rotate.float(), of_own + of_turned @ rotate.float().T
+        of_matrix = x.flatten(0, -2).T @ of_turned.flatten(0, -2)
+    else:
+        reorders = rotary_mode == "interleave-half"
+        mode, ones = "half" if reorders else rotary_mode, x.new_ones(1, 1, x.shape[-1])
+        x = torch.cat([x[..., ::2], x[..., 1::2]], -1) if reorders else x
+        # The transpose of a quarter turn is its negative.
+        turned, back = (npu_rotary_mul(each, 0 * ones, ones, mode) for each in (x, of_turned))
+        of_x = of_own - back
+        of_x = torch.stack(of_x.chunk(2, -1), -1).flatten(-2) if reorders else of_x
+    of_cos, of_sin = (of_y * x).sum_to_size(r1.shape), (of_y * turned).sum_to_size(r2.shape)
+    return {"self": of_x, "r1": of_cos, "r2": of_sin, "rotate": of_matrix}
 
 
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:
-    """Values beyond the width of `cos` stay as they are."""
-    width = cos.shape[-1]
-    part = x[..., :width].float()
-    result = (part * cos.float() + _turned(part, mode) * sin.float()).to(x.dtype)
-    return result if width == x.shape[-1] else torch.cat([result, x[..., width:]], -1)
+def _rotary_tangent(
+    tangents: dict[str, Tensor],
+    self: Tensor,
+    r1: Tensor,
+    r2: Tensor,
+    rotary_mode: str,
+    rotate: Tensor | None,
+) -> Tensor:
+    """The result is linear in x, in the two tables together, and in the matrix."""
+    total = npu_rotary_mul(tangents["self"], r1, r2, rotary_mode, rotate)
+    total = total + npu_rotary_mul(self, tangents["r1"], tangents["r2"], rotary_mode, rotate)
+    if rotate is None:
+        return total
+    return total + npu_rotary_mul(self, torch.zeros_like(r1), r2, rotary_mode, tangents["rotate"])
 
 
-def rotated_by_pairs(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:
-    """With a cosine and a sine for each pair, as [tokens, 1, pairs]."""
-    if mode == "half":
-        return _rotated(x, cos.repeat(1, 1, 2), sin.repeat(1, 1, 2), mode)
-    return _rotated(x, cos.repeat_interleave(2, 2), sin.repeat_interleave(2, 2), mode)
+vars(_rotary_gradients)["tangent"] = _rotary_tangent
 
 
-def _require_mode(mode: str) -> None:
-    if mode in ("quarter", "interleave-half"):
-        raise lacking(f"rotary_mode is {mode!r}; that")
-    require_choice("rotary_mode", mode, _MODES)
-
-
-def _spreads_over(table: Tensor, x: Tensor) -> bool:
-    sizes = zip(reversed(table.shape[:-1]), reversed(x.shape[:-1]), strict=False)
-    return table.dim() <= x.dim() and all(size in (1, whole) for size, whole in sizes)
-
-
-@composite_operator
+@operator
+@with_gradient(_rotary_gradients)
 def npu_rotary_mul(
     self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Tensor | None = None
 ) -> Tensor:
     """`r1` is the cosine and `r2` the sine. A matrix `rotate` takes the place of the mode."""
-    require_tensors(self, FLOATS, (3, 4), self=self, r1=r1, r2=r2)
-    require_tensors(self, FLOATS, (2,), rotate=rotate)
-    _require_mode(rotary_mode)
-    width = self.shape[-1]
-    require(width % 2 == 0, "self", self.shape, "end in an even size")
-    enforce("npu_rotary_mul", head_size=width)
-    for name, table in ("r1", r1), ("r2", r2):
-        fits = table.shape[-1] == width and _spreads_over(table, self)
-        require(fits, name, table.shape, f"end in {width} and broadcast to {list(self.shape)}")
-    cos, sin = r1.to(self.dtype), r2.to(self.dtype)
-    if rotate is None:
-        return _rotated(self, cos, sin, rotary_mode)
-    require(rotate.shape == (width, width), "rotate", rotate.shape, f"be {[width, width]}")
-    return (self.float() * cos + (self.float() @ rotate.float()) * sin).to(self.dtype)
+    require_choice("rotary_mode", rotary_mode, _MODES)
+    if rotary_mode == "quarter":  # Elsewhere, the C API takes its number for "half".
+        require(soc_family() == "950", "rotary_mode", rotary_mode, "run under the 950's profile")
+    backend = backend_for(self)
+    x = backend.view("self", self)
+    if not r1.dtype == r2.dtype == self.dtype:
+        r1, r2 = (each.to(self.dtype) if each.is_floating_point() else each for each in (r1, r2))
+    tables = backend.view("r1", r1), backend.view("r2", r2)
+    y, matrix = backend.allocate(x.shape, x.type), backend.view("rotate", rotate)
+    backend.call("aclnnRotaryPositionEmbeddingV2", x, *tables, _MODES[rotary_mode], matrix, y)
+    return tensor_of(y)
 
 
 @operator
 def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Moves the even values before the odd ones, turns them as halves, and keeps that order."""
-    require_tensors(x, HALVES, (4,), x=x, cos=cos)
-    require(x.shape[3] == ROTARY_WIDTH, "x", x.shape, f"end in {ROTARY_WIDTH}")
-    shape = x.shape[0], 1, 1 if cos.shape[2] == 1 else x.shape[2], ROTARY_WIDTH
-    require_like(x, x.dtype, shape, cos=cos, sin=sin)
-    return _rotated(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin, "half").contiguous()
+    backend = backend_for(x)
+    operands = backend.view("x", x), backend.view("cos", cos), backend.view("sin", sin)
+    y = backend.allocate(x.shape, operands[0].type)
+    backend.call("aclnnInterleaveRope", *operands, y)
+    return tensor_of(y)
 
 
 @composite_operator
@@ -128,27 +128,15 @@ def npu_apply_rotary_pos_emb(
 def _npu_apply_rotary_pos_emb_(
     query: InPlace, key: InPlace, cos: Tensor, sin: Tensor, layout: str, rotary_mode: str
 ) -> None:
-    require_choice("layout", layout, ("BSND", "TND", "SBND", "BNSD"))
-    _require_mode(rotary_mode)
-    require_tensors(query, FLOATS, (len(layout),), query=query)
-    require_tensors(query, (query.dtype,), (len(layout),), key=key, cos=cos, sin=sin)
-    heads, width = layout.index("N"), query.shape[-1]
-    agrees = all(i == heads or key.shape[i] == size for i, size in enumerate(query.shape))
-    require(agrees, "key", key.shape, f"be like query, {list(query.shape)}, but for its heads")
-    fits = cos.shape[heads] == 1 and _spreads_over(cos, query)
-    require(fits, "cos", cos.shape, f"have one head, and broadcast to {list(query.shape)}")
-    fits = cos.shape[-1] % 2 == 0 and 0 < cos.shape[-1] <= width
-    require(fits, "cos", cos.shape, f"end in an even size of at most {width}")
-    require(sin.shape == cos.shape, "sin", sin.shape, f"be like cos, {list(cos.shape)}")
-    options = {"layout": layout, "rotary_mode": rotary_mode}
-    enforce("npu_apply_rotary_pos_emb", head_size=width, cos_width=cos.shape[-1], **options)
-    results = [_rotated(x, cos, sin, rotary_mode) for x in (query, key)]
-    for x, result in zip((query, key), results, strict=True):
-        x.detach().copy_(result)
+    require_choice("layout", layout, _LAYOUTS)
+    backend = backend_for(query)
+    both = backend.view("query", query), backend.view("key", key)
+    tables = backend.view("cos", cos), backend.view("sin", sin)
+    backend.call("aclnnApplyRotaryPosEmbV2", *both, *tables, _LAYOUTS[layout], rotary_mode)
+    write_back(both, (query, key))
 
 
 @operator
-@reads_values
 def npu_mrope(
     positions: Tensor,
     query: Tensor,
@@ -161,20 +149,21 @@ def npu_mrope(
     cache_mode: str | None = "default",
 ) -> tuple[Tensor, Tensor]:
     """Each row of the cache has a cosine for each pair, and then a sine for each."""
-    mode = "interleave" if rotary_mode == "interleaved" else rotary_mode or "half"
-    require_choice("rotary_mode", mode, _MODES)
-    require_tensors(query, FLOATS, (2,), query=query)
-    require_tensors(query, (query.dtype,), (2,), cos_sin_cache=cos_sin_cache)
-    _check_tokens(positions, query, key, cos_sin_cache, head_size)
-    width = cos_sin_cache.shape[1]
-    enforce("npu_mrope", head_size=head_size, cos_sin_cache_width=width, dtype=query.dtype)
-    rows = _rows_of_pairs(positions, width // 2, mrope_section, cache_mode or "default")
-    return _embed(positions, query, key, cos_sin_cache, head_size, mode, rows)
+    mode, order = rotary_mode or "half", cache_mode or "default"
+    require_choice("rotary_mode", mode, ("half", "interleave", "interleaved"))
+    require_choice("cache_mode", order, _CACHE_MODES)
+    backend = backend_for(query)
+    both = backend.view("query", query), backend.view("key", key)
+    first, second = (backend.allocate(x.shape, x.type) for x in both)
+    table = backend.view("cos_sin_cache", cos_sin_cache)
+    operands = backend.view("positions", positions), *both, table
+    options = mrope_section or [0, 0, 0], head_size, mode == "half", _CACHE_MODES[order]
+    backend.call("aclnnRopeWithSinCosCacheV2", *operands, *options, first, second)
+    return tensor_of(first), tensor_of(second)
 
 
 @operator
 @known_as("atb::_npu_rotary_embedding")
-@reads_values
 def _npu_rotary_embedding(
     positions: Tensor,
     query: InPlace,
@@ -184,69 +173,11 @@ def _npu_rotary_embedding(
     is_neox_style: bool,
 ) -> None:
     """npu_mrope on whole heads, in place."""
-    require_tensors(query, INDICES, (1,), positions=positions)
-    require_tensors(query, FLOATS, (2, 3), query=query, key=key)
-    require_tensors(query, (query.dtype, torch.float32), (2,), cos_sin_cache=cos_sin_cache)
-    flat = query.flatten(1), key.flatten(1)
-    _check_tokens(positions, *flat, cos_sin_cache, head_size)
+    backend = backend_for(query)
+    both = backend.view("query", query), backend.view("key", key)
+    table = backend.view("cos_sin_cache", cos_sin_cache)
     rule = f"end in head_size, {head_size}"
-    require(cos_sin_cache.shape[1] == head_size, "cos_sin_cache", cos_sin_cache.shape, rule)
-    results = _embed(positions, *flat, cos_sin_cache, head_size, _MODES[not is_neox_style], None)
-    for x, result in zip((query, key), results, strict=True):
-        x.detach().copy_(result.view(x.shape))
-
-
-def _check_tokens(
-    positions: Tensor, query: Tensor, key: Tensor, cache: Tensor, head_size: int
-) -> None:
-    require_tensors(query, (query.dtype,), (2,), key=key)
-    require_tensors(query, INDICES, (1, 2), positions=positions)
-    require(head_size > 0, "head_size", head_size, "be above 0")
-    tokens = positions.shape[-1]
-    for name, x in ("query", query), ("key", key):
-        fits = x.shape[0] == tokens and x.shape[1] % head_size == 0
-        require(fits, name, x.shape, f"have {tokens} rows, as positions has, of whole heads")
-    fits = cache.shape[1] % 2 == 0 and 0 < cache.shape[1] <= head_size
-    require(fits, "cos_sin_cache", cache.shape, f"end in an even size of at most {head_size}")
-    if has_values(positions) and tokens > 0:
-        for extreme in map(int, positions.aminmax()):
-            rule = f"be from 0 to {len(cache) - 1}, the last row of cos_sin_cache"
-            require(0 <= extreme < len(cache), "a value of positions", extreme, rule)
-
-
-def _rows_of_pairs(
-    positions: Tensor, pairs: int, sections: list[int] | None, cache_mode: str
-) -> list[int] | None:
-    """Which row of `positions` each pair follows."""
-    require_choice("cache_mode", cache_mode, ("default", "interleave"))
-    if positions.dim() == 1:
-        require(not any(sections or ()), "mrope_section", sections, "be zeros for 1-D positions")
-        return None
-    sections, count = sections or [], positions.shape[0]
-    require(count in (3, 4), "positions", positions.shape, "have 3 or 4 rows")
-    fits = len(sections) == count and min(sections) >= 0 and sum(sections) == pairs
-    require(fits, "mrope_section", sections, f"have {count} lengths that sum to {pairs}")
-    if cache_mode == "default":
-        return [sum(pair >= end for end in accumulate(sections)) for pair in range(pairs)]
-    require(count == 3, "positions", positions.shape, "have 3 rows for cache_mode 'interleave'")
-    return [pair % 3 if pair < 3 * sections[1] else 0 for pair in range(pairs)]
-
-
-def _embed(
-    positions: Tensor,
-    query: Tensor,
-    key: Tensor,
-    cache: Tensor,
-    head_size: int,
-    mode: str,
-    rows: list[int] | None,
-) -> tuple[Tensor, Tensor]:
-    angles = cache[positions] if rows is None else cache.gather(0, positions[rows * 2].T.long())
-    cos, sin = angles[:, None].chunk(2, 2)
-    first, second = (
-        rotated_by_pairs(x.unflatten(1, (x.shape[1] // head_size, head_size)), cos, sin, mode)
-        .flatten(1)
-        .contiguous()
-        for x in (query, key)
-    )
-    return first, second
+    require(table.size(-1) == head_size, "cos_sin_cache", cos_sin_cache.shape, rule)
+    operands = backend.view("positions", positions), *both, table, None
+    backend.call("foothillRopeInPlace", *operands, head_size, is_neox_style)
+    write_back(both, (query, key))
