@@ -168,6 +168,30 @@ TEST_F(Executors, RepeatOnOtherAddresses) {
   EXPECT_EQ(aclDestroyAclOpExecutor(executor) | aclDestroyTensorList(list), 0);
 }
 
+TEST_F(Executors, TakeAllAddressesWithTheRun) {
+  const Placed twos = Data(ACL_FLOAT16, {2, 64}, {2}), other(ACL_FLOAT16, {2, 16});
+  void* const* planned = nullptr;
+  size_t count = 0;
+  ASSERT_EQ(aclSetAclOpExecutorRepeatable(executor), 0);
+  ASSERT_EQ(foothillGetTensorAddrs(executor, &planned, &count), 0);
+  std::vector<void*> addresses(planned, planned + count);
+  ASSERT_EQ(count, 8);
+  EXPECT_TRUE(addresses[0] == c.x.data() && addresses[3] == nullptr && addresses[7] == c.y.data());
+  const auto run_at = [&](size_t given) {
+    return foothillRunAt(workspace.data(), bytes, executor, addresses.data(), given, nullptr);
+  };
+  addresses[0] = nullptr;
+  EXPECT_TRUE(fails(run_at(7), 161002, {"count is 7", "must be 8"}));
+  EXPECT_TRUE(fails(run_at(8), 161001, {"aclnnWeightQuantBatchMatmulV2", "x has a null"}));
+  addresses.front() = twos.data();
+  addresses.back() = other.data();
+  ASSERT_EQ(run_at(8), 0);
+  EXPECT_EQ(other.read()[31], 128);
+  EXPECT_TRUE(c.wrote_nothing());
+  EXPECT_EQ(aclDestroyAclOpExecutor(executor), 0);
+  EXPECT_TRUE(fails(run_at(8), 161002, {"not live"}));
+}
+
 TEST(FirstPhase, NeedsItsTwoResults) {
   const PackCall c;
   uint64_t bytes = 0;

@@ -53,6 +53,16 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetLog(bool* enabled);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetKernelName(const aclOpExecutor* executor,
                                                       const char** name);
 
+/* The addresses of an executor's tensors, as aclSetTensorAddr counts them; NULL for one that is
+ * absent or empty. The array is valid until this thread asks again. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillGetTensorAddrs(const aclOpExecutor* executor,
+                                                       void* const** addrs, size_t* count);
+/* Sets all those addresses and makes the second phase, in one step. So threads can share a
+ * repeatable executor, each with its own tensors and workspace. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillRunAt(void* workspace, uint64_t workspaceSize,
+                                              aclOpExecutor* executor, void* const* addrs,
+                                              size_t count, aclrtStream stream);
+
 /* aclnnDequantSwigluQuantV2 as torch_npu's manual describes it. That has fewer rules for A2 and A3,
  * and swigluMode 2: the halves of mode 0 with the formula of mode 1. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillDequantSwigluQuantGetWorkspaceSize(

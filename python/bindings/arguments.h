@@ -16,13 +16,11 @@ namespace nb = nanobind;
 
 using Sizes = std::vector<int64_t>;
 
-struct HasNoTensors {
-  void hand_over(Tensors& /*tensors*/) {}
-};
+using TensorPointer = std::unique_ptr<aclTensor, Releaser<aclDestroyTensor>>;
 
 // Converts a Python argument to a C parameter, and keeps it alive for the call.
 template <typename T>
-struct Argument : HasNoTensors {
+struct Argument {
   explicit Argument(nb::handle object) {
     if (!nb::try_cast(object, value))
       throw nb::type_error(nb::str("{!r} is not {}")
@@ -43,7 +41,7 @@ struct Argument<aclDataType> : Argument<int> {
 };
 
 template <>
-struct Argument<char*> : HasNoTensors {
+struct Argument<char*> {
   explicit Argument(nb::handle object) {
     if (!object.is_none() && !nb::try_cast(object, text))
       throw nb::type_error(nb::str("{!r} is not a string").format(object).c_str());
@@ -72,10 +70,6 @@ struct Argument<aclTensor*> {
     if (!tensor) check(ACLNN_ERR_PARAM_INVALID);
   }
   aclTensor* get() const { return tensor.get(); }
-  void hand_over(Tensors& tensors) {
-    tensors.slots.push_back(tensor.get());
-    tensors.single.push_back(std::move(tensor));
-  }
   TensorPointer tensor;
 };
 
@@ -85,6 +79,7 @@ struct Argument<aclTensorList*> {
   explicit Argument(nb::handle views) {
     if (views.is_none()) return;
     std::vector<TensorPointer> made;
+    std::vector<aclTensor*> members;
     for (const nb::handle view : nb::cast<nb::list>(views)) {
       made.push_back(Argument<aclTensor*>(view).tensor);
       members.push_back(made.back().get());
@@ -94,18 +89,12 @@ struct Argument<aclTensorList*> {
     for (TensorPointer& member : made) std::ignore = member.release();  // The list owns them now.
   }
   aclTensorList* get() const { return list.get(); }
-  void hand_over(Tensors& tensors) {
-    if (members.empty()) members.push_back(nullptr);
-    tensors.slots.insert(tensors.slots.end(), members.begin(), members.end());
-    tensors.lists.push_back(std::move(list));
-  }
-  std::vector<aclTensor*> members;
-  ListPointer list;
+  std::unique_ptr<aclTensorList, Releaser<aclDestroyTensorList>> list;
 };
 
 // From None, or a sequence of integers.
 template <>
-struct Argument<aclIntArray*> : HasNoTensors {
+struct Argument<aclIntArray*> {
   explicit Argument(nb::handle object) {
     if (object.is_none()) return;
     Sizes values;
@@ -120,7 +109,7 @@ struct Argument<aclIntArray*> : HasNoTensors {
 
 // From None, or a sequence of truth values.
 template <>
-struct Argument<aclBoolArray*> : HasNoTensors {
+struct Argument<aclBoolArray*> {
   explicit Argument(nb::handle object) {
     if (object.is_none()) return;
     const size_t count = nb::len(object);
@@ -135,7 +124,7 @@ struct Argument<aclBoolArray*> : HasNoTensors {
 
 // From None, or a number, which keeps its kind: BOOL, INT64 or DOUBLE.
 template <>
-struct Argument<aclScalar*> : HasNoTensors {
+struct Argument<aclScalar*> {
   explicit Argument(nb::handle number) {
     if (number.is_none()) return;
     scalar.reset(nb::isinstance<nb::bool_>(number)  ? made<bool>(number, ACL_BOOL)

@@ -90,16 +90,14 @@ NB_MODULE(_core, core) {  // NOLINT(performance-unnecessary-value-param): nanobi
   core.def("run", [](std::string_view name, const nb::tuple& arguments) {
     const PlannedCall call = plan_call(name, arguments);
     const nb::gil_scoped_release unlocked;
-    call.run();
+    call.run(call.addresses.data());
   });
   core.def("validate",
            [](std::string_view name, const nb::tuple& arguments) { plan_call(name, arguments); });
   nb::class_<Replay>(core, "Replay")
       .def(nb::init<nb::list, uintptr_t, uintptr_t>())
       .def("run", &Replay::run, nb::call_guard<nb::gil_scoped_release>());
-  nb::class_<Step>(core, "Step")
-      .def(nb::init<std::string_view, nb::tuple>())
-      .def("addresses", &Step::addresses);
+  core.def("new_runnable", new_runnable);
   core.def("tiled_storage", tiled_storage);
   add_settings(core);
   add_device(core);

@@ -20,20 +20,21 @@ namespace binding {
 namespace {
 
 template <typename... Parameters, size_t... kIndex>
-PlannedCall plan_with(aclnnStatus (*first)(Parameters...), SecondPhase second,
-                      const nb::tuple& given, std::index_sequence<kIndex...> /*indices*/) {
+PlannedCall plan_with(aclnnStatus (*first)(Parameters...), const nb::tuple& given,
+                      std::index_sequence<kIndex...> /*indices*/) {
   if (given.size() != sizeof...(kIndex))
     throw nb::type_error("wrong number of arguments for this operator");
   std::tuple<Argument<std::tuple_element_t<kIndex, std::tuple<Parameters...>>>...> arguments{
       nb::handle(given[kIndex])...};
-  PlannedCall call{.second = second};
+  PlannedCall call;
   aclOpExecutor* executor = nullptr;
   check(first(std::get<kIndex>(arguments).get()..., &call.workspace_bytes, &executor));
   call.executor.reset(executor);
   check(aclSetAclOpExecutorRepeatable(executor));
-  call.tensors.slots.reserve(sizeof...(kIndex));
-  call.tensors.single.reserve(sizeof...(kIndex));
-  (std::get<kIndex>(arguments).hand_over(call.tensors), ...);
+  void* const* addresses = nullptr;
+  size_t count = 0;
+  check(foothillGetTensorAddrs(executor, &addresses, &count));
+  call.addresses.assign(addresses, addresses + count);
   return call;
 }
 
@@ -42,21 +43,22 @@ template <typename... Parameters>
 auto given_indices(aclnnStatus (*first)(Parameters...))
     -> std::make_index_sequence<sizeof...(Parameters) - 2>;
 
-template <auto kFirst, SecondPhase kSecond>
+template <auto kFirst>
 PlannedCall plan(const nb::tuple& arguments) {
-  return plan_with(kFirst, kSecond, arguments, decltype(given_indices(kFirst))());
+  return plan_with(kFirst, arguments, decltype(given_indices(kFirst))());
 }
 
 }  // namespace
 
-void PlannedCall::run() const {
-  check(second(workspace_of(workspace_bytes), workspace_bytes, executor.get(), nullptr));
+void PlannedCall::run(void* const* others) const {
+  check(foothillRunAt(workspace_of(workspace_bytes), workspace_bytes, executor.get(), others,
+                      addresses.size(), nullptr));
   check(aclrtSynchronizeStream(nullptr));
 }
 
 PlannedCall plan_call(std::string_view name, const nb::tuple& arguments) {
   static const std::unordered_map<std::string_view, PlannedCall (*)(const nb::tuple&)> operators{
-#define OPERATOR(name, ...) {#name, plan<name##GetWorkspaceSize, name>},
+#define OPERATOR(name, ...) {#name, plan<name##GetWorkspaceSize>},
 #include "ops/operators.def"
   };
   const auto found = operators.find(name);

@@ -16,25 +16,14 @@ struct Releaser {
   void operator()(auto* resource) const { kRelease(resource); }
 };
 
-using TensorPointer = std::unique_ptr<aclTensor, Releaser<aclDestroyTensor>>;
-using ListPointer = std::unique_ptr<aclTensorList, Releaser<aclDestroyTensorList>>;
-using SecondPhase = aclnnStatus (*)(void*, uint64_t, aclOpExecutor*, aclrtStream);
-
-struct Tensors {
-  std::vector<aclTensor*> slots;  // As aclSetTensorAddr counts them; null where absent.
-  std::vector<TensorPointer> single;
-  std::vector<ListPointer> lists;
-};
-
 // A call after its first phase.
 struct PlannedCall {
   std::unique_ptr<aclOpExecutor, Releaser<aclDestroyAclOpExecutor>> executor;  // Repeatable.
-  SecondPhase second = nullptr;
   uint64_t workspace_bytes = 0;
-  Tensors tensors;
+  std::vector<void*> addresses;  // Those that it was planned with; null where no byte is used.
 
-  // Needs no GIL.
-  void run() const;
+  // On these in their place. It needs no GIL, and threads may share it.
+  void run(void* const* others) const;
 };
 
 PlannedCall plan_call(std::string_view name, const nanobind::tuple& arguments);

@@ -5,20 +5,41 @@
 #include <bit>
 #include <memory>
 
+#include "../foothill/torch_npu/_device/native/runnable.h"
 #include "status.h"
 
 namespace nb = nanobind;
 
 namespace binding {
+namespace {
+
+class LibraryCall final : public foothill::Runnable {
+ public:
+  explicit LibraryCall(PlannedCall call) : call_(std::move(call)) {}
+
+  std::span<void* const> addresses() const override { return call_.addresses; }
+  foothill::Outcome run(void* const* addresses) const override {
+    try {
+      call_.run(addresses);
+      return {};
+    } catch (const Refusal& refusal) {
+      thread_local std::string message;
+      return {refusal.status, (message = refusal.message).c_str()};
+    }
+  }
+
+ private:
+  PlannedCall call_;
+};
+
+}  // namespace
 
 Replay::Replay(nb::list calls, uintptr_t input, uintptr_t output) : owners_(std::move(calls)) {
   for (const nb::handle call : owners_) {
     calls_.push_back(plan_call(nb::cast<std::string_view>(call[0]), nb::cast<nb::tuple>(call[1])));
-    const auto& tensors = calls_.back().tensors.slots;
-    for (size_t index = 0; index < tensors.size(); ++index) {
-      void* data = nullptr;
-      if (tensors[index] != nullptr) check(aclGetRawTensorAddr(tensors[index], &data));
-      if (const auto address = std::bit_cast<uintptr_t>(data);
+    const std::vector<void*>& addresses = calls_.back().addresses;
+    for (size_t index = 0; index < addresses.size(); ++index) {
+      if (const auto address = std::bit_cast<uintptr_t>(addresses[index]);
           address == input || address == output)
         slots_.push_back({calls_.size() - 1, index, address == input});
     }
@@ -29,26 +50,15 @@ bool Replay::run(uintptr_t input, uintptr_t output) {
   if (running_.test_and_set()) return false;
   const std::unique_ptr<std::atomic_flag, void (*)(std::atomic_flag*)> release(
       &running_, [](std::atomic_flag* flag) { flag->clear(); });
-  for (const Slot& slot : slots_) {
-    const PlannedCall& call = calls_[slot.call];
-    check(aclSetTensorAddr(call.executor.get(), slot.tensor, call.tensors.slots[slot.tensor],
-                           std::bit_cast<void*>(slot.is_input ? input : output)));
-  }
-  for (const PlannedCall& call : calls_) call.run();
+  for (const Slot& slot : slots_)
+    calls_[slot.call].addresses[slot.tensor] = std::bit_cast<void*>(slot.is_input ? input : output);
+  for (const PlannedCall& call : calls_) call.run(call.addresses.data());
   return true;
 }
 
-nb::tuple Step::addresses() {
-  const auto run = +[](void* context) -> const char* {
-    auto& step = *static_cast<Step*>(context);
-    try {
-      step.call_.run();
-      return nullptr;
-    } catch (const Refusal& refusal) {
-      return (step.error_ = refusal.message).c_str();
-    }
-  };
-  return nb::make_tuple(std::bit_cast<uintptr_t>(run), std::bit_cast<uintptr_t>(this));
+uintptr_t new_runnable(std::string_view name, const nb::tuple& arguments) {
+  const foothill::Runnable* runnable = new LibraryCall(plan_call(name, arguments));
+  return std::bit_cast<uintptr_t>(runnable);
 }
 
 }  // namespace binding

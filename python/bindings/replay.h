@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <string>
 
 #include "operators.h"
 
@@ -29,19 +28,7 @@ class Replay {
   std::atomic_flag running_;  // The values between two calls have one place.
 };
 
-// A call that a graph of the npu device runs, on the addresses that it was planned with.
-class Step {
- public:
-  Step(std::string_view name, const nanobind::tuple& arguments)
-      : call_(plan_call(name, arguments)) {}
-
-  // Of a C function that runs it without the GIL, and of its argument. The function gives null, or
-  // what went wrong.
-  nanobind::tuple addresses();
-
- private:
-  PlannedCall call_;
-  std::string error_;
-};
+// The address of a foothill::Runnable that makes this call. The npu device takes it over.
+uintptr_t new_runnable(std::string_view name, const nanobind::tuple& arguments);
 
 }  // namespace binding

@@ -1,5 +1,6 @@
 """Process-wide settings. Each overrides its FOOTHILL_* environment variable."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from foothill import _core
 
 _threads_are_chosen = False
 _threads_of_host = 0
-_revision = 0
+_revision = ctypes.c_int64()  # The npu device reads it from C++.
 
 
 def get_prefix() -> Path:
@@ -86,8 +87,7 @@ def _follow_threads(count: int) -> None:
 
 def _revise() -> None:
     """Outdates the calls that were planned under the old settings."""
-    global _revision
-    _revision += 1
+    _revision.value += 1
 
 
 # A plan that another thread was running stays taken in the child.

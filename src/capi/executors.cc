@@ -2,6 +2,7 @@
 #include "capi/descriptors.h"
 #include "capi/guard.h"
 #include "capi/lifetimes.h"
+#include "foothill/foothill.h"
 #include "runtime/executor.h"
 
 using namespace fh;
@@ -80,4 +81,28 @@ aclnnStatus aclSetDynamicTensorAddr(aclOpExecutor* executor, size_t irIndex, siz
                                     aclTensorList* tensors, void* addr) {
   return set_member_address(__func__, Among::kOperands, executor, irIndex, relativeIndex, tensors,
                             addr);
+}
+
+aclnnStatus foothillGetTensorAddrs(const aclOpExecutor* executor, void* const** addrs,
+                                   size_t* count) {
+  return guard(__func__, [&] {
+    thread_local std::vector<void*> addresses;
+    non_null(addrs, "addrs");
+    non_null(count, "count");
+    addresses = addresses_of(non_null(executor, "executor"));
+    *addrs = addresses.data();
+    *count = addresses.size();
+  });
+}
+
+aclnnStatus foothillRunAt(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                          void* const* addrs, size_t count, aclrtStream stream) {
+  const char* op = nullptr;  // The failures of the run itself carry the operator's name.
+  const aclnnStatus status = guard(__func__, [&] {
+    non_null(addrs, "addrs");
+    op = operator_of(non_null(executor, "executor"));
+  });
+  if (status != 0) return status;
+  return guard(
+      op, [&] { launch(op, workspace, workspaceSize, executor, stream, std::span(addrs, count)); });
 }

@@ -29,6 +29,16 @@ Executor& find(const aclOpExecutor* handle) {
   return entry->second;
 }
 
+// The caller holds the lock, so that threads can share an executor, each with its own addresses.
+Executor& find_and_bind(const aclOpExecutor* handle, NewAddresses addresses) {
+  Executor& executor = find(handle);
+  if (!addresses) return executor;
+  require(addresses->size() == executor.slots.size(), "count is {}; for {} it must be {}",
+          addresses->size(), executor.op, executor.slots.size());
+  executor.addresses.assign(addresses->begin(), addresses->end());
+  return executor;
+}
+
 void check_ready(const Executor& executor, const char* op, const void* workspace,
                  uint64_t workspace_bytes) {
   require(std::strcmp(executor.op, op) == 0,
@@ -81,9 +91,9 @@ Footprint footprint_of(const Executor& executor, std::span<const Matrix* const> 
 }
 
 std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, const void* workspace,
-                                uint64_t workspace_bytes) {
+                                uint64_t workspace_bytes, NewAddresses addresses) {
   const auto lock = lock_runtime();
-  const Executor& executor = find(handle);
+  const Executor& executor = find_and_bind(handle, addresses);
   check_ready(executor, op, workspace, workspace_bytes);
   const std::vector<const Matrix*> matrices = executor.plan->matrices();
   std::vector<Access> accesses;
@@ -95,13 +105,14 @@ std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, con
   return accesses;
 }
 
-// Takes the executor out of the table, or a copy of a repeatable one, so that it runs unlocked.
+// Takes the executor out of the table, or of a repeatable one what a run reads, to run unlocked.
 Executor claim(const char* op, const void* workspace, uint64_t workspace_bytes,
-               const aclOpExecutor* handle) {
+               const aclOpExecutor* handle, NewAddresses addresses) {
   const auto lock = lock_runtime();
-  Executor& executor = find(handle);
+  Executor& executor = find_and_bind(handle, addresses);
   check_ready(executor, op, workspace, workspace_bytes);
-  if (executor.repeatable) return executor;
+  if (executor.repeatable)
+    return {executor.op, executor.plan, {}, executor.addresses, executor.description, {}};
   return std::move(executors().extract(handle).mapped());
 }
 
@@ -148,20 +159,36 @@ std::string kernel_name_of(const aclOpExecutor* handle) {
   return find(handle).plan->kernel_name();
 }
 
+const char* operator_of(const aclOpExecutor* handle) {
+  const auto lock = lock_runtime();
+  return find(handle).op;
+}
+
+std::vector<void*> addresses_of(const aclOpExecutor* handle) {
+  const auto lock = lock_runtime();
+  const Executor& executor = find(handle);
+  std::vector<void*> addresses = executor.addresses;
+  for (size_t index = 0; index < addresses.size(); ++index) {
+    if (executor.slots[index].empty) addresses[index] = nullptr;
+  }
+  return addresses;
+}
+
 size_t live_executors() {
   const auto lock = lock_runtime();
   return executors().size();
 }
 
 void launch(const char* op, void* workspace, uint64_t workspace_bytes, const aclOpExecutor* handle,
-            aclrtStream stream) {
+            aclrtStream stream, NewAddresses addresses) {
   non_null(handle, "executor");
   check_stream(stream, ACLNN_ERR_PARAM_INVALID);
   const bool logged = logs_calls(), checked = is_checking();
   std::vector<Access> accesses;
   if (checked)
-    check_accesses(accesses = accesses_of(handle, op, workspace, workspace_bytes), stream);
-  const Executor executor = claim(op, workspace, workspace_bytes, handle);
+    check_accesses(accesses = accesses_of(handle, op, workspace, workspace_bytes, addresses),
+                   stream);
+  const Executor executor = claim(op, workspace, workspace_bytes, handle, addresses);
   const DefaultFloatModes modes;
   if (const std::string doubts =
           checked ? executor.plan->doubts(Addresses(executor.addresses)) : "";

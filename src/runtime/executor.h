@@ -1,6 +1,8 @@
 // An executor is a plan plus the addresses that it will run on.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,11 +42,17 @@ void rebind(const aclOpExecutor* handle, Among among, size_t index, void* addres
 void rebind_member(const aclOpExecutor* handle, Among among, size_t parameter, size_t member,
                    void* address);
 std::string kernel_name_of(const aclOpExecutor* handle);
+const char* operator_of(const aclOpExecutor* handle);
+// One for each slot; null for a tensor that is absent or empty.
+std::vector<void*> addresses_of(const aclOpExecutor* handle);
 
 size_t live_executors();
 
+// An address for each slot, or none to keep the executor's.
+using NewAddresses = std::optional<std::span<void* const>>;
+
 // The second phase. A refusal of the workspace, stream or addresses leaves the executor usable.
 void launch(const char* op, void* workspace, uint64_t workspace_bytes, const aclOpExecutor* handle,
-            aclrtStream stream);
+            aclrtStream stream, NewAddresses addresses = {});
 
 }  // namespace fh

@@ -1,5 +1,6 @@
 #include "runtime/threads.h"
 
+#include <fpu_control.h>
 #include <omp.h>
 
 #include <atomic>
@@ -32,6 +33,30 @@ void publish_uncached_stores() {
 }
 
 }  // namespace
+
+#if defined(__x86_64__)
+// fesetenv moves the whole x87 state, which takes as long as a small operator. No arithmetic here
+// uses that unit, and the C library only looks at its modes.
+DefaultFloatModes::DefaultFloatModes() {
+  constexpr unsigned kDefault = 0x1F80, kFlags = 0x3F;
+  saved_.__mxcsr = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(kDefault | (saved_.__mxcsr & kFlags));
+  _FPU_GETCW(saved_.__control_word);
+  if (const fpu_control_t word = _FPU_DEFAULT; saved_.__control_word != word) _FPU_SETCW(word);
+}
+
+DefaultFloatModes::~DefaultFloatModes() {
+  __builtin_ia32_ldmxcsr(saved_.__mxcsr);
+  if (saved_.__control_word != _FPU_DEFAULT) _FPU_SETCW(saved_.__control_word);
+}
+#else
+DefaultFloatModes::DefaultFloatModes() {
+  std::fegetenv(&saved_);
+  std::fesetenv(FE_DFL_ENV);
+}
+
+DefaultFloatModes::~DefaultFloatModes() { std::fesetenv(&saved_); }
+#endif
 
 int threads_for(double cycles) {
   constexpr double kCyclesPerThread = 20'000;

@@ -11,11 +11,8 @@ namespace fh {
 // Round to nearest, keep subnormals and mask traps, then put the caller's modes and flags back.
 class DefaultFloatModes {
  public:
-  DefaultFloatModes() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultFloatModes() { std::fesetenv(&saved_); }
+  DefaultFloatModes();
+  ~DefaultFloatModes();
   DefaultFloatModes(const DefaultFloatModes&) = delete;
   DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
 

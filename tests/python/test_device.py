@@ -40,7 +40,8 @@ def test_what_code_for_the_chip_expects(tmp_path):
         "test_rotary_and_cache.py",
         "test_torch_nz.py",
     )
-    shutil.copy(HERE / "chip_suite/graphs.py", tmp_path / "test_graphs.py")
+    for name in "graphs.py", "plans.py":
+        shutil.copy(HERE / "chip_suite" / name, tmp_path / f"test_{name}")
     for name in "conftest.py", *shared:
         shutil.copy(HERE / name, tmp_path)
     words = "-m", "pytest", "-p", "no:cacheprovider", "--foothill=a2", "--foothill-device=npu"

@@ -10,7 +10,7 @@ from foothill._error import refusal
 from foothill.settings import _follow_threads
 from foothill.torch_npu import _device
 from foothill.torch_npu._compat import is_fake
-from foothill.torch_npu._device import capture
+from foothill.torch_npu._device import plans
 
 DTYPES: dict[Type, torch.dtype] = {
     each: getattr(torch, each.name) for each in Type if each not in (*NIBBLES, Type.hifloat8)
@@ -65,9 +65,9 @@ class Torch(Backend):
 
     def call(self, operator: str, *arguments: object) -> None:
         _follow_threads(torch.get_num_threads())
-        if capture.state.tasks is not None and self.device is not CPU:
-            return capture.record_library_call(operator, arguments)
-        run(operator, *arguments)
+        if self.device is CPU or self.device == CPU:
+            return run(operator, *arguments)
+        plans.submit(operator, arguments)
 
 
 class Zeroing(Torch):

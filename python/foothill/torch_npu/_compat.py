@@ -68,6 +68,11 @@ def call_below_autograd(
 _BACKEND_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1
 
 
+def native_function_of(op: Any) -> Any:
+    """What calling an overload of torch.ops calls."""
+    return op._op
+
+
 class SingleLevelFunction(torch.autograd.function._SingleLevelFunction):
     """The kind of autograd function that torch.func allows inside an operator's kernel."""
 

@@ -1,5 +1,6 @@
 """Makes code that was written for the chip find this module, and a device."""
 
+import ctypes
 import importlib.util
 import os
 import sys
@@ -7,9 +8,9 @@ import sys
 import torch
 
 from foothill import _core
-from foothill.settings import set_soc
+from foothill.settings import _revision, set_soc
 from foothill.torch_npu import _compat, _device, npu
-from foothill.torch_npu._device import assignment, hccl, recurrent
+from foothill.torch_npu._device import assignment, hccl, plans, recurrent
 from foothill.torch_npu._device.build import built_library
 from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
 from foothill.vllm_ascend import installing
@@ -58,7 +59,8 @@ def _start_device() -> None:
     _device.is_installed = True
     _device.native().raise_device_count(count)
     _compat.name_backend(npu)
-    _device.native().start(_core.capacity_function())
+    _device.native().start(_core.capacity_function(), ctypes.addressof(_revision))
+    plans.register()
     assignment.register()
     recurrent.register()
     hccl.register()

@@ -15,6 +15,7 @@ from foothill import _calls
 from foothill._calls.view import View, dense_strides, tiled_shape
 from foothill.torch_npu import _compat, _device
 from foothill.torch_npu._backends import Fake, Torch
+from foothill.torch_npu._device import plans
 
 _LABEL, _TAG = "_foothill_tiling", "_foothill_format"
 
@@ -44,6 +45,7 @@ def _set_tiling(tensor: Tensor, tiling: Tiling) -> None:
     if tensor.device.type == "npu" and tensor.numel() > 0:
         _device.native().set_tiling(tensor, tiling)
     else:
+        plans.abandon()
         setattr(tensor.untyped_storage(), _LABEL, tiling)
 
 
@@ -55,10 +57,12 @@ def _tiling_of(tensor: Tensor) -> Tiling | None:
 
 def tag(tensor: Tensor, format: int) -> None:
     """For a format whose layout no operator reads."""
+    plans.abandon()
     setattr(tensor.untyped_storage(), _TAG, format)
 
 
 def tag_of(tensor: Tensor) -> int | None:
+    plans.abandon()
     return getattr(tensor.untyped_storage(), _TAG, None)
 
 

@@ -14,6 +14,7 @@ from foothill.schemes import scheme_named
 from foothill.schemes.scheme import EXTRAS, FusingScheme, GroupingScheme, Scheme, Sizes, Views
 from foothill.torch_npu._backends import TYPES, Torch, tensor_of
 from foothill.torch_npu._compat import call_below_autograd, has_tangents
+from foothill.torch_npu._device import plans
 from foothill.torch_npu._dispatch.gradients import attach
 
 Operands = Sequence[Tensor | None]
@@ -41,8 +42,8 @@ class Operator:
     def __init__(self, name: str, arithmetic: Arithmetic, extras: tuple[str, ...] = EXTRAS) -> None:
         self._arithmetic, self._extras = arithmetic, extras
         _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-        for key in "CPU", "PrivateUse1":
-            _LIBRARY.impl(name, self._kernel, key)
+        _LIBRARY.impl(name, self._kernel, "CPU")
+        plans.implement(_LIBRARY, name, self._kernel)
         torch.library.register_fake(f"foothill::{name}", _empty_result, lib=_LIBRARY)
         _LIBRARY.impl(name, self._record, "Autograd", with_keyset=True)
         self.registered = getattr(torch.ops.foothill, name).default

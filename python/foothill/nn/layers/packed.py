@@ -1,4 +1,7 @@
-"""What the quantized modules share: calling their operator, and planning a small call only once."""
+"""What the quantized modules share: calling their operator, and planning a small call only once.
+
+The npu device has its own plans, for every operator. These are for the host, and need no compiler.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +12,6 @@ from foothill import _core, settings
 from foothill.nn.layers.operators import Operands, Operator, Options, needs_gradient
 from foothill.torch_npu._backends import Torch
 from foothill.torch_npu._compat import is_watched, without_modes
-from foothill.torch_npu._device import capture, tiling_of
 from foothill.torch_npu._dispatch.signature import is_plain
 
 # Beyond this, planning is cheap beside the work, and the values between calls are large.
@@ -62,7 +64,7 @@ class Packed(torch.nn.Module):
     def _run(
         self, operator: Operator, x: Tensor, k: int, operands: Operands, options: Options
     ) -> Tensor:
-        if not (is_watched() or needs_gradient(x, operands)):
+        if x.is_cpu and not (is_watched() or needs_gradient(x, operands)):
             with without_modes():
                 if (y := self._run_directly(operator, x, k, operands, options)) is not None:
                     return y
@@ -76,16 +78,11 @@ class Packed(torch.nn.Module):
         """None if a tensor needs the dispatcher, which costs more than a small layer."""
         if not is_plain(x):
             return None
-        # A plan reads plain bytes at once, so it suits neither NZ nor a graph's capture.
-        if not x.is_cpu and (capture.state.tasks is not None or tiling_of(x)):
-            return operator.run(Torch(x.device), x, operands, options)
         cache = self._cache
-        plan = cache.plans.get((x.shape, x.dtype, x.device))
+        plan = cache.plans.get((x.shape, x.dtype))
         if plan is None or cache.conditions != _conditions(operands, options):
             _check_input(x, k)
-            if not all(
-                each is None or (is_plain(each) and not tiling_of(each)) for each in operands
-            ):
+            if not all(each is None or is_plain(each) for each in operands):
                 return None
             if not 0 < x.numel() <= _MOST_REPLAYED_ROWS * k * self._replays or settings.get_check():
                 return operator.run(Torch(x.device), x, operands, options)
@@ -106,7 +103,7 @@ class Packed(torch.nn.Module):
         recorder, stand_in = _Recorder(x.device), x.new_empty(x.shape)
         y = operator.run(recorder, stand_in, held, options)
         plan = _Plan(_core.Replay(recorder.calls, stand_in.data_ptr(), y.data_ptr()), y.shape)
-        cache.plans[x.shape, x.dtype, x.device] = plan
+        cache.plans[x.shape, x.dtype] = plan
         return plan
 
 
@@ -120,4 +117,4 @@ def _conditions(operands: Operands, options: Options) -> list[object]:
         each is not None and (each.data_ptr(), each.dtype, each.shape, each.stride())
         for each in operands
     ]
-    return [settings._revision, torch.get_num_threads(), options, *places]
+    return [settings._revision.value, torch.get_num_threads(), options, *places]

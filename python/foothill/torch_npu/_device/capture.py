@@ -10,26 +10,31 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from foothill import _core
-from foothill._calls.backend import run, views_in
 from foothill.torch_npu import _compat, _device
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-class Tasks:
-    """A stretch of a graph, and the objects that its steps need."""
+class Native:
+    """An object of native/replay.h, whose functions take its address."""
+
+    def __init__(self, kind: str) -> None:
+        _device.native()
+        self._owner = getattr(torch.classes.foothill_device, kind)()
+        self.address: int = self._owner.address()
+
+
+class Tasks(Native):
+    """A stretch of a graph, and its steps in Python."""
 
     def __init__(self) -> None:
-        self.native = torch.classes.foothill_device.Tasks()
+        super().__init__("Tasks")
         self.held: list[object] = []
 
 
 class _State(threading.local):
     tasks: Tasks | None = None
-    pool: Any = None
-    """None while tasks are only being replaced."""
 
 
 state = _State()
@@ -37,22 +42,12 @@ python_steps: weakref.WeakValueDictionary[int, Callable[[], object]] = weakref.W
 _numbers = itertools.count()
 
 
-def record_into(tasks: Tasks | None, pool: Any = None) -> None:
-    """In place of what the tasks held. None ends the recording."""
-    _device.native().record_into(tasks and tasks.native, pool)
+def record_into(tasks: Tasks | None, pool: Native | None = None) -> None:
+    """In place of what the tasks held. None ends the recording, and an update has no pool."""
+    _device.native().record_into(tasks.address if tasks else 0, pool.address if pool else 0)
     if tasks is not None:
         tasks.held.clear()
-    state.tasks, state.pool = tasks, pool
-
-
-def record_library_call(operator: str, arguments: tuple[object, ...]) -> None:
-    assert state.tasks is not None
-    if _core.get_check():  # It has to be told of the memory for each run.
-        return record_python(lambda: run(operator, *arguments))
-    step = _core.Step(operator, arguments)
-    owners = [each.owner for each in views_in(arguments) if isinstance(each.owner, Tensor)]
-    _device.native().record_call(*step.addresses(), owners)
-    state.tasks.held.append(step)
+    state.tasks = tasks
 
 
 def record_python(function: Callable[..., object], *args: Any, **kwargs: Any) -> None:

@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
-from foothill.torch_npu._compat import call_below_autograd, has_tangents, is_watched, without_modes
+from foothill.torch_npu import _device
+from foothill.torch_npu._compat import (
+    call_below_autograd,
+    has_tangents,
+    is_watched,
+    native_function_of,
+    without_modes,
+)
+from foothill.torch_npu._device import plans
 from foothill.torch_npu._dispatch.gradients import Formula, attach, mark_changed, tensors_in
 from foothill.torch_npu._dispatch.signature import Signature
 
@@ -28,6 +37,8 @@ class Entry:
     """None for a function of other operators, which autograd and compilers look into."""
     op: Any = None
     """What a call goes to."""
+    native: Any = None
+    """The same without a frame of Python, which Dynamo cannot trace."""
 
     @property
     def formula(self) -> Formula | None:
@@ -38,12 +49,13 @@ class Entry:
         name = f"{self.name}.{self.overload}".removesuffix(".default")
         library.define(name + self.schema, tags=[torch.Tag.pt2_compliant_tag])
         self.op = getattr(getattr(getattr(torch.ops, space), self.name), self.overload)
+        self.native = native_function_of(self.op)
+        plans.implement(library, name, self.kernel)
         if self.signature is None:
             library.impl(name, self.kernel, "CompositeImplicitAutograd")
             return
         # With a device, the kernel refuses a host tensor by name.
-        for key in "CPU", "PrivateUse1":
-            library.impl(name, self.kernel, key)
+        library.impl(name, self.kernel, "CPU")
         torch.library.register_fake(self.op, self.kernel, lib=library)
         recording = functools.partial(self._record, self.op, self.signature)
         library.impl(name, recording, "Autograd", with_keyset=True)
@@ -117,10 +129,13 @@ def operator(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
     signature = Signature(function)
     kernel = _counting_versions(function, signature) if signature.in_place else function
     dispatch = _define(kernel, signature)
+    entry = OPERATORS[-1]
 
-    # The dispatcher costs more than a small operator, so skip it where it would add nothing.
     @functools.wraps(function)
     def shortcut(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if _device.is_installed and not is_dynamo_compiling():
+            return entry.native(*args, **kwargs)  # type: ignore[no-any-return]
+        # Without plans, the dispatcher costs more than a small operator and would add nothing.
         if not is_watched():
             with without_modes():
                 if signature.takes_as_is(args, kwargs):

@@ -5,14 +5,15 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from foothill._error import lacking
 from foothill.torch_npu import _device
 from foothill.torch_npu._device import capture
-from foothill.torch_npu._device.capture import Tasks
+from foothill.torch_npu._device.capture import Native, Tasks
 from foothill.torch_npu.npu import streams
 
 __all__ = [
@@ -28,13 +29,16 @@ __all__ = [
     "make_graphed_callables",
 ]
 
-_DONE, _WAITING, _NO_STREAM = -1, -2, -1
+_DONE, _WAITING = -1, -2
 
 
-class _Replay(NamedTuple):
-    native: Any
-    tasks: list[Tasks]
+@dataclass(slots=True)
+class _Replay:
+    graph: list[Tasks]
     stream: int
+    tasks: int
+    step: int = 0
+    """With the address in `tasks`, where it goes on."""
 
 
 class _Capturing(threading.local):
@@ -50,13 +54,12 @@ _pool_numbers = itertools.count(1)
 class _Pool(tuple[int, int]):
     """A pair of numbers, as torch's handles are. Its memory lives while it or a graph does."""
 
-    native: Any
+    native: Native
 
 
 def graph_pool_handle() -> _Pool:
-    _device.native()
     pool = _Pool((0, next(_pool_numbers)))
-    pool.native = torch.classes.foothill_device.Pool()
+    pool.native = Native("Pool")
     return pool
 
 
@@ -92,9 +95,9 @@ class NPUGraph:
         """It pauses at an ExternalEvent that is not set, and goes on when that is recorded."""
         _require(capture.state.tasks is None, "a graph cannot be replayed during a capture")
         _require(self._tasks is not None, "this graph has not been captured")
-        tasks = self._tasks or []
-        native = torch.classes.foothill_device.Replay([each.native for each in tasks])
-        _replays.append(_Replay(native, tasks, streams.current_stream().stream_id))
+        assert self._tasks
+        stream = _device.native().current_stream()
+        _replays.append(_Replay(self._tasks, stream, self._tasks[0].address))
         _run_replays()
 
     def reset(self) -> None:
@@ -106,16 +109,17 @@ class NPUGraph:
 
 def _run_replays() -> None:
     """In their order, as far as the events allow. One that fails is dropped."""
-    native = _device.native()
-    with _replaying, torch.inference_mode(), torch.autocast("npu", enabled=False):
-        native.block_stream(_NO_STREAM)
+    advance = _device.native().advance
+    with _replaying:
         while _replays:
             replay = _replays.popleft()
-            while (number := native.advance(replay.native)) not in (_DONE, _WAITING):
-                capture.python_steps[number]()
-            if number == _WAITING:
+            stop, replay.tasks, replay.step = advance(replay.tasks, replay.step, replay.stream)
+            if stop >= 0:
+                with torch.inference_mode(), torch.autocast("npu", enabled=False):
+                    capture.python_steps[stop]()
+            if stop != _DONE:
                 _replays.appendleft(replay)
-                native.block_stream(replay.stream)
+            if stop == _WAITING:
                 return
 
 
@@ -144,17 +148,16 @@ class ExternalEvent:
     """What a replay waits for, and work outside the graph records."""
 
     def __init__(self) -> None:
-        _device.native()
-        self._native = torch.classes.foothill_device.ExternalEvent()
+        self._native = Native("ExternalEvent")
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        _device.native().wait_for_event(self._native)
+        _device.native().wait_for_event(self._native.address)
 
     def reset(self, stream: torch.Stream | None = None) -> None:
-        _device.native().set_event(self._native, False)
+        _device.native().set_event(self._native.address, False)
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        _device.native().set_event(self._native, True)
+        _device.native().set_event(self._native.address, True)
         if capture.state.tasks is None:
             _run_replays()
 

@@ -1,7 +1,6 @@
 """The operators that change a tensor's layout or type."""
 
 import functools
-import warnings
 from enum import IntEnum
 from typing import Any
 
@@ -15,6 +14,7 @@ from foothill._error import lacking, refusal
 from foothill.settings import soc_family
 from foothill.torch_npu import _device, _tiles, npu
 from foothill.torch_npu._backends import Fake, Torch, backend_for, tensor_of
+from foothill.torch_npu._device import plans
 from foothill.torch_npu._dispatch.registry import (
     cast_operator,
     composite_operator,
@@ -96,10 +96,9 @@ def npu_format_cast(
         return self
     is_forbidden = acl_format == Format.FRACTAL_NZ and not npu.config.allow_internal_format
     if is_forbidden and has_known_layout(self):
-        warnings.warn(
+        plans.warn(
             "torch.npu.config.allow_internal_format is False: this tensor becomes NZ, "
-            "but older toolkits leave it ND",
-            stacklevel=2,
+            "but older toolkits leave it ND"
         )
     return _cast(self, int(acl_format), customize_dtype=customize_dtype, input_dtype=input_dtype)
 

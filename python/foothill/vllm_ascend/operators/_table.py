@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 
 from foothill._error import lacking
+from foothill.torch_npu._device import plans
 from foothill.torch_npu._dispatch.signature import Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -17,7 +18,7 @@ def custom(function: Function) -> Function:
     """Its annotations give the schema, and it serves real and fake tensors alike."""
     name = function.__name__
     LIBRARY.define(name + Signature(function).schema)
-    LIBRARY.impl(name, function, "PrivateUse1")
+    plans.implement(LIBRARY, name, function, has_autograd=False)
     torch.library.register_fake(f"_C_ascend::{name}", function, lib=LIBRARY)
     return function
 

@@ -12,6 +12,8 @@
 
 #include "autocast.h"
 #include "collectives.h"
+#include "plans.h"
+#include "replay.h"
 #include "types.h"
 
 namespace foothill {
@@ -44,6 +46,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     return at::make_generator<Generator>(checked_index(index));
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const override {
+    abandon_trace();
     untile(storage);
     TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
     const c10::DeviceGuard guard(storage.device());
@@ -61,8 +64,8 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
   if (!recording) require_idle_stream();
   const c10::OptionalDeviceGuard guard(device);
-  return at::detail::empty_strided_generic(size, stride, allocator, c10::DispatchKeySet(kKey),
-                                           c10::dtype_or_default(dtype));
+  return traced(at::detail::empty_strided_generic(
+      size, stride, allocator, c10::DispatchKeySet(kKey), c10::dtype_or_default(dtype)));
 }
 
 at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype,
@@ -71,8 +74,8 @@ at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype,
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
   if (!recording) require_idle_stream();
   const c10::OptionalDeviceGuard guard(device);
-  return at::detail::empty_generic(size, allocator, c10::DispatchKeySet(kKey),
-                                   c10::dtype_or_default(dtype), format);
+  return traced(at::detail::empty_generic(size, allocator, c10::DispatchKeySet(kKey),
+                                          c10::dtype_or_default(dtype), format));
 }
 
 at::Tensor& set_empty(at::Tensor& self) { return self.set_(at::empty({0}, self.options())); }
@@ -90,6 +93,11 @@ std::tuple<at::Tensor, at::Tensor> dropout(const at::Tensor& x, double p,
 void zero(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   constexpr size_t kFewestBytes = 4 << 20;
   const at::Tensor& self = stack->back().toTensor();
+  if (is_few_plain_bytes(self, kFewestBytes)) {
+    submit(std::make_shared<Zeroing>(self), self);
+    return;
+  }
+  abandon_trace();
   if (recording || self.nbytes() < kFewestBytes || !self.is_non_overlapping_and_dense() ||
       self.storage().data_ptr().get_deleter() != Ledger::leave)
     return on_host_twins(op, stack);
@@ -113,13 +121,15 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
                                            shares_heads);
 }
 
-at::Tensor host_twin(const at::Tensor& tensor) {
-  return tensor_like(tensor, host_storage(tensor.storage(), tensor.storage().mutable_data()));
+at::Tensor lend_to_host(const at::Tensor& tensor) {
+  abandon_trace();
+  return host_twin(tensor);
 }
 
 // Both take the first five fields of Tiles. An ND tensor has none.
 void set_tiling(const at::Tensor& tensor, at::IntArrayRef fields) {
   TORCH_CHECK_NOT_IMPLEMENTED(!recording, "a cast to NZ in a graph is not implemented");
+  abandon_trace();
   tile(tensor.storage(), {fields[0], fields[1], fields[2], fields[3], fields[4]});
 }
 
@@ -165,7 +175,17 @@ void register_kernels(torch::Library& aten) {
   }
 }
 
-void start(int64_t capacity_function) {
+// For an operator whose Python function is at kFunctionKey.
+void plan_calls(const std::string& space, const std::string& name, bool has_autograd) {
+  using torch::CppFunction;
+  library(space.c_str(), kKey).impl(name.c_str(), CppFunction::makeFromBoxedFunction<planned>());
+  if (!has_autograd) return;
+  library(space.c_str(), c10::DispatchKey::AutogradPrivateUse1)
+      .impl(name.c_str(), CppFunction::makeFromBoxedFunction<planned_unless_watched>());
+}
+
+void start(int64_t capacity_function, int64_t revision) {
+  settings_revision = std::bit_cast<decltype(settings_revision)>(revision);
   capacity_of_each = std::bit_cast<decltype(capacity_of_each)>(capacity_function);
   c10::SetAllocator(kNpu, allocator);
   c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);  // NOLINT(bugprone-unused-raii)
@@ -214,13 +234,14 @@ void seed_all(int64_t seed) {
 }  // namespace
 
 TORCH_LIBRARY(foothill_device, ops) {
-  ops.def("start", start).def("host_twin", host_twin);
+  ops.def("start", start).def("host_twin", lend_to_host);
   ops.def("raise_device_count", raise_device_count);
   ops.def("current_index", get_index).def("set_index", set_index);
   ops.def("generator_of", generator_of).def("seed_all", seed_all);
   ops.def("statistics", statistics).def("reset_statistics", reset_statistics);
   ops.def("memory_info", memory_info).def("device_work", device_work);
   ops.def("set_tiling", set_tiling).def("get_tiling", get_tiling);
+  ops.def("plan_calls", plan_calls).def("submit", submit_call).def("abandon_trace", abandon_trace);
   register_graphs(ops);
 }
 

@@ -7,7 +7,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "generator.h"
-#include "tiles.h"
+#include "steps.h"
 
 namespace foothill {
 
@@ -38,6 +38,10 @@ inline c10::Storage host_storage(const c10::Storage& storage, const void* data) 
           c10::GetCPUAllocator(), storage.resizable()};
 }
 
+inline at::Tensor host_twin(const at::Tensor& tensor) {
+  return tensor_like(tensor, host_storage(tensor.storage(), tensor.storage().mutable_data()));
+}
+
 // Takes the bytes of a host storage that nobody else will use.
 inline c10::DataPtr taken_bytes(const c10::Storage& host, c10::Device device) {
   c10::DataPtr& bytes = host.mutable_data_ptr();
@@ -57,12 +61,16 @@ class Call {
   // A transfer may join any two devices.
   Call(const c10::OperatorHandle& op, bool transfers) : op_(op), transfers_(transfers) {}
 
-  void run(torch::jit::Stack& stack) {
+  void to_host(torch::jit::Stack& stack) {
     const auto& arguments = op_.schema().arguments();
     const auto values = torch::jit::last(stack, arguments.size());
     auto* first = const_cast<c10::IValue*>(values.data());
     for (size_t i = 0; i < arguments.size(); ++i) find_device(first[i]);
     for (size_t i = 0; i < arguments.size(); ++i) to_host(arguments[i], first[i]);
+  }
+
+  void run(torch::jit::Stack& stack) {
+    to_host(stack);
     {
       const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
       op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
@@ -230,6 +238,7 @@ inline void as_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
 inline void resize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
   const at::Tensor& self = arguments[0].toTensor();
+  abandon_trace();
   if (self.sizes() != at::IntArrayRef(arguments[1].toDimVector())) untile(self.storage());
   as_on_host(op, stack);
 }

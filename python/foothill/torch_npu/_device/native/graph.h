@@ -1,58 +1,11 @@
-// Graphs: a capture records steps and runs none, and a replay runs them on the same memory.
+// torch's kernels in a graph: a capture records them and runs none, and a replay runs them on the
+// same memory.
 #pragma once
 
-#include <torch/custom_class.h>
-
-#include <bit>
-#include <functional>
-#include <variant>
-
 #include "forward.h"
+#include "steps.h"
 
 namespace foothill {
-
-struct ExternalEvent : torch::CustomClassHolder {
-  std::atomic<bool> is_set = false;
-};
-
-// Work to do, an event to wait for, or the number of a step that Python holds.
-using Step = std::variant<std::function<void()>, c10::intrusive_ptr<ExternalEvent>, int64_t>;
-
-// A stretch of a graph. The caller can replace one that it has bracketed.
-struct Tasks : torch::CustomClassHolder {
-  std::vector<Step> steps;
-};
-
-struct PoolHandle : torch::CustomClassHolder {
-  std::shared_ptr<Pool> pool = std::make_shared<Pool>();
-};
-
-// Where this thread's work goes in place of being done.
-inline thread_local c10::intrusive_ptr<Tasks> recording;
-
-class Replay : public torch::CustomClassHolder {
- public:
-  static constexpr int64_t kDone = -1, kWaiting = -2;
-
-  explicit Replay(std::vector<c10::intrusive_ptr<Tasks>> graph) : graph_(std::move(graph)) {}
-
-  // Runs up to the end, an unset event, or a step of Python's, whose number it then returns.
-  int64_t advance() {
-    for (; tasks_ < graph_.size(); ++tasks_, step_ = 0) {
-      for (const std::vector<Step>& steps = graph_[tasks_]->steps; step_ < steps.size(); ++step_) {
-        const Step& step = steps[step_];
-        if (const auto* work = std::get_if<0>(&step)) (*work)();
-        if (const auto* event = std::get_if<1>(&step); event && !(*event)->is_set) return kWaiting;
-        if (std::holds_alternative<int64_t>(step)) return std::get<int64_t>(steps[step_++]);
-      }
-    }
-    return kDone;
-  }
-
- private:
-  std::vector<c10::intrusive_ptr<Tasks>> graph_;
-  size_t tasks_ = 0, step_ = 0;
-};
 
 // A tensor as a step keeps it: with today's shape, and without holding on to memory of a pool.
 inline at::Tensor as_recorded(const at::Tensor& tensor) {
@@ -82,10 +35,12 @@ inline std::vector<at::Tensor> tensors_in(const torch::jit::Stack& values) {
               ". Move it out of the capture");
 }
 
-// Makes the results that the operator would, by their shapes alone. `fresh` gets those that are no
-// argument, with their places.
+// The results that are no argument, with their places among all.
+using Targets = std::vector<std::pair<size_t, at::Tensor>>;
+
+// Makes the results that the operator would, by their shapes alone.
 inline torch::jit::Stack results_of(const c10::OperatorHandle& op, torch::jit::Stack values,
-                                    std::vector<std::pair<size_t, at::Tensor>>& fresh) {
+                                    Targets& fresh) {
   std::vector<std::pair<at::Tensor, at::Tensor>> twins;
   c10::Device device = current_device();
   for (c10::IValue& value : values) {
@@ -126,13 +81,72 @@ inline torch::jit::Stack results_of(const c10::OperatorHandle& op, torch::jit::S
   return values;
 }
 
+// The overload that also takes the tensor to write, if the CPU has one.
+inline std::optional<c10::OperatorHandle> out_variant(const c10::OperatorHandle& op) {
+  const auto& given = op.schema().arguments();
+  const auto is_same = [](const c10::Argument& first, const c10::Argument& second) {
+    return first.name() == second.name() && *first.type() == *second.type();
+  };
+  for (const std::string& overload : {std::string("out"), op.schema().overload_name() + "_out"}) {
+    const auto other = c10::Dispatcher::singleton().findSchema({op.schema().name(), overload});
+    if (!other || !other->hasKernelForDispatchKey(c10::DispatchKey::CPU)) continue;
+    const auto& taken = other->schema().arguments();
+    if (taken.size() == given.size() + 1 && taken.back().is_out() &&
+        taken.back().type()->cast<c10::TensorType>() &&
+        std::equal(given.begin(), given.end(), taken.begin(), is_same))
+      return other;
+  }
+  return std::nullopt;
+}
+
+inline void deliver(const torch::jit::Stack& returned, const Targets& targets) {
+  if (targets.empty()) return;
+  const std::vector<at::Tensor> results = tensors_in(returned);
+  for (const auto& [place, target] : targets) target.copy_(results.at(place));
+}
+
+// Makes the host's twins once for all replays, unless each needs fresh plain values or numbers.
+inline std::function<void()> step_of(c10::OperatorHandle op, bool transfers,
+                                     torch::jit::Stack given, Targets fresh) {
+  HeldMemory memory;
+  bool is_tiled = false;
+  for (const at::Tensor& each : tensors_in(given)) {
+    if (!each.is_privateuseone()) continue;
+    memory.add(each.storage());
+    is_tiled |= tiles_of(each.storage()).has_value();
+  }
+  if (is_tiled || op.schema().argumentIndexWithName("generator")) {
+    return [=] {
+      torch::jit::Stack values = given;
+      Call(op, transfers).run(values);
+      deliver(values, fresh);
+    };
+  }
+  Call(op, transfers).to_host(given);
+  for (auto& [place, target] : fresh) {
+    memory.add(target.storage());
+    target = host_twin(target);
+  }
+  if (const auto writing = fresh.size() == 1 ? out_variant(op) : std::nullopt) {
+    op = *writing;
+    given.emplace_back(fresh.front().second);
+    fresh.clear();
+  }
+  return [=] {
+    memory.require_in_place();
+    torch::jit::Stack values = given;
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &values);
+    deliver(values, fresh);
+  };
+}
+
 inline void record(const c10::OperatorHandle& op, torch::jit::Stack& stack, bool transfers) {
   for (const c10::Argument& result : op.schema().returns()) {
     if (result.type()->isSubtypeOf(*c10::NumberType::get()) || result.type()->cast<c10::BoolType>())
       refuse_to_capture(op, "it reads a value from the device");
   }
   torch::jit::Stack given = torch::jit::pop(stack, op.schema().arguments().size());
-  std::vector<std::pair<size_t, at::Tensor>> fresh;
+  Targets fresh;
   if (transfers) {
     const at::Tensor &to = given[0].toTensor(), &from = given[1].toTensor();
     if ((to.is_cpu() || from.is_cpu()) && !given[2].toBool() && (to.is_cpu() || from.dim() > 0))
@@ -144,16 +158,11 @@ inline void record(const c10::OperatorHandle& op, torch::jit::Stack& stack, bool
     for (c10::IValue& result : results_of(op, given, fresh)) stack.push_back(std::move(result));
   }
   for (c10::IValue& value : given) value = with_tensors(value, as_recorded);
-  recording->steps.emplace_back([op, transfers, given = std::move(given), fresh] {
-    torch::jit::Stack values = given;
-    Call(op, transfers).run(values);
-    const std::vector<at::Tensor> results =
-        fresh.empty() ? decltype(results)() : tensors_in(values);
-    for (const auto& [place, target] : fresh) target.copy_(results.at(place));
-  });
+  recording->steps.emplace_back(step_of(op, transfers, std::move(given), std::move(fresh)));
 }
 
 inline void run_or_record(const c10::OperatorHandle& op, torch::jit::Stack& stack, bool transfers) {
+  abandon_trace();
   if (recording) return record(op, stack, transfers);
   require_idle_stream();
   Call(op, transfers).run(stack);
@@ -163,59 +172,22 @@ inline void on_host_twins(const c10::OperatorHandle& op, torch::jit::Stack* stac
   run_or_record(op, *stack, false);
 }
 
+// Whether its values are some bytes in a row, too few to repay torch's kernels and their threads.
+inline bool is_few_plain_bytes(const at::Tensor& tensor, size_t most) {
+  return tensor.is_privateuseone() && tensor.numel() > 0 && tensor.nbytes() < most &&
+         tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+         !tiles_of(tensor.storage());
+}
+
 inline void transfer(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  run_or_record(op, *stack, true);
-}
-
-// Starts, moves or, with None, ends this thread's recording.
-inline void record_into(const std::optional<c10::intrusive_ptr<Tasks>>& tasks,
-                        const std::optional<c10::intrusive_ptr<PoolHandle>>& pool) {
-  recording = tasks.value_or(nullptr);
-  if (recording) recording->steps.clear();
-  current_pool = pool ? (*pool)->pool : nullptr;
-  is_capturing = pool.has_value();
-}
-
-// A planned call of the library: `function(context)` gives null, or what went wrong.
-inline void record_call(int64_t function, int64_t context, at::TensorList tensors) {
-  std::vector<at::Tensor> kept;
-  for (const at::Tensor& each : tensors) kept.push_back(as_recorded(each));
-  recording->steps.emplace_back([=, kept = std::move(kept)] {
-    const char* error =
-        std::bit_cast<const char* (*)(void*)>(function)(std::bit_cast<void*>(context));
-    TORCH_CHECK(error == nullptr, error);
-  });
-}
-
-inline void record_python_step(int64_t number) { recording->steps.emplace_back(number); }
-
-inline void set_event(const c10::intrusive_ptr<ExternalEvent>& event, bool is_set) {
-  if (recording) {
-    recording->steps.emplace_back([=] { event->is_set = is_set; });
-  } else {
-    event->is_set = is_set;
-  }
-}
-
-inline void wait_for_event(const c10::intrusive_ptr<ExternalEvent>& event) {
-  if (recording) recording->steps.emplace_back(event);
-  TORCH_CHECK(recording || event->is_set,
-              "an ExternalEvent that is not set is waited for outside a graph; record it first");
-}
-
-inline void block_stream(int64_t stream) { blocked_stream = stream; }
-
-inline void register_graphs(torch::Library& ops) {
-  ops.class_<ExternalEvent>("ExternalEvent").def(torch::init<>());
-  ops.class_<Tasks>("Tasks").def(torch::init<>());
-  ops.class_<PoolHandle>("Pool").def(torch::init<>());
-  ops.class_<Replay>("Replay").def(torch::init<std::vector<c10::intrusive_ptr<Tasks>>>());
-  // An operator, as torch frees the GIL for those.
-  ops.def("advance", [](const c10::intrusive_ptr<Replay>& replay) { return replay->advance(); });
-  ops.def("record_into", record_into).def("record_call", record_call);
-  ops.def("record_python_step", record_python_step).def("as_recorded", as_recorded);
-  ops.def("set_event", set_event).def("wait_for_event", wait_for_event);
-  ops.def("block_stream", block_stream);
+  constexpr size_t kMostBytes = 256 << 10;
+  const auto values = torch::jit::last(*stack, 3);
+  const at::Tensor &to = values[0].toTensor(), &from = values[1].toTensor();
+  if (!is_few_plain_bytes(to, kMostBytes) || !is_few_plain_bytes(from, kMostBytes) ||
+      to.dtype() != from.dtype() || to.sizes() != from.sizes() || to.is_alias_of(from))
+    return run_or_record(op, *stack, true);
+  submit(std::make_shared<Copying>(to, from), {to, from});
+  torch::jit::drop(*stack, 2);
 }
 
 }  // namespace foothill

@@ -75,6 +75,15 @@ inline void tile(const c10::Storage& storage, Tiles tiles) {
   storage.unsafeGetStorageImpl()->set_resizable(false);
 }
 
+// From its first element to the end of its last.
+inline int64_t spanned_bytes(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return 0;
+  const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  int64_t count = 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) count += (sizes[axis] - 1) * strides[axis];
+  return count * tensor.element_size();
+}
+
 // Room for the plain values of tiles. Only the rows that a tensor touches are ever moved.
 class PlainCopy {
  public:
@@ -95,10 +104,7 @@ class PlainCopy {
   }
   int64_t end(const at::Tensor& tensor) const {
     if (tensor.numel() == 0) return 0;
-    int64_t count = 1;
-    for (int64_t axis = 0; axis < tensor.dim(); ++axis)
-      count += (tensor.size(axis) - 1) * tensor.stride(axis);
-    const int64_t bytes = first(tensor) + count * tensor.element_size();
+    const int64_t bytes = first(tensor) + spanned_bytes(tensor);
     TORCH_CHECK(bytes <= tiles_.plain_bytes(), "a tensor reaches byte ", bytes,
                 " of an NZ storage whose values have ", tiles_.plain_bytes());
     return bytes;
