@@ -21,7 +21,8 @@ foreach(name ${FOOTHILL_TIERS})
   endwhile()
 endforeach()
 
-file(GLOB width_sources CONFIGURE_DEPENDS kernels/table.cc kernels/rowwise/*.cc kernels/matmul/common/*.cc)
+file(GLOB width_sources CONFIGURE_DEPENDS kernels/table.cc kernels/rowwise/*.cc
+  kernels/attention/*.cc kernels/matmul/common/*.cc)
 file(GLOB helpers CONFIGURE_DEPENDS kernels/matmul/*/*.cc)
 # Unaligned, a matmul kernel is several percent faster or slower by where the linker puts it.
 set_property(SOURCE ${helpers} PROPERTY COMPILE_OPTIONS

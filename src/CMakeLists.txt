@@ -9,7 +9,7 @@ include_directories(SYSTEM ${FMT_INCLUDE_DIR} ${HIGHWAY_INCLUDE_DIR})
 include(${PROJECT_SOURCE_DIR}/cmake/Tiers.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS *.cc)
-list(FILTER core_sources EXCLUDE REGEX "/kernels/(matmul/.*|rowwise/[^/]*|table.cc)$")
+list(FILTER core_sources EXCLUDE REGEX "/kernels/(matmul/.*|(rowwise|attention)/[^/]*|table.cc)$")
 
 add_library(foothill_core OBJECT ${core_sources})
 target_compile_definitions(foothill_core PRIVATE FMT_HEADER_ONLY FOOTHILL_VERSION="${PROJECT_VERSION}")

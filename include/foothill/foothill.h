@@ -84,6 +84,21 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillLinearGetWorkspaceSize(
 ACL_FUNC_VISIBILITY aclnnStatus foothillLinear(void* workspace, uint64_t workspaceSize,
                                                aclOpExecutor* executor, aclrtStream stream);
 
+/* The attention of the ATB library, which has no aclnn form: see docs/operators/attention.md. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillPagedAttentionGetWorkspaceSize(
+    const aclTensor* query, const aclTensor* keyCache, const aclTensor* valueCache,
+    int64_t numKvHeads, int64_t numHeads, double scaleValue, const aclTensor* blockTable,
+    const aclIntArray* contextLens, aclTensor* out, uint64_t* workspaceSize,
+    aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillPagedAttention(void* workspace, uint64_t workspaceSize,
+                                                       aclOpExecutor* executor, aclrtStream stream);
+ACL_FUNC_VISIBILITY aclnnStatus foothillFlashAttentionGetWorkspaceSize(
+    const aclTensor* query, const aclTensor* key, const aclTensor* value,
+    const aclTensor* maskOptional, const aclIntArray* seqLen, double scaleValue, int64_t numHeads,
+    int64_t numKvHeads, aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillFlashAttention(void* workspace, uint64_t workspaceSize,
+                                                       aclOpExecutor* executor, aclrtStream stream);
+
 /* Values to codes and back, one code to a byte: see docs/operators/encode-and-decode.md. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillEncodeGetWorkspaceSize(
     const aclTensor* x, aclDataType valueType, const char* roundModeOptional, bool saturate,

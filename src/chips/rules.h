@@ -54,6 +54,7 @@ ChipRules grouped_matmul_rules();
 ChipRules grouped_swiglu_rules();
 ChipRules grouped_swiglu_v2_rules();
 ChipRules grouped_finalize_rules();
+ChipRules fused_attention_rules();
 ChipRules gating_rules();
 ChipRules init_routing_rules();
 ChipRules expert_totals_rules();

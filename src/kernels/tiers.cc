@@ -14,12 +14,16 @@ namespace fh {
   }
 #define OFFER(tier, folder, file, least_rows, most_rows) \
   {#folder "/" #file, fh::tier::folder::file, least_rows, most_rows},
-#define DECLARE_TIER(name, features, width, offers)                         \
-  offers(DECLARE_KERNEL) namespace width { extern const Kernels kKernels; } \
-  namespace name {                                                          \
-  constexpr Offer kOffers[] = {offers(OFFER)};                              \
+#define DECLARE_TIER(name, features, width, offers) \
+  offers(DECLARE_KERNEL) namespace width {          \
+    extern const Kernels kKernels;                  \
+    extern const AttentionKernels kAttention;       \
+  }                                                 \
+  namespace name {                                  \
+  constexpr Offer kOffers[] = {offers(OFFER)};      \
   }
-#define TIER(name, features, width, offers) {#name, features, width::kKernels, name::kOffers},
+#define TIER(name, features, width, offers) \
+  {#name, features, width::kKernels, width::kAttention, name::kOffers},
 // NOLINTEND(bugprone-macro-parentheses)
 
 FOOTHILL_TIERS(DECLARE_TIER)

@@ -1,6 +1,7 @@
 # The one table of tiers, worst first. Dispatch, the build, the tests, the probes and lint follow it.
 #
-#   WIDTH     The header in isa/. Such a tier compiles the row-wise kernels and the driver's helpers.
+#   WIDTH     The header in isa/. Such a tier compiles the row-wise and attention kernels, and the
+#             matmul driver's helpers.
 #   BASE      The tier whose features, flags and kernels this one adds to.
 #   FEATURES  What the processor must have, as /proc/cpuinfo names it.
 #   KERNELS   Files in matmul/, each with the rows that it takes: 1-4, 9-, or any. The first match

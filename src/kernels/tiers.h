@@ -8,6 +8,8 @@
 
 namespace fh {
 
+struct AttentionKernels;
+
 struct Offer {
   const char* name;  // The kernel's path under matmul/.
   const MatmulKernel& kernel;
@@ -18,6 +20,7 @@ struct Tier {
   const char* name;
   const char* features;  // For cpu_has().
   const Kernels& kernels;
+  const AttentionKernels& attention;
   std::span<const Offer> offers;
 
   // The first that takes these operands and this many rows, or null.

@@ -1,4 +1,5 @@
 // A libFuzzer target over descriptors and arguments: any call either computes or refuses.
+#include "attention_calls.h"
 #include "expert_calls.h"
 #include "rotary_calls.h"
 #include "sizes.h"
@@ -226,12 +227,30 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   foothillSetNumThreads(1);
   foothillSetIsa(a.pick<const char*>({nullptr, nullptr, "portable"}));
   foothillSetSoc(a.pick<const char*>({nullptr, nullptr, nullptr, "a2", "950"}));
-  const auto run = a.pick({swiglu,          pack,         dual_level,   linear,
-                           weight_quant,    quant_matmul, mx,           dual_level_quant,
-                           dynamic_quant,   conversions,  any_operator, grouped_matmul,
-                           grouped_fusions, gating,       sorting,      combining,
-                           norms,           static_quant, rotations,    paged_cache,
-                           latent_cache,    sampling});
+  const auto run = a.pick({swiglu,
+                           pack,
+                           dual_level,
+                           linear,
+                           weight_quant,
+                           quant_matmul,
+                           mx,
+                           dual_level_quant,
+                           dynamic_quant,
+                           conversions,
+                           any_operator,
+                           grouped_matmul,
+                           grouped_fusions,
+                           gating,
+                           sorting,
+                           combining,
+                           norms,
+                           static_quant,
+                           rotations,
+                           paged_cache,
+                           latent_cache,
+                           sampling,
+                           fused_attention,
+                           atb_attention});
   run(a, {a.between(1, 9), a.between(1, 17) * a.pick({1, 8}), a.between(1, 18) * a.pick({1, 8, 32}),
           Shape(a.between(0, 1), 2)});
   return 0;

@@ -232,13 +232,35 @@ def test_an_int8_cache(mode, axes, form):
     query = torch.stack(q).transpose(1, 2)
     out, _ = infer(query, *given, input_layout="BNSD", **options)
     assert_near(out.transpose(1, 2), np.stack(expected_of(q, *meant, 0)[0]))
-    with pytest.raises(FoothillError, match="key_antiquant_scale is None; it must be given"):
+    with pytest.raises(FoothillError, match="keyAntiquantScaleOptional is null; it must be"):
         infer(
             query,
             *given,
             input_layout="BNSD",
             **{k: v for k, v in options.items() if "anti" not in k},
         )
+
+
+@pytest.mark.parametrize("soc", [None, "a2", "950"])
+def test_a_sink_is_a_key_without_a_value(soc):
+    foothill.set_soc(soc)
+    (q,), (k,), (v,) = operands([20], [30], torch.bfloat16)
+    sinks = gaussian(HEADS, seed=1, dtype=torch.bfloat16) + 3
+    out, _ = torch_npu.npu_fused_infer_attention_score_v2(
+        *(q, k, v),
+        **{"actual_seq_qlen": [20], "actual_seq_kvlen": [30], "input_layout": "TND"},
+        **{"num_query_heads": HEADS, "num_key_value_heads": KEY_HEADS, "softmax_scale": SCALE},
+        learnable_sink=sinks,
+    )
+    plain, peak, total = attention(q, k, v, SCALE)
+    assert_near(out, plain * (total / (total + np.exp(array(sinks) - peak)))[..., None])
+
+
+def test_a_shift_is_added_to_the_scores():
+    q, k, v = map(torch.stack, operands([5], [9]))
+    shift = gaussian(1, 1, 6, 12, seed=1)
+    out, _ = infer(q, k, v, input_layout="BSND", pse_shift=shift.expand(1, HEADS, 6, 12), **COUNTS)
+    assert_near(out[0], attention(q[0], k[0], v[0], SCALE, added=array(shift[0, 0, :5, :9]))[0])
 
 
 @pytest.mark.parametrize("layout", ["BSH", "BNSD", "TND"])
@@ -344,10 +366,12 @@ def test_dropout_keeps_a_share_and_backward_drops_the_same():
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("width", [16, 24, 64])
 @pytest.mark.parametrize("arrange", [lambda cache: cache, tiled])
-def test_paged_decoding(arrange):
+def test_paged_decoding(arrange, width):
     lengths = [37, 1, 16]
-    q, k, v = operands([1] * 3, lengths)
+    q = sequences([1] * 3, HEADS, 10, width=width)
+    k, v = (sequences(lengths, KEY_HEADS, seed, width=width) for seed in (20, 30))
     (keys, table), (values, _) = paged(k, 16), paged(v, 16)
     query, out = torch.cat(q), torch.empty_like(torch.cat(q))
     given = query, arrange(keys), arrange(values), KEY_HEADS, HEADS, SCALE, table
@@ -383,16 +407,13 @@ def test_flash_prefill(kind):
     assert_near(out, np.concatenate(parts))
 
 
-@pytest.mark.parametrize("form", ["inference", "TND", "SBH", "dropout"])
+@pytest.mark.parametrize("form", ["TND", "SBH", "dropout"])
 def test_memory_is_linear_in_the_length(form):
     def peak_bytes(length):
-        x = gaussian(length, 1, 8, seed=0).requires_grad_(form != "inference")
+        x = gaussian(length, 1, 8, seed=0).requires_grad_()
         causal = {"sparse_mode": 3, "atten_mask": TEMPLATE, "input_layout": "TND"}
         with torch_npu.profiler.profile(profile_memory=True) as profile:
-            if form == "inference":
-                lengths = {"actual_seq_lengths": [length], "actual_seq_lengths_kv": [length]}
-                infer(x, x, x, softmax_lse_flag=True, **lengths, **causal)
-            elif form == "TND":
+            if form == "TND":
                 lengths = {"actual_seq_qlen": [length], "actual_seq_kvlen": [length]}
                 fusion(x, x, x, 1, **lengths, **causal)[0].sum().backward()
             else:
@@ -417,28 +438,28 @@ def decode(**changes):
     ("changes", "message"),
     [
         ({"actual_seq_lengths": [2, 1]}, "running totals"),
-        ({"actual_seq_lengths": None}, "actual_seq_lengths is None"),
-        ({"actual_seq_lengths_kv": [20, 23]}, r"block_table\[1, 1\] is -7"),
+        ({"actual_seq_lengths": None}, "actualSeqLengthsOptional is null"),
+        ({"actual_seq_lengths_kv": [20, 23]}, r"blockTableOptional\[1, 1\] is -7"),
         ({"actual_seq_lengths_kv": [200, 3]}, "from 0 to 48"),
-        ({"actual_seq_lengths_kv": None}, "when block_table is given"),
-        ({"block_size": 128}, "block_size is 128"),
-        ({"block_table": ints([[0, 1], [2, 0]], torch.int64)}, "block_table has dtype"),
+        ({"actual_seq_lengths_kv": None}, "when blockTableOptional is given"),
+        ({"block_size": 128}, "blockSize is 128"),
+        ({"block_table": ints([[0, 1], [2, 0]], torch.int64)}, "blockTableOptional has dtype"),
         ({"atten_mask": TEMPLATE[:20, :20]}, "2048, 2048"),
         ({"atten_mask": 1 - TEMPLATE}, "corner"),
-        ({"atten_mask": None}, "given in sparse_mode 3"),
-        ({"atten_mask": TEMPLATE.half()}, "atten_mask has dtype"),
+        ({"atten_mask": None}, "given in sparseMode 3"),
+        ({"atten_mask": TEMPLATE.half()}, "attenMaskOptional has dtype"),
         ({"num_heads": 3}, "have 3 heads"),
         ({"num_key_value_heads": 4}, "divide the query's 6"),
         ({"query": gaussian(3, HEADS, WIDTH, seed=0, dtype=torch.float32)}, "query has dtype"),
         ({"sparse_mode": 6}, "not implemented"),
         ({"input_layout": "NSD"}, "not implemented"),
-        ({"pse_shift": TEMPLATE}, "pse_shift is given; that is not implemented"),
-        ({"key_antiquant_mode": 1}, "key_antiquant_mode is 1; it must be 0 unless"),
-        ({"antiquant_scale": TEMPLATE}, "antiquant_scale is 'given'; it must be None unless"),
+        ({"pse_shift": TEMPLATE}, "pseShiftOptional is given in TND; that is not implemented"),
+        ({"key_antiquant_mode": 1}, "keyAntiquantMode is 1; it must be 0 unless"),
+        ({"antiquant_scale": TEMPLATE}, "antiquantScaleOptional was given.* unless key is INT8"),
         ({"query": TEMPLATE[:3, None]}, "a quantized query is not implemented"),
-        ({"quant_scale2": TEMPLATE}, "quant_scale2 is given; that is not implemented"),
+        ({"quant_scale2": TEMPLATE}, "quantScale2Optional is given; that is not implemented"),
         ({"query_rope": TEMPLATE}, "both or neither"),
-        ({"actual_shared_prefix_len": [1]}, "actual_shared_prefix_len is given"),
+        ({"actual_shared_prefix_len": [1]}, "actualSharedPrefixLenOptional is given"),
     ],
 )
 def test_refusals(changes, message):
@@ -458,25 +479,8 @@ def ones(*shape, dtype=torch.float16):
     return torch.ones(shape, dtype=dtype, device=DEVICE)
 
 
-def on_pages(queries, size):
-    options = {"block_table": ints([[0]]), "block_size": size, "actual_seq_lengths_kv": [size]}
-    return infer(ones(1, queries, 8), ones(1, size, 8), ones(1, size, 8), **options)
-
-
-def by_head():
-    tables = {f"{name}_antiquant_scale": ones(1) for name in ("key", "value")}
-    modes = {"key_antiquant_mode": 2, "value_antiquant_mode": 2}
-    return infer(ones(1, 2, 8), *[ones(1, 2, 8, dtype=torch.int8)] * 2, **tables, **modes)
-
-
 # A call that breaks each rule, in the table's order.
 VIOLATIONS = [
-    lambda: infer(*[ones(1, 2, 520)] * 3, num_heads=260),
-    lambda: infer(ones(1, 2, 130), *[ones(1, 2, 2)] * 2, num_heads=65, num_key_value_heads=1),
-    lambda: infer(*[ones(1, 2, 520)] * 3),
-    lambda: on_pages(1, 528),
-    lambda: on_pages(2, 16),
-    by_head,
     lambda: fusion(*[ones(1, 2, 776)] * 3, 1, "BSH"),
 ]
 

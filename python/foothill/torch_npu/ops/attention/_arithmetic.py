@@ -1,4 +1,4 @@
-"""The arithmetic of attention within one sequence, in float32.
+"""The arithmetic of training attention and sparse attention within one sequence, in float32.
 
 Tensors are [tokens, heads, width]. Scores exist for a few queries at a time, and nothing made for
 those queries outlives them, so memory is linear in the length.
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 _MOST_QUERIES, _FEWEST_QUERIES, _MOST_SCORES = 256, 16, 1 << 22
 
@@ -22,15 +21,13 @@ class Sight(NamedTuple):
     after: int | None = None
     mask: Tensor | None = None
     """[1 or heads, 1 or queries, keys], or larger. Non-zero hides."""
-    adds_mask: bool = False
-    """To the scores, instead."""
 
 
 class Attended(NamedTuple):
     out: Tensor
-    peak: Tensor | None = None
+    peak: Tensor
     """[queries, heads, 1]: the largest score, or -Inf where no key is seen."""
-    total: Tensor | None = None
+    total: Tensor
     """The sum of exp(score - peak)."""
 
 
@@ -56,25 +53,16 @@ def attend(
     into: Attended,
     dropout: Dropout | None = None,
 ) -> None:
-    """Fills those of `into` that are given. It may skip a query that sees no key."""
+    """Fills `into`, but may skip a query that sees no key."""
     k, v = _by_head(key), _by_head(value)
-    # With other widths, torch's fused operator would copy the keys for each query head.
-    is_fused = into.peak is None and dropout is None and k.shape[2] == v.shape[2]
     with in_float32(query):
         for rows, keys in pieces(query, key, sight):
             q, bias = _by_head(query[rows]), _bias(k, rows, keys, sight)
-            if is_fused:
-                operands = q[None], k[None, :, keys], v[None, :, keys]
-                mask = None if bias is None else bias[(None,) * (4 - bias.dim())]
-                out = scaled_dot_product_attention(*operands, mask, scale=scale, enable_gqa=True)
-                into.out[rows] = out[0].transpose(0, 1)
-                continue
             weights, peak, total = _softmax(_scores(q, k[:, keys], scale, bias))
             if dropout is not None:
                 weights *= dropout.factors(weights)
             for target, part in zip(into, (_times(weights, v[:, keys]), peak, total), strict=True):
-                if target is not None:
-                    target[rows] = part.transpose(0, 1)
+                target[rows] = part.transpose(0, 1)
 
 
 def attend_backward(
@@ -162,5 +150,5 @@ def _bias(like: Tensor, rows: slice, keys: slice, sight: Sight) -> Tensor | None
     if sight.mask is None:
         return bias
     mask = sight.mask[:, slice(None) if sight.mask.shape[1] == 1 else rows, keys]
-    added = mask.float() if sight.adds_mask else torch.where(mask != 0, -torch.inf, 0.0).float()
+    added = torch.where(mask != 0, -torch.inf, 0.0).float()
     return added if bias is None else bias + added

@@ -24,34 +24,6 @@ def _at_most(chips: str, argument: str, limit: int) -> Rule:
 
 
 RULES = {
-    "npu_fused_infer_attention_score": [
-        _at_most(_ATLAS, "num_heads", 256),
-        Rule(
-            _ATLAS,
-            "heads_per_key_head",
-            "be at most 64, or 128 with rotary parts",
-            lambda c: c.heads_per_key_head <= (128 if c.has_rope else 64),
-        ),
-        _at_most(_ATLAS, "head_size", 512),
-        Rule(
-            _ATLAS,
-            "block_size",
-            "be a multiple of 16, and at most 512, or 1024 in TND",
-            lambda c: c.block_size % 16 == 0 and c.block_size <= (512 if c.queries else 1024),
-        ),
-        Rule(
-            _ATLAS,
-            "block_size",
-            "be a multiple of 128 for more than one query outside TND",
-            lambda c: c.queries <= 1 or c.block_size % 128 == 0,
-        ),
-        Rule(
-            _ATLAS,
-            "key_antiquant_mode",
-            "be 0 or 1 for 2 to 16 queries outside TND",
-            lambda c: c.key_antiquant_mode <= 1 or not 2 <= c.queries <= 16,
-        ),
-    ],
     "npu_fusion_attention": [_at_most(_ATLAS, "head_size", 768)],
 }
 

@@ -1,4 +1,4 @@
-"""The layouts, lengths and sparse modes that the two general attention operators share."""
+"""The layouts, lengths and sparse modes of the attention that is written on torch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

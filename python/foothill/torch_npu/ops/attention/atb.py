@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from foothill._error import refusal
+from foothill.torch_npu._backends import backend_for
 from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
-    HALVES,
     has_values,
     require,
     require_tensors,
@@ -17,8 +17,6 @@ from foothill.torch_npu._dispatch.operands import (
 from foothill.torch_npu._dispatch.registry import composite_operator, known_as, operator
 from foothill.torch_npu._dispatch.signature import InPlace, Signature
 from foothill.torch_npu.ops.attention import cache
-from foothill.torch_npu.ops.attention._arithmetic import Attended, Sight, attend
-from foothill.torch_npu.ops.attention._sequences import by_head, require_matching, sequences_of
 
 __all__ = [
     "_npu_flash_attention",
@@ -31,7 +29,6 @@ __all__ = [
 
 @operator
 @known_as("atb::_npu_paged_attention")
-@reads_values
 def _npu_paged_attention(
     query: Tensor,
     key_cache: Tensor,
@@ -46,27 +43,17 @@ def _npu_paged_attention(
     workspace: Tensor | None = None,
 ) -> None:
     """One query for each sequence, on its first `context_lens` cached positions."""
-    _check_query(query, num_heads, num_kv_heads, out)
-    require_tensors(query, (query.dtype,), (4,), key_cache=key_cache, value_cache=value_cache)
-    require_tensors(query, (torch.int32,), (2,), block_table=block_table)
-    keys = cache.by_token("key_cache", key_cache, num_kv_heads, query.shape[2], None)
-    values = cache.by_token("value_cache", value_cache, num_kv_heads, out.shape[2], None)
-    rule = "have key_cache's blocks and block size"
-    require(values.shape[:2] == keys.shape[:2], "value_cache", value_cache.shape, rule)
-    _check_lengths("context_lens", context_lens)
-    for name, table in ("block_table", block_table), ("context_lens", context_lens):
-        rule = f"have an entry for each of the {query.shape[0]} queries"
-        require(table.shape[0] == query.shape[0], name, table.shape, rule)
-    if not has_values(query):
-        return
-    results = torch.zeros_like(out)
-    for i, (row, length) in enumerate(
-        zip(block_table.tolist(), context_lens.tolist(), strict=True)
-    ):
-        blocks = cache.blocks_of(row, length, keys, i)
-        k, v = (cache.cached_rows(x, blocks, length, num_kv_heads) for x in (keys, values))
-        attend(query[i, None], k, v, scale_value, Sight(), Attended(results[i, None]))
-    out.detach().copy_(results)
+    backend = backend_for(query)
+    backend.call(
+        "foothillPagedAttention",
+        backend.view("query", query),
+        backend.view("key_cache", key_cache),
+        backend.view("value_cache", value_cache),
+        *(num_kv_heads, num_heads, scale_value),
+        backend.view("block_table", block_table),
+        _lengths_in("context_lens", context_lens),
+        backend.view("out", out),
+    )
 
 
 @composite_operator
@@ -76,13 +63,12 @@ def _npu_paged_attention(
     + ") -> Tensor",
 )
 def _npu_paged_attention_get_workspace(query: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Foothill needs none."""
+    """Foothill keeps its own."""
     return query.new_empty(0, dtype=torch.uint8)
 
 
 @operator
 @known_as("atb::_npu_flash_attention")
-@reads_values
 def _npu_flash_attention(
     query: Tensor,
     key: Tensor,
@@ -95,18 +81,11 @@ def _npu_flash_attention(
     out: InPlace,
 ) -> None:
     """Each sequence takes the mask's top-left corner. A float16 mask is added; others hide."""
-    require_tensors(query, (*FLOATS, torch.bool, torch.int8, torch.uint8), (2, 4), mask=mask)
-    if mask.dim() == 4:
-        fits = mask.shape[0] == 1 and mask.shape[3] == 16
-        require(fits, "mask", mask.shape, "be [1, columns / 16, rows, 16] if it is tiled")
-        mask = mask[0].transpose(0, 1).flatten(1)
-    sight = Sight(mask=mask[None], adds_mask=mask.dtype == torch.float16)
-    _prefill(query, key, value, seq_len, scale_value, num_heads, num_kv_heads, out, sight)
+    _prefill(query, key, value, mask, seq_len, scale_value, num_heads, num_kv_heads, out)
 
 
 @operator
 @known_as("atb::_npu_flash_attention_unpad")
-@reads_values
 def _npu_flash_attention_unpad(
     query: Tensor,
     key: Tensor,
@@ -118,53 +97,36 @@ def _npu_flash_attention_unpad(
     out: InPlace,
 ) -> None:
     """The same with no mask."""
-    _prefill(query, key, value, seq_len, scale_value, num_heads, num_kv_heads, out, Sight())
+    _prefill(query, key, value, None, seq_len, scale_value, num_heads, num_kv_heads, out)
 
 
-def _check_query(query: Tensor, heads: int, key_heads: int, out: Tensor) -> None:
-    require_tensors(query, HALVES, (3,), query=query)
-    require_tensors(query, (query.dtype,), (3,), out=out)
-    by_head("query", query, "TND", heads)
-    fits = key_heads > 0 and heads % key_heads == 0
-    require(fits, "num_kv_heads", key_heads, f"divide num_heads, which is {heads}")
-    require(out.shape[:2] == query.shape[:2], "out", out.shape, "have query's tokens and heads")
-
-
-def _check_lengths(name: str, lengths: Tensor) -> None:
+def _lengths_in(name: str, lengths: Tensor) -> list[int]:
     if lengths.dtype != torch.int32 or lengths.dim() != 1 or lengths.device.type == "npu":
         described = f"{lengths.dtype} {list(lengths.shape)} on {lengths.device}"
         raise refusal(f"{name} is {described}; it must be an int32 vector on the CPU")
+    return lengths.tolist() if has_values(lengths) else [0] * len(lengths)
 
 
 def _prefill(
     query: Tensor,
     key: Tensor,
     value: Tensor,
+    mask: Tensor | None,
     seq_len: Tensor,
     scale: float,
     heads: int,
     key_heads: int,
     out: Tensor,
-    sight: Sight,
 ) -> None:
-    _check_query(query, heads, key_heads, out)
-    require_tensors(query, (query.dtype,), (3,), key=key, value=value)
-    require_matching(query, by_head("key", key, "TND", key_heads), value)
-    require(out.shape[2] == value.shape[2], "out", out.shape, "end in value's head size")
-    _check_lengths("seq_len", seq_len)
-    if not has_values(query):
-        return
-    lengths, tokens = seq_len.tolist(), min(len(query), len(key))
-    fits = min(lengths, default=0) >= 0 and sum(lengths) <= tokens
-    require(fits, "seq_len", lengths, f"hold plain lengths that sum to at most {tokens}")
-    if sight.mask is not None:
-        longest, shape = max(lengths, default=0), sight.mask.shape[1:]
-        require(min(shape) >= longest, "mask", shape, f"be at least {[longest, longest]}")
-    results = torch.zeros_like(out)
-    parts = (sequences_of(x, lengths) for x in (query, key, value, results))
-    for q, k, v, result in zip(*parts, strict=True):
-        attend(q, k, v, scale, sight, Attended(result))
-    out.detach().copy_(results)
+    backend = backend_for(query)
+    operands = backend.view("query", query), backend.view("key", key), backend.view("value", value)
+    backend.call(
+        "foothillFlashAttention",
+        *operands,
+        backend.view("mask", mask),
+        *(_lengths_in("seq_len", seq_len), scale, heads, key_heads),
+        backend.view("out", out),
+    )
 
 
 @operator
