@@ -246,7 +246,8 @@ bench-python: release installed-wheel
 	@$(call build,release,foothill_cases)
 	PYTHONPATH=bench/peers $(TOOLS)/python bench/python/device.py
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers \
-		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_cases.so
+		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_cases.so \
+		--cases '$(CASES)'
 
 bench-models: installed-wheel
 	$(TOOLS)/python -c 'from pydoc_data.topics import topics; print(*topics.values())' >build/manual.txt

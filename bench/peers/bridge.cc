@@ -1,6 +1,7 @@
 // Lets the Python driver time the C++ jobs, so that every peer runs in one process.
 #include "cases.h"
 #include "peer.h"
+#include "probes.h"
 
 namespace {
 
@@ -41,6 +42,11 @@ int open_job(const char* kind, const char* name, int64_t m, bench::Job** job) {
     last_error = error.what();
     return 2;
   }
+}
+
+// A job that reads these bytes as fast as the machine can.
+bench::Job* open_reading(void* data, size_t size) {
+  return new bench::Job(bench::memory_probe([=] { return bench::Traffic{{{data, size}}, {}}; }));
 }
 
 const char* job_error() { return last_error.c_str(); }

@@ -36,6 +36,7 @@ class Bridge:
         self._library = ctypes.CDLL(path)
         self._library.time_job.restype = ctypes.c_double
         self._library.job_error.restype = ctypes.c_char_p
+        self._library.open_reading.restype = ctypes.c_void_p
         threads = ctypes.c_int()
         if self._library.foothillGetNumThreads(ctypes.byref(threads)) != 0:
             raise ValueError(f"FOOTHILL_NUM_THREADS is {os.environ.get('FOOTHILL_NUM_THREADS')!r}")
@@ -49,7 +50,14 @@ class Bridge:
         if status != 0:
             message = self._library.job_error().decode()
             raise NoKernelError(message) if status == 1 else RuntimeError(message)
+        return self._turn_of(job)
 
+    def reading(self, address: int, size: int) -> Turn:
+        """Of memory that the caller keeps, in the fastest of several ways."""
+        opened = self._library.open_reading(ctypes.c_void_p(address), ctypes.c_size_t(size))
+        return self._turn_of(ctypes.c_void_p(opened))
+
+    def _turn_of(self, job: ctypes.c_void_p) -> Turn:
         def turn() -> float:
             return float(self._library.time_job(job))
 

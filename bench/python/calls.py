@@ -2,17 +2,19 @@
 
 import argparse
 import itertools
+import re
 import sys
 from collections.abc import Callable
 
 import torch
 
+import decoder
+from decoder import Case, Job
 from foothill import torch_npu
 from timing import Bridge, Turn, compare, turn_of
 
 SIZE, ROWS = 4096, 16
 ROTATED_BYTES = 400 << 20
-Job = Callable[[], object]
 
 
 def activations(rows: int) -> torch.Tensor:
@@ -104,7 +106,9 @@ def alternating_and_apart() -> tuple[Turn, Turn]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bridge", help="path of libfoothill_cases.so, for the calls from C")
-    bridge = Bridge(parser.parse_args().bridge)
+    parser.add_argument("--cases", default="", help="a regular expression for their names")
+    arguments = parser.parse_args()
+    bridge = Bridge(arguments.bridge)
     torch.set_num_threads(bridge.threads)
     torch_npu.install()
     torch.manual_seed(0)
@@ -112,7 +116,8 @@ def main() -> int:
     def beside_c(job: Job, case: str) -> tuple[Turn, Turn]:
         return turn_of(job), bridge.open("case", case)
 
-    cases: list[tuple[str, str, Callable[[], tuple[Turn, Turn]], float]] = [
+    cases: list[Case] = [
+        *decoder.cases(bridge),
         (
             "dual-level M=16",
             "from C",
@@ -123,6 +128,7 @@ def main() -> int:
         ("swiglu one row", "eager torch", one_row_swiglus, 1),
         ("ours and torch's in turn", "each by itself", alternating_and_apart, 1.05),
     ]
+    cases = [each for each in cases if re.search(arguments.cases, each[0])]
     print("| From torch | Against | µs | Its µs | Time over its (quartiles) | At most | |")
     print("|---|---|---|---|---|---|---|")
     met = 0
@@ -131,7 +137,7 @@ def main() -> int:
             turns = make()
         result = compare(*turns)
         met += 1 / result.ratio <= limit
-        times = f"{result.seconds * 1e6:.0f} | {result.other_seconds * 1e6:.0f}"
+        times = f"{result.seconds * 1e6:.1f} | {result.other_seconds * 1e6:.1f}"
         ratio = f"{1 / result.ratio:.2f} ({1 / result.high:.2f} to {1 / result.low:.2f})"
         verdict = "met" if 1 / result.ratio <= limit else "**missed**"
         print(f"| {name} | {against} | {times} | {ratio} | {limit:.2f} | {verdict} |", flush=True)

@@ -10,7 +10,7 @@ import torch
 from foothill import _core
 from foothill.settings import _revision, set_soc
 from foothill.torch_npu import _compat, _device, npu
-from foothill.torch_npu._device import assignment, hccl, plans, recurrent
+from foothill.torch_npu._device import assignment, hccl, linear, plans, recurrent
 from foothill.torch_npu._device.build import built_library
 from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
 from foothill.vllm_ascend import installing
@@ -62,6 +62,7 @@ def _start_device() -> None:
     _device.native().start(_core.capacity_function(), ctypes.addressof(_revision))
     plans.register()
     assignment.register()
+    linear.register()
     recurrent.register()
     hccl.register()
     for entry in OPERATORS:

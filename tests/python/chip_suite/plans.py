@@ -251,3 +251,39 @@ def test_the_manual_s_calls_give_the_same_from_a_plan(page, monkeypatch):
         monkeypatch.setattr(torch_npu, name, twice(getattr(torch_npu, name)))
     with torch.device("npu"):
         exec(code, {})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half])
+def test_a_linear_of_few_rows_uses_the_library(dtype, capfd):
+    layer = torch.nn.Linear(200, 75).to(dtype).npu()
+    weight, bias = layer.weight.detach(), layer.bias.detach()
+    x = rough(2, 3, 200, dtype=dtype).npu()
+    exact = x.double() @ weight.double().T
+    foothill.set_log(True)
+
+    def routed(call, expected):
+        capfd.readouterr()
+        result = call()
+        count = capfd.readouterr().err.count("foothillLinear")
+        torch.testing.assert_close(result.double(), expected, rtol=0.02, atol=0.05)
+        return count == 1
+
+    if foothill.get_isa() != "portable":
+        for _ in range(2):
+            assert routed(lambda: layer(x), exact + bias)
+            assert routed(lambda: x @ weight.T, exact)
+        with torch.npu.graph(graph := torch.npu.NPUGraph()):
+            y = layer(x)
+        x.neg_()
+        assert routed(lambda: (graph.replay(), y)[1], bias - exact)
+        x.neg_()
+    assert not routed(lambda: layer(x.repeat(20, 1, 1)), (exact + bias).repeat(20, 1, 1))
+    assert not routed(lambda: x @ weight.T.contiguous(), exact)
+    assert not routed(lambda: torch.addmm(bias, x[0], weight.T, beta=2), exact[0] + 2 * bias)
+    assert not routed(lambda: torch.addmm(bias[:1], x[0], weight.T), exact[0] + bias[0])
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        layer(x[..., 1:])
+    with pytest.raises(RuntimeError, match="same device"):
+        x @ weight.cpu().T
+    layer(x).sum().backward()
+    torch.testing.assert_close(layer.weight.grad, x.sum((0, 1)).expand(75, -1))

@@ -5,6 +5,7 @@
 #include <ATen/native/Resize.h>
 
 #include "graph.h"
+#include "plans.h"
 
 namespace foothill {
 
@@ -55,6 +56,25 @@ inline void mixing_floats(const c10::OperatorHandle& op, torch::jit::Stack* stac
   are_floats&& are_mixed ? run_in(at::kFloat, op, *stack) : on_host_twins(op, stack);
 }
 
+// `mm` and `addmm`. linear.py chooses those that the library computes, and a plan remembers that.
+inline void matrix_product(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const size_t count = op.schema().arguments().size();
+  const auto values = torch::jit::last(*stack, count);
+  const bool adds = count > 2;
+  const at::ScalarType type = values[0].toTensor().scalar_type();
+  if ((type != at::kHalf && type != at::kBFloat16) ||
+      (adds && !(values[3].toScalar().equal(1) && values[4].toScalar().equal(1))))
+    return mixing_floats(op, stack);
+  static const auto offer =
+      c10::Dispatcher::singleton().findSchemaOrThrow("foothill::few_rows_product", "");
+  torch::jit::Stack operands{values[adds], values[adds + 1], adds ? values[0] : c10::IValue()};
+  planned(offer, &operands);
+  const at::ArrayRef<c10::IValue> results = operands.front().toListRef();
+  if (results.empty()) return mixing_floats(op, stack);
+  torch::jit::drop(*stack, count);
+  stack->push_back(results.front());
+}
+
 // torch may swap the operands as it decomposes this, which would change whose type the result has.
 inline at::Tensor matmul(const at::Tensor& left, const at::Tensor& right) {
   const at::ScalarType first = left.scalar_type(), second = right.scalar_type();
@@ -98,7 +118,9 @@ void implement(torch::Library& aten, std::initializer_list<const char*> names,
 
 inline void register_chip_types(torch::Library& aten, torch::Library& autograd) {
   const auto products = {"mm", "bmm", "addmm", "baddbmm"};
-  implement<mixing_floats>(aten, products, {"", "out"});
+  implement<matrix_product>(aten, {"mm", "addmm"});
+  implement<mixing_floats>(aten, {"bmm", "baddbmm"});
+  implement<mixing_floats>(aten, products, {"out"});
   implement<with_out_dtype>(aten, products, {"dtype", "dtype_out"});
   for (torch::Library* each : {&aten, &autograd}) each->impl("matmul", matmul);
   implement<widening<at::kDouble, at::kByte, at::kChar, at::kShort, at::kInt, at::kLong>>(
