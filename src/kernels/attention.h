@@ -36,19 +36,21 @@ struct Softmax {
   float *sums, *peaks, *totals;
 };
 
+inline constexpr int64_t kRowsInRun = 4;
+
 // The kStepKeys rows of a step. Those past its count repeat a row that may be read.
-struct CachedRows {
+struct StepRows {
   aclDataType type;  // As in Widening.
   RowPointers rows;
-  RowPointers upcoming;     // Those of the next step, or null.
-  const int64_t* groups;    // Where each group of columns starts in a row.
-  int64_t groups_per_line;  // One in so many is prefetched.
-  int64_t offset;           // Of the head, in each row.
+  int64_t offset;         // Of the head, in each row.
+  const int64_t* groups;  // Where each group of columns starts from there.
+  // As many bytes to prefetch, in runs as long as kRowsInRun rows.
+  RowPointers upcoming;
 };
 
 // For a few query rows. Both widths are multiples of kColumnGroup, and are the rows' pitches.
 struct DirectStep {
-  CachedRows keys, values;
+  StepRows keys, values;
   int64_t count;
   const float*
       bias;  // [rows, kStepKeys] or null. It is added to the scores, but -Inf replaces one.

@@ -18,6 +18,13 @@ HWY_INLINE Floats load_cached(const uint8_t* row, int64_t first, Lanes lanes = {
   if constexpr (kType == ACL_INT8) {
     const hn::Rebind<int8_t, hn::ScalableTag<float>> codes;
     return to_floats(hn::PromoteTo(kInts, load(codes, row + first, lanes)));
+#ifdef __AVX512F__
+  } else if constexpr (kType == ACL_BF16 && std::is_same_v<Lanes, Whole>) {
+    // One instruction, where a shift would take the multipliers' turn.
+    const __m512i halves = _mm512_castsi256_si512(load(kHalves, row + 2 * first).raw);
+    const Ints order = hn::ShiftLeft<16>(hn::Iota(kInts, 0));
+    return as_floats(Ints{_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, order.raw, halves)});
+#endif
   } else {
     return load_floats<kType>(row, first, lanes);
   }

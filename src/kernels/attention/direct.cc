@@ -7,43 +7,41 @@ namespace {
 
 constexpr int kGroupVectors = kColumnGroup / kLanes;
 
-// Each reader of a step's rows prefetches an equal share of the next step's.
-class Upcoming {
- public:
-  Upcoming(const CachedRows& from, int64_t width, int64_t turns)
-      : from_(from),
-        groups_(width / kColumnGroup),
-        share_(from.upcoming != nullptr ? ceil_div(kStepKeys, turns) : 0) {}
+// Tiles of rows that read the same keys each prefetch an equal share of every run.
+struct Share {
+  int64_t tile, tiles;
 
-  HWY_INLINE void advance() {
-    for (const int64_t end = std::min(row_ + share_, kStepKeys); row_ < end; ++row_) {
-      for (int64_t group = 0; group < groups_; group += from_.groups_per_line)
-        __builtin_prefetch(from_.upcoming[row_] + from_.offset + from_.groups[group], 0, 2);
-    }
-  }
-
- private:
-  CachedRows from_;
-  int64_t groups_, share_, row_ = 0;
+  HWY_INLINE int64_t of(int64_t bytes) const { return bytes / tiles; }
 };
 
+template <int64_t kBytes>
+HWY_INLINE void prefetch_share(const uint8_t* from, int64_t line_share) {
+  unrolled<ceil_div(kBytes, kCacheLine)>(
+      [&](auto line) { __builtin_prefetch(from + line * line_share, 0, 2); });
+}
+
 template <aclDataType kType, int kRows>
-FOOTHILL_KERNEL void score(const float* queries, int64_t width, const CachedRows keys,
-                           int64_t count, float* scores, Upcoming& shared) {
-  Upcoming upcoming = shared;
-  for (int64_t first = 0; first < count; first += 4) {
-    upcoming.advance();
-    Tile<Floats, kRows, 4> dots;
-    for (int64_t group = 0; group < width / kColumnGroup; ++group) {
+FOOTHILL_KERNEL void score(const float* queries, int64_t width, const StepRows keys,
+                           int64_t count, float* scores, Share share) {
+  constexpr int64_t kGroupBytes = kRowsInRun * bytes_of(kType, kColumnGroup);
+  const int64_t groups = width / kColumnGroup, line_share = share.of(kCacheLine);
+  const int64_t skipped = share.of(share.tile * groups * kGroupBytes);
+  for (int64_t first = 0, run = 0; first < count; first += kRowsInRun, ++run) {
+    const uint8_t* upcoming = keys.upcoming[run] + skipped;
+    const uint8_t* rows[kRowsInRun];
+    unrolled<kRowsInRun>([&](auto k) { rows[k] = opaque(keys.rows[first + k] + keys.offset); });
+    Tile<Floats, kRows, kRowsInRun> dots;
+    for (int64_t group = 0; group < groups; ++group) {
+      prefetch_share<kGroupBytes>(upcoming, line_share);
+      upcoming += kGroupBytes / kCacheLine * line_share;
       unrolled<kGroupVectors>([&](auto v) {
         Floats q[kRows];
         unrolled<kRows>([&](auto r) {
           const float* from = queries + r * width + group * kColumnGroup + v * kLanes;
           q[r] = as_floats(in_register(load(kInts, from)));
         });
-        unrolled<4>([&](auto k) {
-          const Floats key = load_cached<kType>(
-              keys.rows[first + k] + (keys.offset + keys.groups[group]), v * kLanes);
+        unrolled<kRowsInRun>([&](auto k) {
+          const Floats key = load_cached<kType>(rows[k] + keys.groups[group], v * kLanes);
           unrolled<kRows>(
               [&](auto r) { dots.sums[r][k] = hn::MulAdd(q[r], key, dots.sums[r][k]); });
         });
@@ -51,7 +49,6 @@ FOOTHILL_KERNEL void score(const float* queries, int64_t width, const CachedRows
     }
     unrolled<kRows>([&](auto r) { store(sum_each(dots.sums[r]), scores + r * kStepKeys + first); });
   }
-  shared = upcoming;
 }
 
 // Turns a row's scores into weights, and returns the factor of its sums so far.
@@ -86,49 +83,49 @@ FOOTHILL_KERNEL float weigh(float* scores, const float* bias, int64_t count, flo
 }
 
 template <aclDataType kType, int kRows, int kVectors>
-FOOTHILL_KERNEL void add_values(const float* weights, const float* fades, const CachedRows values,
-                                int64_t count, int64_t column, float* sums, int64_t width,
-                                Upcoming& shared) {
-  Upcoming upcoming = shared;
+FOOTHILL_KERNEL void add_values(const float* weights, const float* fades, const StepRows values,
+                                int64_t count, size_t column, float* sums, int64_t width,
+                                Share share) {
+  constexpr int64_t kSize = bytes_of(kType, 1), kRunBytes = kRowsInRun * kVectors * kLanes * kSize;
+  const int64_t line_share = share.of(kCacheLine);
+  const int64_t skipped = share.of(kRowsInRun * kSize * (share.tile * width + column));
   int64_t offsets[kVectors];
   unrolled<kVectors>([&](auto v) {
-    const int64_t own = column + v * kLanes;
-    offsets[v] =
-        values.offset + values.groups[own / kColumnGroup] + bytes_of(kType, own % kColumnGroup);
+    const size_t own = column + v * kLanes;
+    offsets[v] = values.offset + values.groups[own / kColumnGroup] + own % kColumnGroup * kSize;
   });
   Tile<Floats, kRows, kVectors> tile;
-  for (int64_t first = 0; first < count; first += 4) {
-    upcoming.advance();
-    for (int64_t key = first; key < std::min(first + 4, count); ++key) {
+  for (int64_t first = 0, run = 0; first < count; first += kRowsInRun, ++run) {
+    prefetch_share<kRunBytes>(values.upcoming[run] + skipped, line_share);
+    // Keys past the count have no weight.
+    unrolled<kRowsInRun>([&](auto k) {
       SomeFloats<kVectors> row;
       unrolled<kVectors>(
-          [&](auto v) { row[v] = load_cached<kType>(values.rows[key] + offsets[v], 0); });
-      tile.template step<FloatDot>(row, [&](int r) { return weights + r * kStepKeys + key; });
-    }
+          [&](auto v) { row[v] = load_cached<kType>(values.rows[first + k] + offsets[v], 0); });
+      tile.template step<FloatDot>(row, [&](int r) { return weights + r * kStepKeys + first + k; });
+    });
   }
   tile.each([&](Floats sum, int r, int64_t lane) {
     float* at = sums + r * width + column + lane;
     store(hn::MulAdd(load(kFloats, at), splat(fades[r]), sum), at);
   });
-  shared = upcoming;
 }
 
 }  // namespace
 
 void attend_directly(const Softmax& softmax, const DirectStep& step) {
   const int64_t width = softmax.width, value_width = softmax.value_width;
-  const int64_t turns = ceil_div(softmax.rows, kDirectRows) * ceil_div(step.count, 4);
-  Upcoming keys(step.keys, width, turns),
-      values(step.values, value_width, turns * ceil_div(value_width, 4 * kLanes));
+  Share share{-1, ceil_div(softmax.rows, kDirectRows)};
   for_each_tile<kDirectRows>(softmax.rows, [&](int64_t first, auto rows) {
     constexpr int kRows = rows();
+    ++share.tile;
     alignas(kCacheLine) float scores[kRows * kStepKeys];
     float fades[kRows];
     // The last vector's spare lanes are never used, but junk in them could be slow.
     if (step.count < kStepKeys) std::fill_n(scores, kRows * kStepKeys, 0.0F);
     for_type<kCachedTypes>(step.keys.type, [&](auto type) {
       score<type(), kRows>(softmax.queries + first * width, width, step.keys, step.count, scores,
-                           keys);
+                           share);
     });
     for (int64_t r = 0, row = first; r < kRows; ++r, ++row) {
       fades[r] = weigh(scores + r * kStepKeys, step.bias ? step.bias + row * kStepKeys : nullptr,
@@ -140,7 +137,7 @@ void attend_directly(const Softmax& softmax, const DirectStep& step) {
         (is_wide ? add_values<type(), kRows, 4>
                  : add_values<type(), kRows, 1>)(scores, fades, step.values, step.count, column,
                                                  softmax.sums + first * value_width, value_width,
-                                                 values);
+                                                 share);
         column += is_wide ? 4 * kLanes : kLanes;
       }
     });

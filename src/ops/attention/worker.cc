@@ -26,7 +26,6 @@ Setting::Reading reading_of(const Cached& cached, bool has_second_part) {
   if (!reading.is_in_place) return reading;
   for (int64_t column = 0; column < width; column += kColumnGroup)
     reading.groups.push_back(first.offset_of(0, column));
-  reading.groups_per_line = std::min(kCacheLine / bytes, first.tile.size) / kColumnGroup;
   return reading;
 }
 
@@ -136,6 +135,29 @@ void Worker::widen_cached(const Cached& cached, const Setting::Reading& reading,
   if (cached.scale && !reading.folds_scale) combine(cached.scale, Combining::kMultiply);
 }
 
+// What the task's head of this turn prefetches of a step. Memory is fastest in address order, so
+// where a token's heads lie together, it takes all of them for some of the tokens.
+void Worker::list_runs(const ByHead& tensor, const Pointers& rows, int64_t turn,
+                       Pointers& runs) const {
+  constexpr int64_t kRuns = kStepKeys / kRowsInRun;
+  const int64_t heads = task_.heads, stride = tensor.head.stride;
+  if (stride < tensor.token.stride) {
+    int64_t token = turn * kStepKeys / heads, head = turn * kStepKeys % heads;
+    const int64_t whole = kRowsInRun / heads, rest = kRowsInRun % heads;
+    for (int64_t run = 0; run < kRuns; ++run) {
+      runs[run] = rows[token] + (task_.first_head + head) * stride;
+      token += whole, head += rest;
+      if (head >= heads) head -= heads, ++token;
+    }
+    return;
+  }
+  const int64_t tiles = std::max<int64_t>(tensor.column.size / tensor.tile.size, 1);
+  for (int64_t run = 0; run < kRuns; ++run) {
+    runs[run] = rows[run * kRowsInRun * tiles % kStepKeys] + (task_.first_head + turn) * stride +
+                run * tiles / kRuns * tensor.tile.stride;
+  }
+}
+
 void Worker::fold_scale(const Cached& cached, float* rows, int64_t pitch) const {
   Pointers pointers;
   for (int64_t row = 0; row < rows_; ++row)
@@ -239,15 +261,16 @@ void Worker::step(int64_t first, int64_t count) {
     Pointers key_rows, value_rows;
     const auto rows_of = [&](const Cached& cached, const Setting::Reading& reading,
                              const Stream& stream, const float* widened, int64_t pitch,
-                             Pointers& spare) -> CachedRows {
+                             Pointers& spare) -> StepRows {
       const ByHead& tensor = cached.of(task_.sequence);
       if (reading.is_in_place) {
-        return {tensor.type,           stream.now->data(),      stream.upcoming->data(),
-                reading.groups.data(), reading.groups_per_line, tensor.offset_of(head, 0)};
+        list_runs(tensor, *stream.upcoming, i, spare);
+        return {tensor.type, stream.now->data(), head * tensor.head.stride, reading.groups.data(),
+                spare.data()};
       }
       for (int64_t key = 0; key < kStepKeys; ++key)
         spare[key] = reinterpret_cast<const uint8_t*>(widened + std::min(key, count - 1) * pitch);
-      return {ACL_FLOAT, spare.data(), nullptr, setting_.float_groups.data()};
+      return {ACL_FLOAT, spare.data(), 0, setting_.float_groups.data(), spare.data()};
     };
     setting_.attention.attend_directly(
         {task_.rows, width, value_width, floats(setting_.queries_at) + row * width,

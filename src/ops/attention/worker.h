@@ -16,8 +16,7 @@ struct Setting {
     bool is_in_place = false;
     // A scale that all tokens share multiplies the queries or the sums, which are fewer.
     bool folds_scale = false;
-    std::vector<int64_t> groups;  // As in CachedRows.
-    int64_t groups_per_line = 1;
+    std::vector<int64_t> groups;  // As in StepRows.
   };
 
   int64_t partial_floats() const { return kMostQueryRows * (value_width + 2); }
@@ -68,6 +67,7 @@ class Worker {
              int64_t pitch) const;
   void widen_cached(const Cached& cached, const Setting::Reading& reading, const Stream& stream,
                     int64_t head, int64_t first, float* to, int64_t pitch) const;
+  void list_runs(const ByHead& tensor, const Pointers& rows, int64_t turn, Pointers& runs) const;
   void fold_scale(const Cached& cached, float* rows, int64_t pitch) const;
   void load_queries();
   bool load_bias(int64_t first, int64_t count);
