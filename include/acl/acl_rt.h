@@ -1,4 +1,4 @@
-/* Devices, contexts, streams, events and memory. Queued work is done before a call returns. */
+/* Devices, contexts, streams, events, memory and graphs: see docs/runtime.md and docs/graphs.md. */
 #ifndef FOOTHILL_ACL_ACL_RT_H
 #define FOOTHILL_ACL_ACL_RT_H
 
@@ -10,8 +10,26 @@ extern "C" {
 
 #define ACL_EVENT_SYNC 0x1U
 #define ACL_EVENT_TIME_LINE 0x8U
+#define ACL_EVENT_EXTERNAL 0x20U
 #define ACL_STREAM_FAST_LAUNCH 0x1U
 #define ACL_STREAM_FAST_SYNC 0x2U
+
+#define ACL_ERROR_RT_STREAM_SYNC_TIMEOUT 507046
+
+typedef void* aclmdlRI;
+typedef void* aclrtTaskGrp;
+
+typedef FOOTHILL_ENUM(aclmdlRICaptureMode){
+    ACL_MODEL_RI_CAPTURE_MODE_GLOBAL,
+    ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL,
+    ACL_MODEL_RI_CAPTURE_MODE_RELAXED,
+} aclmdlRICaptureMode;
+
+typedef FOOTHILL_ENUM(aclmdlRICaptureStatus){
+    ACL_MODEL_RI_CAPTURE_STATUS_NONE,
+    ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE,
+    ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED,
+} aclmdlRICaptureStatus;
 
 typedef FOOTHILL_ENUM(aclrtRunMode){
     ACL_DEVICE,
@@ -116,6 +134,24 @@ ACL_FUNC_VISIBILITY aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t 
                                          size_t count);
 ACL_FUNC_VISIBILITY aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value,
                                               size_t count, aclrtStream stream);
+
+/* Between Begin and End, the stream's work is stored in a graph and not run. */
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureBegin(aclrtStream stream, aclmdlRICaptureMode mode);
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureGetInfo(aclrtStream stream,
+                                                    aclmdlRICaptureStatus* status,
+                                                    aclmdlRI* modelRI);
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureEnd(aclrtStream stream, aclmdlRI* modelRI);
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureThreadExchangeMode(aclmdlRICaptureMode* mode);
+ACL_FUNC_VISIBILITY aclError aclmdlRIExecuteAsync(aclmdlRI modelRI, aclrtStream stream);
+ACL_FUNC_VISIBILITY aclError aclmdlRIDestroy(aclmdlRI modelRI);
+
+/* A group marks captured operator calls. An update replaces them with calls of the same operators.
+ */
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureTaskGrpBegin(aclrtStream stream);
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureTaskGrpEnd(aclrtStream stream, aclrtTaskGrp* handle);
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureTaskUpdateBegin(aclrtStream stream,
+                                                            aclrtTaskGrp handle);
+ACL_FUNC_VISIBILITY aclError aclmdlRICaptureTaskUpdateEnd(aclrtStream stream);
 
 #ifdef __cplusplus
 }

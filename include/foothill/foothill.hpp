@@ -188,7 +188,7 @@ class Stream {
   }
   ~Stream() {
     aclrtSynchronizeStream(stream_);
-    workspace_.reset();
+    workspaces_.clear();
     aclrtDestroyStream(stream_);
     aclrtResetDevice(0);
   }
@@ -209,11 +209,11 @@ class Stream {
     last_kernel_ = kernel;
     last_workspace_bytes_ = bytes;
     if (bytes > capacity_) {
-      synchronize();
-      workspace_ = allocate(bytes);
-      capacity_ = bytes;
+      // A graph or a waiting stream may still use the old one. Doubling bounds what is kept.
+      capacity_ = std::max(bytes, 2 * capacity_);
+      workspaces_.push_back(allocate(capacity_));
     }
-    check(launch(workspace_.get(), bytes, unrun.release(), stream_));
+    check(launch(bytes > 0 ? workspaces_.back().get() : nullptr, bytes, unrun.release(), stream_));
   }
 
   void synchronize() const { check(aclrtSynchronizeStream(stream_)); }
@@ -230,7 +230,7 @@ class Stream {
   static char* pass(const char* text) { return const_cast<char*>(text); }
 
   aclrtStream stream_ = nullptr;
-  std::shared_ptr<void> workspace_;
+  std::vector<std::shared_ptr<void>> workspaces_;
   uint64_t capacity_ = 0, last_workspace_bytes_ = 0;
   std::string last_kernel_;
 };

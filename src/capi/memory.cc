@@ -5,6 +5,7 @@
 
 #include "acl/acl.h"
 #include "capi/guard.h"
+#include "runtime/capture.h"
 #include "runtime/checks.h"
 #include "runtime/device.h"
 #include "runtime/settings.h"
@@ -24,13 +25,32 @@ struct Work {
   const char* call;
   std::optional<aclrtStream> stream;
 
+  // Both may be kept, and so own what they use.
   template <typename Describe, typename Body>
   void run(const Describe& accesses, const Body& body) const {
+    const auto now = [name = call, accesses, body](std::optional<aclrtStream> on) {
+      if (!is_checking()) return body();
+      check_accesses(accesses(), on);
+      body();
+      if (on) note_accesses(name, accesses(), *on);
+    };
+    if (!stream) require_immediate_work_allowed();
+    is_deferred() ? submit(*stream, WorkKind::kOther, {call, now}) : now(stream);
+  }
+
+  bool is_deferred() const {
     if (stream) check_stream(*stream);
-    if (!is_checking()) return body();
-    check_accesses(accesses(), stream);
-    body();
-    if (stream) note_accesses(call, accesses(), *stream);
+    return stream && defers(*stream, WorkKind::kOther);
+  }
+
+  // The caller may reuse ordinary host memory once a copy returns, so such a copy cannot be kept.
+  void prepare_for_host(const char* name, const void* memory) const {
+    if (!is_deferred() || allocation_at(std::bit_cast<uintptr_t>(memory))) return;
+    require(capture_info(*stream).graph == nullptr,
+            "{} is {}, which is not pinned; a captured copy's host memory must come from "
+            "aclrtMallocHost",
+            name, memory);
+    finish_backlog(stream);
   }
 };
 
@@ -52,14 +72,17 @@ void copy_2d(const Work& work, void* dst, size_t dpitch, const void* src, size_t
   const bool trusted = work.stream && kind != ACL_MEMCPY_HOST_TO_HOST && kind != ACL_MEMCPY_DEFAULT;
   const bool from_host =
       kind == ACL_MEMCPY_HOST_TO_DEVICE || kind == ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE;
-  const auto accesses = [&] {
+  if (from_host || kind == ACL_MEMCPY_DEFAULT) work.prepare_for_host("src", src);
+  if (kind == ACL_MEMCPY_DEVICE_TO_HOST || kind == ACL_MEMCPY_DEFAULT)
+    work.prepare_for_host("dst", dst);
+  const auto accesses = [=] {
     return std::array{Access{"dst",
                              {dst, width, dpitch, height},
                              true,
                              trusted && kind != ACL_MEMCPY_DEVICE_TO_HOST},
                       Access{"src", {src, width, spitch, height}, false, trusted && !from_host}};
   };
-  work.run(accesses, [&] {
+  work.run(accesses, [=] {
     for (size_t row = 0; row < height; ++row)
       std::memmove(to + row * dpitch, from + row * spitch, width);
   });
@@ -73,12 +96,13 @@ void copy(const Work& work, void* dst, size_t dest_max, const void* src, size_t 
 
 void fill(const Work& work, void* address, size_t max_count, int32_t value, size_t count) {
   require(count <= max_count, "count is {}; it must be at most maxCount, {}", count, max_count);
+  if (count > 0) given(address, "devPtr");
   work.run(
-      [&] {
+      [=] {
         return std::array{Access{"devPtr", {address, count}, true, false}};
       },
-      [&] {
-        if (count > 0) std::memset(given(address, "devPtr"), value, count);
+      [=] {
+        if (count > 0) std::memset(address, value, count);
       });
 }
 

@@ -7,7 +7,9 @@
 #include "capi/lifetimes.h"
 #include "numeric/dtype.h"
 #include "numeric/formats.h"
+#include "runtime/capture.h"
 #include "runtime/device.h"
+#include "runtime/events.h"
 #include "runtime/executor.h"
 #include "runtime/memory.h"
 #include "runtime/ordering.h"
@@ -31,17 +33,20 @@ void report_leaks(const char* call) {
   if (!is_checking()) return;
   const MemoryInUse memory = memory_in_use();
   const size_t descriptors = live_descriptors(), executors = live_executors(),
-               others = live_streams_and_events();
+               others = live_streams() + live_events() + live_graphs();
   if (memory.blocks + descriptors + executors + others == 0) return;
   warn(call, fmt::format("never released: {} memory blocks ({} bytes), {} descriptors, {} "
-                         "executors, {} streams and events",
+                         "executors, {} streams, events and graphs",
                          memory.blocks, memory.bytes, descriptors, executors, others)
                  .c_str());
 }
 
-void synchronize(aclrtStream stream) {
-  check_stream(stream);
-  note_synchronized(stream);
+// No stream means the device.
+void synchronize(std::optional<aclrtStream> stream, int32_t timeout_ms = -1) {
+  if (stream) check_stream(*stream);
+  require_not_capturing(stream);
+  finish_backlog(stream, timeout_ms);
+  stream ? note_synchronized(*stream) : note_all_synchronized();
 }
 
 }  // namespace
@@ -142,7 +147,9 @@ aclError aclrtGetDevice(int32_t* deviceId) {
   });
 }
 
-aclError aclrtSynchronizeDevice() { return guard_runtime(__func__, note_all_synchronized); }
+aclError aclrtSynchronizeDevice() {
+  return guard_runtime(__func__, [] { synchronize(std::nullopt); });
+}
 
 aclError aclrtCreateContext(aclrtContext* context, int32_t deviceId) {
   return guard_runtime(__func__, [&] {
@@ -173,7 +180,7 @@ aclError aclrtCreateStream(aclrtStream* stream) {
   });
 }
 
-// Priority and launch flags steer a queue, and work here never waits in one.
+// Priority and launch flags steer a chip's scheduler, which has no counterpart here.
 aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t /*priority*/,
                                      uint32_t /*flag*/) {
   return aclrtCreateStream(stream);
@@ -181,8 +188,8 @@ aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t /*priority*/,
 
 aclError aclrtDestroyStream(aclrtStream stream) {
   return guard_runtime(__func__, [&] {
+    synchronize(given(stream, "stream"));
     destroy_stream(stream);
-    note_synchronized(stream);
     note_destroyed(stream);
   });
 }
@@ -194,34 +201,33 @@ aclError aclrtSynchronizeStream(aclrtStream stream) {
 aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout) {
   return guard_runtime(__func__, [&] {
     require(timeout >= -1, "timeout is {}; it must be milliseconds, or -1 for no limit", timeout);
-    synchronize(stream);
+    synchronize(stream, timeout);
   });
 }
 
 aclError aclrtCreateEvent(aclrtEvent* event) {
   return guard_runtime(__func__, [&] {
     given(event, "event");
-    *event = create_event();
+    *event = create_event(false);
   });
 }
 
 // Every event can both synchronize and be timed, whichever the flag asks for.
-aclError aclrtCreateEventWithFlag(aclrtEvent* event, uint32_t /*flag*/) {
-  return aclrtCreateEvent(event);
+aclError aclrtCreateEventWithFlag(aclrtEvent* event, uint32_t flag) {
+  return guard_runtime(__func__, [&] {
+    given(event, "event");
+    require((flag & ACL_EVENT_EXTERNAL) == 0 || flag == ACL_EVENT_EXTERNAL,
+            "flag is {:#x}; ACL_EVENT_EXTERNAL must be given alone", flag);
+    *event = create_event(flag == ACL_EVENT_EXTERNAL);
+  });
 }
 
 aclError aclrtDestroyEvent(aclrtEvent event) {
-  return guard_runtime(__func__, [&] {
-    destroy_event(event);
-    note_destroyed(event);
-  });
+  return guard_runtime(__func__, [&] { destroy_event(event); });
 }
 
 aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
-  return guard_runtime(__func__, [&] {
-    record_event(event, stream);
-    note_recorded(event, stream);
-  });
+  return guard_runtime(__func__, [&] { record_event(event, stream); });
 }
 
 aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
@@ -229,24 +235,18 @@ aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
 }
 
 aclError aclrtSynchronizeEvent(aclrtEvent event) {
-  return guard_runtime(__func__, [&] {
-    if (is_recorded(event)) note_waited(event, std::nullopt);
-  });
+  return guard_runtime(__func__, [&] { synchronize_event(event); });
 }
 
 aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
-  return guard_runtime(__func__, [&] {
-    check_stream(stream);
-    if (is_recorded(event)) note_waited(event, stream);
-  });
+  return guard_runtime(__func__, [&] { wait_for_event(event, stream); });
 }
 
 aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* status) {
   return guard_runtime(__func__, [&] {
     given(status, "status");
-    *status = is_recorded(event) ? ACL_EVENT_RECORDED_STATUS_COMPLETE
+    *status = query_event(event) ? ACL_EVENT_RECORDED_STATUS_COMPLETE
                                  : ACL_EVENT_RECORDED_STATUS_NOT_READY;
-    if (*status == ACL_EVENT_RECORDED_STATUS_COMPLETE) note_waited(event, std::nullopt);
   });
 }
 

@@ -1,24 +1,17 @@
 #include "runtime/device.h"
 
-#include <chrono>
-#include <optional>
 #include <unordered_set>
 
 #include "base/error.h"
+#include "runtime/capture.h"
 #include "runtime/handles.h"
 #include "runtime/lock.h"
 
 namespace fh {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 struct Stream {
   aclrtContext context;
-};
-
-struct Event {
-  std::optional<Clock::time_point> recorded;
 };
 
 struct Device {
@@ -26,7 +19,6 @@ struct Device {
   aclrtContext default_context = nullptr;
   std::unordered_set<aclrtContext> contexts;
   HandleTable<Stream> streams;
-  HandleTable<Event> events;
 };
 
 Device& device() { return immortal<Device>(); }
@@ -38,20 +30,6 @@ void check_device(int32_t id) {
 }
 
 // The helpers below expect the lock to be held.
-
-[[noreturn]] void fail_stale(const char* name, const void* handle, int status) {
-  fail(status, "{} is {}; it must be a handle that was created and not yet destroyed", name,
-       handle);
-}
-
-template <typename T>
-T& find(HandleTable<T>& table, const void* handle, const char* name,
-        int status = ACL_ERROR_RT_PARAM_INVALID) {
-  non_null(handle, name, ACL_ERROR_INVALID_PARAM);
-  const auto entry = table.find(handle);
-  if (entry == table.end()) fail_stale(name, handle, status);
-  return entry->second;
-}
 
 void check_context(aclrtContext context) {
   non_null(context, "context", ACL_ERROR_INVALID_PARAM);
@@ -70,18 +48,19 @@ aclrtContext live_current() {
 
 aclrtContext add_context() { return *device().contexts.insert(fresh_handle()).first; }
 
-void remove_context(aclrtContext context) {
-  std::erase_if(device().streams,
-                [&](const auto& entry) { return entry.second.context == context; });
-  device().contexts.erase(context);
+void drop_stream(const void* handle) {
+  auto* stream = const_cast<aclrtStream>(handle);
+  drop_capture(stream);
+  drop_backlog(stream);
 }
 
-Clock::time_point recorded_time(aclrtEvent handle, const char* name) {
-  const Event& event = find(device().events, handle, name);
-  if (!event.recorded)
-    fail(ACL_ERROR_RT_PARAM_INVALID, "{} was not recorded; call aclrtRecordEvent on it first",
-         name);
-  return *event.recorded;
+void remove_context(aclrtContext context) {
+  std::erase_if(device().streams, [&](const auto& entry) {
+    if (entry.second.context != context) return false;
+    drop_stream(entry.first);
+    return true;
+  });
+  device().contexts.erase(context);
 }
 
 }  // namespace
@@ -159,55 +138,20 @@ aclrtStream create_stream() {
 
 void destroy_stream(aclrtStream stream) {
   const auto lock = lock_runtime();
-  find(device().streams, stream, "stream");
+  find_handle(device().streams, stream, "stream");
   device().streams.erase(stream);
+  drop_stream(stream);
 }
 
 void check_stream(aclrtStream stream, int status) {
   if (stream == nullptr) return;
   const auto lock = lock_runtime();
-  find(device().streams, stream, "stream", status);
+  find_handle(device().streams, stream, "stream", status);
 }
 
-aclrtEvent create_event() {
+size_t live_streams() {
   const auto lock = lock_runtime();
-  void* handle = fresh_handle();
-  device().events.emplace(handle, Event{});
-  return handle;
-}
-
-void destroy_event(aclrtEvent event) {
-  const auto lock = lock_runtime();
-  find(device().events, event, "event");
-  device().events.erase(event);
-}
-
-void record_event(aclrtEvent event, aclrtStream stream) {
-  check_stream(stream);
-  const auto lock = lock_runtime();
-  find(device().events, event, "event").recorded = Clock::now();
-}
-
-void reset_event(aclrtEvent event, aclrtStream stream) {
-  check_stream(stream);
-  const auto lock = lock_runtime();
-  find(device().events, event, "event").recorded.reset();
-}
-
-bool is_recorded(aclrtEvent event) {
-  const auto lock = lock_runtime();
-  return find(device().events, event, "event").recorded.has_value();
-}
-
-float milliseconds_between(aclrtEvent start, aclrtEvent end) {
-  const auto lock = lock_runtime();
-  const Clock::time_point from = recorded_time(start, "startEvent");
-  return std::chrono::duration<float, std::milli>(recorded_time(end, "endEvent") - from).count();
-}
-
-size_t live_streams_and_events() {
-  const auto lock = lock_runtime();
-  return device().streams.size() + device().events.size();
+  return device().streams.size();
 }
 
 }  // namespace fh

@@ -1,4 +1,4 @@
-// The one device, with its contexts, streams and events. Work never waits in a stream.
+// The one device, with its contexts and streams.
 #pragma once
 
 #include <cstdint>
@@ -26,13 +26,6 @@ void destroy_stream(aclrtStream stream);
 // Null is the default stream, which always exists.
 void check_stream(aclrtStream stream, int status = ACL_ERROR_RT_PARAM_INVALID);
 
-aclrtEvent create_event();
-void destroy_event(aclrtEvent event);
-void record_event(aclrtEvent event, aclrtStream stream);
-void reset_event(aclrtEvent event, aclrtStream stream);
-bool is_recorded(aclrtEvent event);
-float milliseconds_between(aclrtEvent start, aclrtEvent end);
-
-size_t live_streams_and_events();
+size_t live_streams();
 
 }  // namespace fh

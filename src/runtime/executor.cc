@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "numeric/unhandled.h"
+#include "runtime/capture.h"
 #include "runtime/checks.h"
 #include "runtime/device.h"
 #include "runtime/handles.h"
@@ -116,6 +117,30 @@ Executor claim(const char* op, const void* workspace, uint64_t workspace_bytes,
   return std::move(executors().extract(handle).mapped());
 }
 
+// Without checked mode there are no accesses.
+void execute(const Executor& executor, void* workspace, std::span<const Access> accesses,
+             aclrtStream stream) {
+  const char* op = executor.op;
+  const bool logged = logs_calls(), checked = !accesses.empty();
+  const DefaultFloatModes modes;
+  if (const std::string doubts =
+          checked ? executor.plan->doubts(Addresses(executor.addresses)) : "";
+      !doubts.empty())
+    warn(op, doubts.c_str());
+  const std::chrono::steady_clock::time_point start =
+      logged ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+  const UnhandledTypes unhandled;
+  executor.plan->run(Addresses(executor.addresses), static_cast<uint8_t*>(workspace));
+  unhandled.require_none();
+  if (checked) note_accesses(op, accesses, stream);
+  if (!logged) return;
+  const std::chrono::duration<double, std::milli> elapsed =
+      std::chrono::steady_clock::now() - start;
+  std::fprintf(stderr, "foothill: %s(%s) kernel=%s threads=%d %.3f ms\n", op,
+               executor.description.c_str(), executor.plan->kernel_name().c_str(),
+               executor.plan->threads(), elapsed.count());
+}
+
 }  // namespace
 
 aclOpExecutor* register_executor(Executor executor) {
@@ -183,29 +208,19 @@ void launch(const char* op, void* workspace, uint64_t workspace_bytes, const acl
             aclrtStream stream, NewAddresses addresses) {
   non_null(handle, "executor");
   check_stream(stream, ACLNN_ERR_PARAM_INVALID);
-  const bool logged = logs_calls(), checked = is_checking();
+  const bool is_deferred = defers(stream, WorkKind::kOperator);
   std::vector<Access> accesses;
-  if (checked)
-    check_accesses(accesses = accesses_of(handle, op, workspace, workspace_bytes, addresses),
-                   stream);
-  const Executor executor = claim(op, workspace, workspace_bytes, handle, addresses);
-  const DefaultFloatModes modes;
-  if (const std::string doubts =
-          checked ? executor.plan->doubts(Addresses(executor.addresses)) : "";
-      !doubts.empty())
-    warn(op, doubts.c_str());
-  const std::chrono::steady_clock::time_point start =
-      logged ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-  const UnhandledTypes unhandled;
-  executor.plan->run(Addresses(executor.addresses), static_cast<uint8_t*>(workspace));
-  unhandled.require_none();
-  if (checked) note_accesses(executor.op, accesses, stream);
-  if (!logged) return;
-  const std::chrono::duration<double, std::milli> elapsed =
-      std::chrono::steady_clock::now() - start;
-  std::fprintf(stderr, "foothill: %s(%s) kernel=%s threads=%d %.3f ms\n", op,
-               executor.description.c_str(), executor.plan->kernel_name().c_str(),
-               executor.plan->threads(), elapsed.count());
+  if (is_checking()) accesses = accesses_of(handle, op, workspace, workspace_bytes, addresses);
+  if (!is_deferred) check_accesses(accesses, stream);
+  Executor executor = claim(op, workspace, workspace_bytes, handle, addresses);
+  if (!is_deferred) return execute(executor, workspace, accesses, stream);
+  // Each replay copies the task.
+  const auto call = std::make_shared<const std::pair<Executor, std::vector<Access>>>(
+      std::move(executor), std::move(accesses));
+  submit(stream, WorkKind::kOperator, {op, [call, workspace](aclrtStream on) {
+                                         check_accesses(call->second, on);
+                                         execute(call->first, workspace, call->second, on);
+                                       }});
 }
 
 }  // namespace fh

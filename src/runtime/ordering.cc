@@ -11,9 +11,6 @@
 namespace fh {
 namespace {
 
-// For each stream, the last of its results that is known to be complete.
-using Progress = std::map<aclrtStream, uint64_t>;
-
 struct Result {
   const char *call, *name;
   Footprint memory;
@@ -79,7 +76,7 @@ class Pending {
 struct Order {
   uint64_t results_so_far = 0;
   Pending pending;
-  std::unordered_map<const void*, Progress> progress;  // As seen by each stream and event.
+  std::unordered_map<aclrtStream, Progress> progress;  // As seen by each stream.
 
   void finish(const Progress& known) {
     for (const auto& [stream, last] : known) {
@@ -88,8 +85,8 @@ struct Order {
   }
 
   // Without what the host knows too, so that streams long gone cost nothing.
-  Progress& news_of(const void* stream_or_event) {
-    Progress& known = progress[stream_or_event];
+  Progress& news_of(aclrtStream stream) {
+    Progress& known = progress[stream];
     std::erase_if(known, [&](const auto& each) {
       return pending.oldest(each.first, each.second) == nullptr;
     });
@@ -146,18 +143,20 @@ void note_all_synchronized() {
   update([](Order& order) { order = {order.results_so_far}; });
 }
 
-void note_destroyed(const void* stream_or_event) {
-  update([&](Order& order) { order.progress.erase(stream_or_event); });
+void note_destroyed(aclrtStream stream) {
+  update([&](Order& order) { order.progress.erase(stream); });
 }
 
-void note_recorded(aclrtEvent event, aclrtStream stream) {
-  update([&](Order& order) { order.progress[event] = order.news_of(stream); });
+Progress progress_of(aclrtStream stream) {
+  Progress known;
+  update([&](Order& order) { known = order.news_of(stream); });
+  return known;
 }
 
-void note_waited(aclrtEvent event, std::optional<aclrtStream> stream) {
+void note_waited(const Progress& event, std::optional<aclrtStream> stream) {
   update([&](Order& order) {
-    if (!stream) return order.finish(order.news_of(event));
-    for (const auto& [source, number] : order.news_of(event)) {
+    if (!stream) return order.finish(event);
+    for (const auto& [source, number] : event) {
       uint64_t& known = order.progress[*stream][source];
       known = std::max(known, number);
     }

@@ -2,12 +2,16 @@
 // only this bookkeeping shows a missing synchronization.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "acl/acl_base.h"
 #include "tensor/footprint.h"
 
 namespace fh {
+
+// For each stream, the last of its results that is known to be complete.
+using Progress = std::map<aclrtStream, uint64_t>;
 
 // Refuses if the memory holds a result that this stream, or with none the host, has not waited for.
 void require_ready(const char* name, const Footprint& memory, std::optional<aclrtStream> stream);
@@ -17,8 +21,10 @@ void forget_results(const Footprint& memory);
 // These do nothing unless checking is on.
 void note_synchronized(aclrtStream stream);
 void note_all_synchronized();
-void note_destroyed(const void* stream_or_event);
-void note_recorded(aclrtEvent event, aclrtStream stream);
-void note_waited(aclrtEvent event, std::optional<aclrtStream> stream);
+void note_destroyed(aclrtStream stream);
+// What an event that is recorded now stands for; and a wait for that event, by a stream or the
+// host.
+Progress progress_of(aclrtStream stream);
+void note_waited(const Progress& event, std::optional<aclrtStream> stream);
 
 }  // namespace fh
