@@ -10,8 +10,6 @@ SUITE_ON_EACH_ISA(Rotary);
 
 constexpr double kRotaryError = 3e-7;
 
-aclDataType any_float(Random& random) { return random.pick({ACL_FLOAT, ACL_FLOAT16, ACL_BF16}); }
-
 // Each axis but the last is whole, or 1.
 Shape broadcasting_to(Shape shape, Random& random) {
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {

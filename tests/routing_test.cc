@@ -10,8 +10,6 @@ using namespace support;
 
 SUITE_ON_EACH_ISA(Routing);
 
-aclDataType any_float(Random& random) { return random.pick({ACL_FLOAT, ACL_FLOAT16, ACL_BF16}); }
-
 // Indices by falling score; equal ones keep their order.
 std::vector<int64_t> ranking_of(const std::vector<double>& scores) {
   std::vector<int64_t> order(scores.size());

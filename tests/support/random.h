@@ -74,4 +74,8 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+inline aclDataType any_float(Random& random) {
+  return random.pick({ACL_FLOAT, ACL_FLOAT16, ACL_BF16});
+}
+
 }  // namespace support

@@ -116,7 +116,7 @@ class TopKTopPPlan final : public Plan {
           k < width_ ? kernels_.partition(values, width_, dropped, parts.lower, parts.upper).upper
                      : width_;
       const double budget = (1 - double{*p}) * mass(kept, count);
-      cut = find_cut(kernels_, kept, count, parts, budget, mass);
+      if (count > 0) cut = find_cut(kernels_, kept, count, parts, budget, mass);
     }
     kernels_.drop_below(values, width_, cut.least);
     for (float* tie = values; cut.ties > 0; --cut.ties)
