@@ -88,6 +88,16 @@ def test_a_replay_reports_a_value_that_an_operator_refuses():
     assert (y == 32).all()
 
 
+@pytest.mark.parametrize("use", [torch.sin, torch.clone, torch_npu.npu_swiglu])
+def test_a_replay_refuses_memory_that_has_moved(use):
+    x = torch.ones(4).npu()
+    with captured() as graph:
+        use(x)
+    x.resize_(1 << 16)
+    with pytest.raises(RuntimeError, match="resized after the capture"):
+        graph.replay()
+
+
 def test_pinned_memory_is_read_and_written_by_each_replay():
     given, taken = (torch.zeros(3, pin_memory=True) for _ in range(2))
     with captured() as graph:
