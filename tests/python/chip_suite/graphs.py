@@ -88,6 +88,25 @@ def test_a_replay_reports_a_value_that_an_operator_refuses():
     assert (y == 32).all()
 
 
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: torch.where(x.T > 0, x, 2) + x.half(),
+        lambda x: torch.cat([x[:2], x @ x]).softmax(0),
+        lambda x: x[x.argsort()[0]].gather(1, x.argsort()),
+        lambda x: torch.nn.functional.huber_loss(x, x.T),
+        lambda x: torch.nn.functional.batch_norm(x, x[0], x[1].abs()),
+    ],
+)
+def test_torch_s_kernels_give_in_a_replay_what_they_do_at_once(compute):
+    x = torch.zeros(5, 5).npu()
+    with captured() as graph:
+        y = compute(x)
+    for seed in 1, 2:
+        x.copy_(rough(5, 5, seed=seed)), graph.replay()
+        assert torch.equal(y, compute(x))
+
+
 @pytest.mark.parametrize("use", [torch.sin, torch.clone, torch_npu.npu_swiglu])
 def test_a_replay_refuses_memory_that_has_moved(use):
     x = torch.ones(4).npu()

@@ -2,6 +2,8 @@
 // same memory.
 #pragma once
 
+#include <set>
+
 #include "forward.h"
 #include "steps.h"
 
@@ -81,8 +83,13 @@ inline torch::jit::Stack results_of(const c10::OperatorHandle& op, torch::jit::S
   return values;
 }
 
-// The overload that also takes the tensor to write, if the CPU has one.
+// The overload that also takes the tensor to write, if the CPU has one that is known to write only
+// the result there. Those of some losses resize it, for their terms.
 inline std::optional<c10::OperatorHandle> out_variant(const c10::OperatorHandle& op) {
+  static const std::set<std::string_view> others = {
+      "aten::_softmax", "aten::addmm", "aten::bmm",          "aten::cat",
+      "aten::gather",   "aten::index", "aten::index_select", "aten::mm"};
+  if (!op.hasTag(at::Tag::pointwise) && !others.contains(op.schema().name())) return std::nullopt;
   const auto& given = op.schema().arguments();
   const auto is_same = [](const c10::Argument& first, const c10::Argument& second) {
     return first.name() == second.name() && *first.type() == *second.type();
@@ -102,7 +109,10 @@ inline std::optional<c10::OperatorHandle> out_variant(const c10::OperatorHandle&
 inline void deliver(const torch::jit::Stack& returned, const Targets& targets) {
   if (targets.empty()) return;
   const std::vector<at::Tensor> results = tensors_in(returned);
-  for (const auto& [place, target] : targets) target.copy_(results.at(place));
+  for (const auto& [place, target] : targets) {
+    // Kernels differ in which of the results for backward they leave empty, as batch_norm's do.
+    if (target.numel() > 0 && results.at(place).numel() > 0) target.copy_(results[place]);
+  }
 }
 
 // Makes the host's twins once for all replays, unless each needs fresh plain values or numbers.
