@@ -54,6 +54,7 @@ struct DirectStep {
   int64_t count;
   const float*
       bias;  // [rows, kStepKeys] or null. It is added to the scores, but -Inf replaces one.
+  bool prefetch_near;  // Into the first-level cache.
 };
 
 // For a multiple of kColumnGroup query rows, which lie across the lanes: the queries, the sums and

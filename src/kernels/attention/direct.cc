@@ -1,5 +1,6 @@
 // Attention for a few query rows, straight from the cache. A lane is a column.
 #include "kernels/attention/common.h"
+#include "kernels/prefetcher.h"
 #include "kernels/simd/shuffles.h"
 
 namespace fh::FOOTHILL_ISA {
@@ -10,19 +11,21 @@ constexpr int kGroupVectors = kColumnGroup / kLanes;
 // Tiles of rows that read the same keys each prefetch an equal share of every run.
 struct Share {
   int64_t tile, tiles;
+  bool near;
 
   HWY_INLINE int64_t of(int64_t bytes) const { return bytes / tiles; }
 };
 
 template <int64_t kBytes>
-HWY_INLINE void prefetch_share(const uint8_t* from, int64_t line_share) {
-  unrolled<ceil_div(kBytes, kCacheLine)>(
-      [&](auto line) { __builtin_prefetch(from + line * line_share, 0, 2); });
+HWY_INLINE void prefetch_share(const uint8_t* from, int64_t line_share, bool near) {
+  const auto each = [&](const auto& use) { unrolled<ceil_div(kBytes, kCacheLine)>(use); };
+  near ? each([&](auto line) { prefetch(from + line * line_share, true); })
+       : each([&](auto line) { prefetch(from + line * line_share, false); });
 }
 
 template <aclDataType kType, int kRows>
-FOOTHILL_KERNEL void score(const float* queries, int64_t width, const StepRows keys,
-                           int64_t count, float* scores, Share share) {
+FOOTHILL_KERNEL void score(const float* queries, int64_t width, const StepRows keys, int64_t count,
+                           float* scores, Share share) {
   constexpr int64_t kGroupBytes = kRowsInRun * bytes_of(kType, kColumnGroup);
   const int64_t groups = width / kColumnGroup, line_share = share.of(kCacheLine);
   const int64_t skipped = share.of(share.tile * groups * kGroupBytes);
@@ -32,7 +35,7 @@ FOOTHILL_KERNEL void score(const float* queries, int64_t width, const StepRows k
     unrolled<kRowsInRun>([&](auto k) { rows[k] = opaque(keys.rows[first + k] + keys.offset); });
     Tile<Floats, kRows, kRowsInRun> dots;
     for (int64_t group = 0; group < groups; ++group) {
-      prefetch_share<kGroupBytes>(upcoming, line_share);
+      prefetch_share<kGroupBytes>(upcoming, line_share, share.near);
       upcoming += kGroupBytes / kCacheLine * line_share;
       unrolled<kGroupVectors>([&](auto v) {
         Floats q[kRows];
@@ -96,7 +99,7 @@ FOOTHILL_KERNEL void add_values(const float* weights, const float* fades, const 
   });
   Tile<Floats, kRows, kVectors> tile;
   for (int64_t first = 0, run = 0; first < count; first += kRowsInRun, ++run) {
-    prefetch_share<kRunBytes>(values.upcoming[run] + skipped, line_share);
+    prefetch_share<kRunBytes>(values.upcoming[run] + skipped, line_share, share.near);
     // Keys past the count have no weight.
     unrolled<kRowsInRun>([&](auto k) {
       SomeFloats<kVectors> row;
@@ -115,7 +118,7 @@ FOOTHILL_KERNEL void add_values(const float* weights, const float* fades, const 
 
 void attend_directly(const Softmax& softmax, const DirectStep& step) {
   const int64_t width = softmax.width, value_width = softmax.value_width;
-  Share share{-1, ceil_div(softmax.rows, kDirectRows)};
+  Share share{-1, ceil_div(softmax.rows, kDirectRows), step.prefetch_near};
   for_each_tile<kDirectRows>(softmax.rows, [&](int64_t first, auto rows) {
     constexpr int kRows = rows();
     ++share.tile;

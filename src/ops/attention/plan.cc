@@ -55,7 +55,7 @@ void write_padding(const Problem& problem, const Addresses& memory) {
 class Attention final : public Plan {
  public:
   Attention(Problem problem, bool for_any_lengths)
-      : setting_(std::move(problem), tier_, scratch_), schedule_(setting_.problem) {
+      : setting_(std::move(problem), tier_, host_, scratch_), schedule_(setting_.problem) {
     if (setting_.problem.outputs_are_disjoint)
       threads_ = for_any_lengths ? thread_limit() : threads_for(schedule_.cycles());
     const int64_t partials = for_any_lengths ? Schedule::kMostPartials : schedule_.partials();

@@ -7,8 +7,8 @@ namespace fh::attention {
 namespace {
 
 constexpr int64_t kMostDirectRows = 12;
-// Of a token, for one task. Two steps of keys and values then stay in the second-level cache.
-constexpr int64_t kMostDirectColumns = 2048;
+// Of keys and values. Two steps then stay in the second-level cache.
+constexpr int64_t kMostValuesInStep = 1 << 17, kFewestKeysInStep = 16;
 // Shorter parts would not repay their merging.
 constexpr double kShortestDirectPart = 128, kShortestPanelPart = 512;
 
@@ -30,13 +30,15 @@ Schedule::Schedule(const Problem& problem) {
     const int64_t rows = sequence.queries * (problem.query.head.size / key_heads);
     if (rows == 0) continue;
     const bool is_direct = rows <= kMostDirectRows;
-    const int64_t most_heads =
-        is_direct ? std::clamp<int64_t>(kMostDirectColumns / columns, 1, kMostQueryRows / rows) : 1;
+    const int64_t most_heads = is_direct ? kMostQueryRows / rows : 1;
     const int64_t heads = ceil_div(key_heads, ceil_div(key_heads, most_heads));
     const int64_t row_blocks = ceil_div(rows, kMostQueryRows);
     const int64_t tiles = ceil_div(key_heads, heads) * row_blocks;
     const auto [begin, end] = keys_seen(sequence, 0, sequence.queries - 1);
-    cuts_.push_back({i, heads, row_blocks, tiles, end - begin, is_direct});
+    int64_t step = kStepKeys;
+    while (is_direct && step > kFewestKeysInStep && step * heads * columns > kMostValuesInStep)
+      step /= 2;
+    cuts_.push_back({i, heads, row_blocks, tiles, end - begin, step, is_direct});
     has_panels_ |= !is_direct;
     all_keys += static_cast<double>(tiles) * static_cast<double>(end - begin);
     cycles_ += static_cast<double>(end - begin + 16) * static_cast<double>(key_heads) *
@@ -75,6 +77,7 @@ Task Schedule::task(const Problem& problem, int64_t index) const {
           rows,
           start_of(part),
           start_of(part + 1),
+          cut.step,
           cut.is_direct,
           part,
           cut.parts,

@@ -11,7 +11,7 @@ struct Task {
   int64_t sequence;
   int64_t first_head, heads;  // Key heads.
   int64_t first_row, rows;    // Of each.
-  int64_t begin, end;         // Keys.
+  int64_t begin, end, step;   // Keys.
   bool is_direct;
   // Tasks that share their rows and split the keys leave partial results, which are then merged.
   int64_t part, parts, first_partial;
@@ -32,7 +32,7 @@ class Schedule {
  private:
   // How one sequence is cut.
   struct Cut {
-    int64_t sequence, heads, row_blocks, tiles, span;
+    int64_t sequence, heads, row_blocks, tiles, span, step;
     bool is_direct;
     int64_t parts = 1, first_task = 0, first_partial = 0;
   };

@@ -31,10 +31,11 @@ Setting::Reading reading_of(const Cached& cached, bool has_second_part) {
 
 }  // namespace
 
-Setting::Setting(Problem given, const Tier& tier, ScratchLayout& scratch)
+Setting::Setting(Problem given, const Tier& tier, const Host& host, ScratchLayout& scratch)
     : problem(std::move(given)),
       kernels(tier.kernels),
       attention(tier.attention),
+      prefetch_near(host.prefetches_near()),
       group(problem.query.head.size / problem.keys.of(0).head.size),
       width(round_up(
           problem.query.column.size + (problem.query_rope ? problem.query_rope.column.size : 0),
@@ -86,7 +87,7 @@ uint8_t* Worker::row_of(const ByHead& tensor, const Place& place) const {
 // The rows of head 0 for the task's keys from `first` on. The last fills the rest of the step.
 void Worker::locate(const ByHead& tensor, Indexing indexing, const Task& task, int64_t first,
                     Pointers& rows) const {
-  const int64_t count = std::min(kStepKeys, task.end - first), page = tensor.token.size;
+  const int64_t count = std::min(task.step, task.end - first), page = tensor.token.size;
   for (int64_t done = 0; done < count;) {
     int64_t block = task.sequence, token = first + done, length = count - done;
     if (indexing == Indexing::kAsKeys) token += problem_.sequences[block].first_key;
@@ -119,7 +120,7 @@ void Worker::widen_cached(const Cached& cached, const Setting::Reading& reading,
   const ByHead& tensor = cached.of(task_.sequence);
   Widening rows{.rows = stream.now->data(),
                 .upcoming = stream.upcoming->data(),
-                .count = std::min(kStepKeys, task_.end - first),
+                .count = std::min(task_.step, task_.end - first),
                 .columns = tensor.column.size};
   widen(tensor, rows, head, 0, to, pitch);
   Pointers pointers;
@@ -139,12 +140,12 @@ void Worker::widen_cached(const Cached& cached, const Setting::Reading& reading,
 // where a token's heads lie together, it takes all of them for some of the tokens.
 void Worker::list_runs(const ByHead& tensor, const Pointers& rows, int64_t turn,
                        Pointers& runs) const {
-  constexpr int64_t kRuns = kStepKeys / kRowsInRun;
+  const int64_t count = task_.step / kRowsInRun;
   const int64_t heads = task_.heads, stride = tensor.head.stride;
   if (stride < tensor.token.stride) {
-    int64_t token = turn * kStepKeys / heads, head = turn * kStepKeys % heads;
+    int64_t token = turn * task_.step / heads, head = turn * task_.step % heads;
     const int64_t whole = kRowsInRun / heads, rest = kRowsInRun % heads;
-    for (int64_t run = 0; run < kRuns; ++run) {
+    for (int64_t run = 0; run < count; ++run) {
       runs[run] = rows[token] + (task_.first_head + head) * stride;
       token += whole, head += rest;
       if (head >= heads) head -= heads, ++token;
@@ -152,9 +153,9 @@ void Worker::list_runs(const ByHead& tensor, const Pointers& rows, int64_t turn,
     return;
   }
   const int64_t tiles = std::max<int64_t>(tensor.column.size / tensor.tile.size, 1);
-  for (int64_t run = 0; run < kRuns; ++run) {
-    runs[run] = rows[run * kRowsInRun * tiles % kStepKeys] + (task_.first_head + turn) * stride +
-                run * tiles / kRuns * tensor.tile.stride;
+  for (int64_t run = 0; run < count; ++run) {
+    runs[run] = rows[run * kRowsInRun * tiles % task_.step] + (task_.first_head + turn) * stride +
+                run * tiles / count * tensor.tile.stride;
   }
 }
 
@@ -277,7 +278,7 @@ void Worker::step(int64_t first, int64_t count) {
          sums_ + row * value_width, peaks_ + row, totals_ + row},
         {rows_of(problem_.keys, setting_.keys, keys_, keys, key_pitch, key_rows),
          rows_of(problem_.values, setting_.values, values_, values, value_pitch, value_rows), count,
-         bias != nullptr ? bias + row * kStepKeys : nullptr});
+         bias != nullptr ? bias + row * kStepKeys : nullptr, setting_.prefetch_near});
   }
 }
 
@@ -303,10 +304,10 @@ void Worker::attend(const Task& next) {
     }
   };
   if (task_.begin < task_.end) advance(task_, task_.begin);
-  for (int64_t first = task_.begin; first < task_.end; first += kStepKeys) {
+  for (int64_t first = task_.begin; first < task_.end; first += task_.step) {
     const Task& then = next.begin < next.end ? next : task_;
-    first + kStepKeys < task_.end ? advance(task_, first + kStepKeys) : advance(then, then.begin);
-    step(first, std::min(kStepKeys, task_.end - first));
+    first + task_.step < task_.end ? advance(task_, first + task_.step) : advance(then, then.begin);
+    step(first, std::min(task_.step, task_.end - first));
   }
   if (!task_.is_direct)
     setting_.attention.transpose(panel_sums, kPanelPitch, value_width, padded_rows_, sums_,

@@ -9,7 +9,7 @@ namespace fh::attention {
 
 // What is the same for all of a call's tasks.
 struct Setting {
-  Setting(Problem given, const Tier& tier, ScratchLayout& scratch);
+  Setting(Problem given, const Tier& tier, const Host& host, ScratchLayout& scratch);
 
   // How keys or values reach the direct kernel.
   struct Reading {
@@ -24,6 +24,7 @@ struct Setting {
   Problem problem;
   const Kernels& kernels;
   const AttentionKernels& attention;
+  bool prefetch_near;
   int64_t group;               // Query heads to a key head.
   int64_t width, value_width;  // Padded to whole groups of columns.
   Reading keys, values;
