@@ -31,35 +31,61 @@ CachedRows::CachedRows(const Tensor& rows, const Tensor& cache) : bits_(rows.bit
   cache_ = side(of_cache, 2);
 }
 
-void CachedRows::write(const Addresses& memory, int64_t token, int64_t slot) const {
-  copy(memory, rows_, token, cache_, slot);
+void CachedRows::write(const Addresses& memory, std::span<const TokenSlot> batch) const {
+  copy(memory, batch, true);
 }
 
-void CachedRows::read(const Addresses& memory, int64_t slot, int64_t token) const {
-  if (slot >= 0) return copy(memory, cache_, slot, rows_, token);
+void CachedRows::read(const Addresses& memory, std::span<const TokenSlot> batch) const {
+  copy(memory, batch, false);
   static constexpr std::array<uint8_t, 4> kZero{};
-  const int64_t first = rows_.offset + rows_.tokens(token);
-  for (int64_t i = 0; i < rows_.pieces.count(); ++i)
-    copy_values(bits_, piece_, kZero.data(), 0, 0, memory[rows_.slot], first + rows_.pieces(i),
-                rows_.stride);
+  for (const auto& [token, slot] : batch) {
+    for (int64_t i = 0; slot < 0 && i < rows_.pieces.count(); ++i)
+      copy_values(bits_, piece_, kZero.data(), 0, 0, memory[rows_.slot],
+                  rows_.offset + rows_.tokens(token) + rows_.pieces(i), rows_.stride);
+  }
 }
 
-void CachedRows::copy(const Addresses& memory, const Side& from, int64_t source, const Side& to,
-                      int64_t target) const {
-  constexpr int64_t kTileRowBytes = 32;
+void CachedRows::copy(const Addresses& memory, std::span<const TokenSlot> batch,
+                      bool writes) const {
+  const Side &from = writes ? rows_ : cache_, &to = writes ? cache_ : rows_;
   const int64_t size = bits_ / 8, pieces = from.pieces.count();
   if (pieces == 0) return;
-  const uint8_t* in = memory[from.slot] + (from.offset + from.tokens(source)) * size;
-  uint8_t* out = memory[to.slot] + (to.offset + to.tokens(target)) * size;
+  std::array<uint8_t*, kCacheBatch> sources, targets;
+  size_t count = 0;
+  for (const auto& [token, slot] : batch) {
+    if (slot < 0) continue;
+    sources[count] = memory[from.slot] + (from.offset + from.tokens(writes ? token : slot)) * size;
+    targets[count++] = memory[to.slot] + (to.offset + to.tokens(writes ? slot : token)) * size;
+  }
   // A call for each row of a tile would take several times as long as the copy.
-  if (from.stride == 1 && to.stride == 1 && piece_ * size == kTileRowBytes) {
-    for (int64_t i = 0; i < pieces; ++i)
-      store_unaligned(out + to.pieces(i) * size, load_unaligned<std::array<uint8_t, kTileRowBytes>>(
-                                                     in + from.pieces(i) * size));
+  using TileRow = std::array<uint8_t, 32>;
+  const bool are_tile_rows = from.stride == 1 && to.stride == 1 && piece_ * size == sizeof(TileRow);
+  if (!are_tile_rows) {
+    for (size_t j = 0; j < count; ++j) {
+      for (int64_t i = 0; i < pieces; ++i)
+        copy_values(bits_, piece_, sources[j], from.pieces(i), from.stride, targets[j],
+                    to.pieces(i), to.stride);
+    }
     return;
   }
-  for (int64_t i = 0; i < pieces; ++i)
-    copy_values(bits_, piece_, in, from.pieces(i), from.stride, out, to.pieces(i), to.stride);
+  // A few lines of each token at a time, so that both sides use the whole of each cache line.
+  constexpr int64_t kTogether = 4;
+  for (int64_t first = 0; first < pieces; first += kTogether) {
+    std::array<int64_t, 2 * kTogether> in, out;
+    for (int64_t i = 0; i < 2 * kTogether; ++i) {
+      const int64_t piece = std::min(first + i, pieces - 1);
+      in[i] = from.pieces(piece) * size, out[i] = to.pieces(piece) * size;
+    }
+    for (size_t j = 0; j < count; ++j) {
+      const uint8_t* source = sources[j];
+      uint8_t* target = targets[j];
+      for (int64_t i = 0; i < kTogether; ++i) {
+        __builtin_prefetch(source + in[kTogether + i]);
+        __builtin_prefetch(target + out[kTogether + i], 1);
+        store_unaligned(target + out[i], load_unaligned<TileRow>(source + in[i]));
+      }
+    }
+  }
 }
 
 void require_slots_below(const char* name, std::span<const int64_t> slots, int64_t end) {

@@ -54,7 +54,7 @@ class LatentResult {
                                {share + codes_});
       row = share + codes_;
     }
-    cache_.write(memory.with_intermediate(row), 0, slot);
+    cache_.write(memory.with_intermediate(row), std::array{TokenSlot{0, slot}});
   }
 
  private:
@@ -88,7 +88,6 @@ class LatentCachePlan final : public Plan {
 
   void run(const Addresses& memory, uint8_t* workspace) const override {
     const std::vector<int64_t> slots = slots_of_tokens(memory);
-    if (slots.empty()) return;
     const aclDataType type = kv_.rows().dtype();
     const Rotation rotation{type,
                             false,
@@ -96,10 +95,10 @@ class LatentCachePlan final : public Plan {
                             Pairing::kNeighbours,
                             Pairing::kHalves,
                             Pairing::kHalves};
-    share_out_by_slot(threads_, slots, [&](int thread, const auto& for_each_token) {
+    share_out_by_slot(threads_, slots, [&](std::span<const TokenSlot> batch, int thread) {
       uint8_t* share = scratch_.share(workspace, thread);
       const auto norm = norm_.bound_to(kernels_, memory, share);
-      for_each_token([&](int64_t token) {
+      for (const auto& [token, slot] : batch) {
         const uint8_t* kv = kv_.read(memory, token, share);
         const int64_t angle = token / tokens_per_angle_;
         norm(type, kv, latent_.values(share));
@@ -107,8 +106,8 @@ class LatentCachePlan final : public Plan {
                                    cos_.read(memory, angle, share), sin_.read(memory, angle, share),
                                    rope_.values(share)});
         for (const LatentResult* result : {&latent_, &rope_})
-          result->deliver(kernels_, memory, share, type, token, slots[token]);
-      });
+          result->deliver(kernels_, memory, share, type, token, slot);
+      }
     });
   }
 

@@ -72,12 +72,9 @@ class CacheScatterPlan final : public Plan {
   void run(const Addresses& memory, uint8_t* /*workspace*/) const override {
     const std::vector<int64_t> slots = slots_.integers(memory);
     require_slots_below(slots_.name(), slots, capacity_);
-    share_out_by_slot(threads_, slots, [&](int /*thread*/, const auto& for_each_token) {
-      for_each_token([&](int64_t token) {
-        if (slots[token] < 0) return;
-        keys_.write(memory, token, slots[token]);
-        values_.write(memory, token, slots[token]);
-      });
+    share_out_by_slot(threads_, slots, [&](std::span<const TokenSlot> batch, int /*thread*/) {
+      keys_.write(memory, batch);
+      values_.write(memory, batch);
     });
   }
 
@@ -106,22 +103,21 @@ class CacheGatherPlan final : public Plan {
   const char* method() const override { return "gather"; }
 
   void run(const Addresses& memory, uint8_t* /*workspace*/) const override {
-    const std::vector<int64_t> slots = slots_of_tokens(memory);
-    parallel_ranges(threads_, std::ssize(slots), [&](int64_t begin, int64_t end, int /*thread*/) {
-      for (int64_t token = begin; token < end; ++token) {
-        keys_.read(memory, slots[token], token);
-        values_.read(memory, slots[token], token);
-      }
+    const std::vector<TokenSlot> slots = slots_of_tokens(memory);
+    parallel_for(threads_, ceil_div(std::ssize(slots), kCacheBatch), [&](int64_t task, int) {
+      const auto rest = std::span(slots).subspan(task * kCacheBatch);
+      for (const CachedRows* rows : {&keys_, &values_})
+        rows->read(memory, rest.first(std::min<size_t>(rest.size(), kCacheBatch)));
     });
   }
 
  private:
   // -1 for the tokens of a block that the cache does not have.
-  std::vector<int64_t> slots_of_tokens(const Addresses& memory) const {
+  std::vector<TokenSlot> slots_of_tokens(const Addresses& memory) const {
     const std::vector<int64_t> given = lengths_.integers(memory);
     if (are_totals_)
       require(given[0] == 0, "seqLens[0] is {}; running totals must start with 0", given[0]);
-    std::vector<int64_t> slots;
+    std::vector<TokenSlot> slots;
     for (int64_t entry = are_totals_ ? 1 : 0, i = 0; entry < std::ssize(given); ++entry, ++i) {
       const int64_t taken = std::ssize(slots), least = are_totals_ ? taken : 0;
       require(given[entry] >= least && given[entry] - least <= tokens_ - taken,
@@ -136,7 +132,8 @@ class CacheGatherPlan final : public Plan {
       for (int64_t place = 0; place < used; ++place) {
         const int64_t block = table_.integer(memory, i * table_width_ + first + place);
         for (int64_t row = 0; row < std::min(block_size_, length - place * block_size_); ++row)
-          slots.push_back(block >= 0 && block < blocks_ ? block * block_size_ + row : -1);
+          slots.push_back(
+              {std::ssize(slots), block >= 0 && block < blocks_ ? block * block_size_ + row : -1});
       }
     }
     return slots;

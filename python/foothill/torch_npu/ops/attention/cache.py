@@ -21,32 +21,6 @@ __all__ = ["_npu_reshape_and_cache", "npu_gather_pa_kv_cache", "npu_scatter_pa_k
 _ATB_DTYPES = (*FLOATS, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
-def tile_width(cache: Tensor) -> int:
-    return 32 if cache.element_size() == 1 else 16
-
-
-def by_token(name: str, cache: Tensor, heads: int, width: int, is_tiled: bool | None) -> Tensor:
-    """A view whose first axes are block and row. Unless told, a cache that looks plain is."""
-    if is_tiled is None:
-        is_tiled = cache.shape[2:] != (heads, width)
-    if not is_tiled:
-        require(cache.shape[2:] == (heads, width), name, cache.shape, f"end in {[heads, width]}")
-        return cache
-    tile = tile_width(cache)
-    if cache.dim() == 5:
-        shape = [heads, width // tile, cache.shape[3], tile]
-        rule = f"be [blocks, {heads}, {width} / {tile}, block size, {tile}] if it has five axes"
-        require(width % tile == 0 and list(cache.shape[1:]) == shape, name, cache.shape, rule)
-        return cache.movedim(3, 1)
-    fits = cache.shape[3] == tile and cache.shape[1] * tile == heads * width
-    rule = (
-        f"be [blocks, {heads * width} / {tile}, block size, {tile}] if it is tiled, and "
-        f"[blocks, block size, {heads}, {width}] if it is plain (cache_mode 'Norm')"
-    )
-    require(fits, name, cache.shape, rule)
-    return cache.transpose(1, 2)
-
-
 def blocks_of(table: list[int], length: int, cache: Tensor, sequence: int) -> Tensor:
     """The blocks that a sequence fills. Later entries of its table may hold anything."""
     count, size = cache.shape[:2]
