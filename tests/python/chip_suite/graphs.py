@@ -11,6 +11,7 @@ import torch_npu
 
 import foothill.nn
 from emulation import integers, rough
+from foothill.torch_npu._device import capture
 
 
 @contextmanager
@@ -220,3 +221,30 @@ def test_the_manual_s_calls_can_be_captured(page, monkeypatch):
         monkeypatch.setattr(torch_npu, name, through_a_graph(getattr(torch_npu, name)))
     with torch.device("npu"):
         exec(code, {})
+
+
+def test_rotary_embedding_and_the_caches_replay_without_python():
+    x, places = rough(2, 576).bfloat16().npu(), torch.tensor([1, 2]).npu()
+    angles, heads = x[:, None, None, :64], x.view(2, 9, 64)
+    caches = [x.new_zeros(1, 16, *shape) for shape in ((9, 64), (9, 64), (1, 64), (1, 512))]
+    table, chances = rough(9, 64).bfloat16().npu(), x.new_full((2,), 0.5)
+
+    def step():
+        query, key = torch_npu.npu_mrope(places, x, x, table, 64)
+        torch_npu._npu_rotary_embedding(places, query, key, 64, table, False)
+        torch_npu._npu_reshape_and_cache(key.view_as(heads), heads, *caches[:2], places)
+        latent = x[:, None, None], x[0, :512], angles, angles, places, *caches[2:]
+        torch_npu.npu_kv_rmsnorm_rope_cache(*latent, cache_mode="PA")
+        return torch_npu.npu_top_k_top_p(query, chances)
+
+    before = set(capture.python_steps)
+    with captured() as graph:
+        logits = step()
+    assert set(capture.python_steps) <= before
+    places.add_(3), x.neg_()
+    graph.replay()
+    replayed = [each.clone() for each in (logits, *caches)]
+    for cache in caches:
+        assert cache[0, 4:6].any() and not cache[0, :4].any()
+        cache.zero_()
+    assert all(map(torch.equal, replayed, (step(), *caches)))
