@@ -70,10 +70,22 @@ void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* co
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
     return publish_uncached_stores();
   }
+  // Each cache line that passes between cores delays a short task, so these share no counter.
+  if (tasks <= threads) {
+#pragma omp parallel num_threads(team) firstprivate(tasks, function, context)
+    {
+      const DefaultFloatModes modes;
+      for (int64_t task = omp_get_thread_num(); task < tasks; task += omp_get_num_threads())
+        function(context, task, omp_get_thread_num());
+      publish_uncached_stores();
+    }
+    return;
+  }
   // A thread takes its own share of the tasks in order, so that what it has prepared or prefetched
   // serves the next one, and then helps with the others' shares.
   const auto share_start = [&](int share) { return tasks * share / threads; };
-  std::vector<std::atomic<int64_t>> started(threads);
+  struct alignas(kCacheLine) Counter : std::atomic<int64_t> {};
+  std::vector<Counter> started(threads);
 #pragma omp parallel num_threads(team)
   if (const int thread = omp_get_thread_num(); thread < threads) {
     const DefaultFloatModes modes;

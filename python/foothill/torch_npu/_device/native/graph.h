@@ -118,11 +118,10 @@ inline void deliver(const torch::jit::Stack& returned, const Targets& targets) {
 // Makes the host's twins once for all replays, unless each needs fresh plain values or numbers.
 inline std::function<void()> step_of(c10::OperatorHandle op, bool transfers,
                                      torch::jit::Stack given, Targets fresh) {
-  HeldMemory memory;
   bool is_tiled = false;
   for (const at::Tensor& each : tensors_in(given)) {
     if (!each.is_privateuseone()) continue;
-    memory.add(each.storage());
+    recording->hold(each.storage());
     is_tiled |= tiles_of(each.storage()).has_value();
   }
   if (is_tiled || op.schema().argumentIndexWithName("generator")) {
@@ -134,7 +133,7 @@ inline std::function<void()> step_of(c10::OperatorHandle op, bool transfers,
   }
   Call(op, transfers).to_host(given);
   for (auto& [place, target] : fresh) {
-    memory.add(target.storage());
+    recording->hold(target.storage());
     target = host_twin(target);
   }
   if (const auto writing = fresh.size() == 1 ? out_variant(op) : std::nullopt) {
@@ -143,7 +142,6 @@ inline std::function<void()> step_of(c10::OperatorHandle op, bool transfers,
     fresh.clear();
   }
   return [=] {
-    memory.require_in_place();
     torch::jit::Stack values = given;
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &values);
     deliver(values, fresh);

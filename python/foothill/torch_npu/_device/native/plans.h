@@ -150,9 +150,8 @@ class Plan {
 
   static Outcome run_or_record(const PlannedWork& call, const Operands& operands,
                                const Storages& made) {
-    const bool records = static_cast<bool>(recording);
+    Tasks* const tasks = recording.get();
     Addresses addresses(call.work->addresses().size(), nullptr);
-    HeldMemory memory;
     for (const auto& [slot, region, offset] : call.places) {
       const bool is_operand = region < operands.size();
       const c10::Storage& storage =
@@ -160,10 +159,10 @@ class Plan {
       char* start =
           is_operand ? operands[region].region.start : static_cast<char*>(storage.mutable_data());
       addresses[slot] = start + offset;
-      if (records) memory.add(storage);
+      if (tasks != nullptr) tasks->hold(storage);
     }
-    if (!records) return call.work->run(addresses.data());
-    record_work(call.work, {addresses.data(), addresses.size()}, std::move(memory));
+    if (tasks == nullptr) return call.work->run(addresses.data());
+    tasks->add(call.work, {addresses.data(), addresses.size()});
     return {};
   }
 

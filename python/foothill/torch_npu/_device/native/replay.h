@@ -25,7 +25,7 @@ c10::intrusive_ptr<T> object_at(int64_t address) {
 inline void record_into(int64_t tasks, int64_t pool) {
   if (recording && pool != 0) recording->next = std::bit_cast<Tasks*>(tasks);
   recording = object_at<Tasks>(tasks);
-  if (recording) recording->steps.clear();
+  if (recording) recording->clear();
   is_capturing = pool != 0;
   current_pool = is_capturing ? object_at<PoolHandle>(pool)->pool : nullptr;
 }
@@ -59,6 +59,7 @@ inline std::tuple<int64_t, int64_t, int64_t> advance(int64_t first_tasks, int64_
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   blocked_stream = -1;
   for (auto* tasks = std::bit_cast<const Tasks*>(first_tasks); tasks; tasks = tasks->next) {
+    tasks->require_memory_in_place();
     for (; step < std::ssize(tasks->steps); ++step) {
       const Step& next = tasks->steps[step];
       if (const auto* work = std::get_if<0>(&next)) {

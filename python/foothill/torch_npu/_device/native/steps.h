@@ -54,40 +54,44 @@ struct ExternalEvent : torch::CustomClassHolder {
 using Step = std::variant<std::function<void()>, c10::intrusive_ptr<ExternalEvent>, int64_t>;
 
 // A stretch of a graph. The caller can replace one that it has bracketed.
-struct Tasks : torch::CustomClassHolder {
+class Tasks : public torch::CustomClassHolder {
+ public:
   std::vector<Step> steps;
   const Tasks* next = nullptr;  // The graph, in Python, owns them all.
-};
 
-// Where this thread's work goes in place of being done.
-inline thread_local c10::intrusive_ptr<Tasks> recording;
-
-// Keeps the bytes that a step has the addresses of, but leaves a pool free to lend them again.
-class HeldMemory {
- public:
-  void add(const c10::Storage& storage) {
-    storages_.emplace_back(Pool::unowned(storage), storage.data());
+  void clear() {
+    steps.clear();
+    held_.clear();
   }
-  void require_in_place() const {
-    for (const auto& [storage, data] : storages_) {
+
+  // Keeps the bytes that a step has the addresses of, but leaves a pool free to lend them again.
+  void hold(const c10::Storage& storage) {
+    held_.emplace_back(Pool::unowned(storage), storage.data());
+  }
+
+  // For all steps at once, so that the cache misses overlap.
+  void require_memory_in_place() const {
+    for (const auto& [storage, data] : held_) {
       TORCH_CHECK(storage.data() == data,
                   "a tensor that the graph uses was resized after the capture, and its memory has "
                   "moved; capture the graph again");
     }
   }
 
+  void add(Work work, std::span<void* const> addresses) {
+    steps.emplace_back(
+        [work = std::move(work), addresses = std::vector(addresses.begin(), addresses.end())] {
+          const Outcome outcome = work->run(addresses.data());
+          TORCH_CHECK(outcome.status == 0, outcome.message);
+        });
+  }
+
  private:
-  std::vector<std::pair<c10::Storage, const void*>> storages_;
+  std::vector<std::pair<c10::Storage, const void*>> held_;
 };
 
-inline void record_work(Work work, std::span<void* const> addresses, HeldMemory memory) {
-  recording->steps.emplace_back([work = std::move(work), memory = std::move(memory),
-                                 addresses = std::vector(addresses.begin(), addresses.end())] {
-    memory.require_in_place();
-    const Outcome outcome = work->run(addresses.data());
-    TORCH_CHECK(outcome.status == 0, outcome.message);
-  });
-}
+// Where this thread's work goes in place of being done.
+inline thread_local c10::intrusive_ptr<Tasks> recording;
 
 // What an operator's function does, for as long as a plan could repeat it.
 struct Trace {
@@ -114,9 +118,8 @@ inline Outcome submit(const Work& work, at::TensorList tensors) {
     require_idle_stream();
     return work->run(work->addresses().data());
   }
-  HeldMemory memory;
-  for (const at::Tensor& each : tensors) memory.add(each.storage());
-  record_work(work, work->addresses(), std::move(memory));
+  for (const at::Tensor& each : tensors) recording->hold(each.storage());
+  recording->add(work, work->addresses());
   return {};
 }
 
