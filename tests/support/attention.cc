@@ -334,9 +334,9 @@ class Maker {
 }  // namespace
 
 Outcome AttentionCall::run() const {
-  const auto array_of = [](const Shape& values) {
+  const auto array_of = [](const Shape& lengths) {
     return std::shared_ptr<aclIntArray>(
-        values.empty() ? nullptr : aclCreateIntArray(values.data(), values.size()),
+        lengths.empty() ? nullptr : aclCreateIntArray(lengths.data(), lengths.size()),
         [](const aclIntArray* array) {
           if (array != nullptr) aclDestroyIntArray(array);
         });
