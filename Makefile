@@ -7,7 +7,7 @@ WERROR ?= OFF
 
 .PHONY: demo install wheel test test-native test-python test-install test-sanitized test-emulated test-avx512 \
 	test-newest test-oldest test-server test-large test-full fuzz lint format bench bench-sweep bench-peers bench-python bench-models \
-	arm-tiles docs support-matrix clean release built-release sanitized aarch64 built-wheel installed-wheel
+	bench-served arm-tiles docs support-matrix clean release built-release sanitized aarch64 built-wheel installed-wheel
 # The builds are parallel inside.
 .NOTPARALLEL:
 
@@ -228,8 +228,12 @@ bench bench-sweep: release
 	@$(call build,release,foothill_bench)
 	build/release/bench/foothill_bench $(if $(filter bench-sweep,$@),--sweep) '$(CASES)'
 
-build/peers/ready: bench/peers/install bench/peers/requirements.txt
+build/peers/engines-ready: bench/peers/build-engines
 	@$(NEED) $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES)
+	$< build/peers
+	@touch $@
+
+build/peers/ready: bench/peers/install bench/peers/requirements.txt build/peers/engines-ready
 	bench/peers/install build/peers
 	@touch $@
 
@@ -238,6 +242,12 @@ bench-peers: release build/peers/ready
 	@$(call build,release,foothill_peers)
 	@bench/peers/run build/peers build/release/bench/peers/libfoothill_peers.so \
 		--cases '$(CASES)' --plot build/peers.png
+
+bench-served: release build/peers/engines-ready server-0.23.0
+	@$(call configure,release,-DFOOTHILL_PEERS=$(CURDIR)/build/peers)
+	@$(call build,release,serve_llama serve_ik_llama)
+	@PYTHONPATH=bench/peers build/server-0.23.0/bin/python bench/served/main.py build/peers \
+		build/release/bench/served build/served --cases '$(CASES)'
 
 # Huge pages, and no page faults for torch's temporaries.
 BEST_FOR_TORCH := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000

@@ -12,3 +12,4 @@ target_link_libraries(foothill_bench PRIVATE foothill_workloads)
 set_target_properties(foothill_workloads foothill_bench PROPERTIES UNITY_BUILD ${FOOTHILL_UNITY})
 
 add_subdirectory(peers)
+add_subdirectory(served)

@@ -21,9 +21,7 @@ if(EXISTS ${FOOTHILL_PEERS}/ik)
     ${FOOTHILL_PEERS}/ik/include ${FOOTHILL_PEERS}/ik/source/vendor/ik_llama.cpp/ggml/src)
   target_link_libraries(foothill_ik PRIVATE
     ${FOOTHILL_PEERS}/ik/build/ggml/src/libggml.a foothill OpenMP::OpenMP_CXX)
-  # Its attention kernels take minutes to build, and without them two names are left undefined.
-  target_link_options(foothill_ik PRIVATE LINKER:--exclude-libs,ALL
-    LINKER:--defsym=iqk_fa_work_buffer_size=ggml_abort LINKER:--defsym=iqk_flash_attn_noalibi=ggml_abort)
+  target_link_options(foothill_ik PRIVATE LINKER:--exclude-libs,ALL)
   target_compile_definitions(foothill_peers PRIVATE FOOTHILL_HAS_IK)
   target_link_libraries(foothill_peers PRIVATE foothill_ik)
 endif()
