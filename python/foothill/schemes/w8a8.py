@@ -138,7 +138,7 @@ class W8A8(Gridded):
 
 
 class Mixed(w8a8_dynamic.W8A8Dynamic):
-    """It runs as dynamic, as on any node that does more than decode."""
+    """It runs as dynamic, as on any node that does more than decode. Experts do on every node."""
 
     name = "w8a8_mix"
     parts = *W8A8.parts, "weight_scale"
@@ -149,10 +149,11 @@ class Mixed(w8a8_dynamic.W8A8Dynamic):
 
     def serve(self, backend: Backend, x: View, layer: Served) -> None:
         super().serve(backend, x, layer)
-        SCHEME.serve(backend, x, layer)
+        if not layer.experts:
+            SCHEME.serve(backend, x, layer)
 
     def flaw_in_serving(self, layer: Served, type: Type) -> str | None:
-        return SCHEME.flaw_in_serving(layer, type)
+        return None if layer.experts else SCHEME.flaw_in_serving(layer, type)
 
 
 class OfCompressedTensors(W8A8):
