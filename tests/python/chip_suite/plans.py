@@ -272,6 +272,7 @@ def test_a_linear_of_few_rows_uses_the_library(dtype, capfd):
         for _ in range(2):
             assert routed(lambda: layer(x), exact + bias)
             assert routed(lambda: x @ weight.T, exact)
+            assert routed(lambda: x[0, :1] @ weight.T, exact[0, :1])
         with torch.npu.graph(graph := torch.npu.NPUGraph()):
             y = layer(x)
         x.neg_()

@@ -1,5 +1,7 @@
 """torch's `mm` and `addmm` of 16-bit floats, where the library's kernels beat the CPU's."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -12,8 +14,8 @@ _LIBRARY = torch.library.Library("foothill", "FRAGMENT")
 
 # Beyond this, torch's kernels repay their packing.
 _MOST_ROWS = 64
-# torch reads a larger BFLOAT16 weight for one row as fast as memory delivers it.
-_MOST_BYTES_FOR_ONE_ROW = 1 << 20
+# For one row of BFLOAT16, torch 2.16 is faster beyond this K. 2.10 and 2.13 take twice our time.
+_MOST_DEPTH_FOR_ONE_ROW = 2048 if torch.__version__ >= "2.16" else math.inf
 
 
 def register() -> None:
@@ -49,6 +51,7 @@ def _is_linear(x: Tensor, matrix: Tensor, bias: Tensor | None) -> bool:
 
 
 def _is_faster_here(x: Tensor, matrix: Tensor) -> bool:
-    only_reads = x.dtype == torch.bfloat16 and matrix.nbytes > _MOST_BYTES_FOR_ONE_ROW
-    fits = 1 + only_reads <= x.shape[0] <= _MOST_ROWS
-    return fits and matrix.stride(0) == 1 and get_isa() != "portable"
+    rows, depth = x.shape
+    if rows == 1 and x.dtype == torch.bfloat16 and depth > _MOST_DEPTH_FOR_ONE_ROW:
+        return False
+    return rows <= _MOST_ROWS and matrix.stride(0) == 1 and get_isa() != "portable"

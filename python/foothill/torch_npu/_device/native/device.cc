@@ -107,6 +107,7 @@ void zero(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const size_t lead = -std::bit_cast<uintptr_t>(start) % page;
   const size_t pages = (self.nbytes() - lead) / page * page;
   if (madvise(start + lead, pages, MADV_DONTNEED) != 0) return on_host_twins(op, stack);
+  madvise(start + lead, pages, MADV_NOHUGEPAGE);  // One token would commit two megabytes.
   std::memset(start, 0, lead);
   std::memset(start + lead + pages, 0, self.nbytes() - lead - pages);
 }

@@ -4,7 +4,9 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <sys/mman.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <sstream>
@@ -119,6 +121,16 @@ inline int64_t free_bytes(c10::DeviceIndex device) {
   return std::max<int64_t>(capacity() - Ledger::get().statistics(device).bytes.current, 0);
 }
 
+// For a block whose bytes do not matter yet. A weight is read a tenth faster from huge pages. Where
+// the system refuses, small ones serve.
+inline void prefer_huge_pages(void* data, size_t size) {
+  constexpr size_t kHugePage = 2 << 20;
+  const size_t lead = -std::bit_cast<uintptr_t>(data) % kHugePage;
+  if (size < lead + kHugePage) return;
+  for (const int advice : {MADV_DONTNEED, MADV_HUGEPAGE})
+    madvise(static_cast<char*>(data) + lead, (size - lead) / kHugePage * kHugePage, advice);
+}
+
 // What torch.accelerator asks of an allocator.
 struct AllocatorBase : c10::DeviceAllocator {
   bool initialized() override { return true; }
@@ -158,6 +170,9 @@ struct Allocator final : AllocatorBase {
       TORCH_CHECK_WITH(OutOfMemoryError, false, "NPU out of memory. Tried to allocate ", size,
                        " bytes of the host's memory, which stands in for the chip's");
     }
+    // malloc uses smaller blocks again, whose pages are then there already.
+    constexpr size_t kAlwaysFreshBytes = 32 << 20;
+    if (size >= kAlwaysFreshBytes) prefer_huge_pages(data, size);
     return Ledger::get().enter(data, size, c10::free_cpu, current_device());
   }
   c10::DeleterFnPtr raw_deleter() const override { return Ledger::leave; }

@@ -64,6 +64,7 @@ inline void tile(const c10::Storage& storage, Tiles tiles) {
   const size_t size = tiles.matrices * tiles.matrix_pitch();
   auto block = std::make_unique<c10::DataPtr>(allocator->allocate(size));
   tiles.start = static_cast<char*>(block->get());
+  prefer_huge_pages(tiles.start, size);
   if (std::cmp_not_equal(size, tiles.plain_bytes())) std::memset(tiles.start, 0, size);
   tiles.write(static_cast<const char*>(storage.data()), 0, tiles.plain_bytes());
   tiled_blocks->insert(tiles.start, size, tiles);
