@@ -21,7 +21,8 @@ def _reader(given: dict[str, Any], model: Tensor) -> Callable[[str, Shape, Shape
     backend = backend_for(model)
 
     def read(name: str, shape: Shape, strides: Shape) -> View:
-        view = backend.view(name, tensor := given[name])
+        tensor: Tensor = given[name]
+        view = backend.view(name, tensor)
         room = tensor.untyped_storage().nbytes() // tensor.itemsize - tensor.storage_offset()
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         require(0 in shape or last < room, name, tensor.shape, f"have {last + 1} elements")
