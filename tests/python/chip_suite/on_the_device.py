@@ -448,6 +448,7 @@ def test_the_mixtures_of_transformers(kind, dtype):
     sizes |= {"num_experts": 4, "num_local_experts": 4, "num_experts_per_tok": 2}
     if kind == "deepseek_v3":
         sizes |= {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 0}
+    foothill.set_isa("portable")  # On which the device's linear rounds as the host's does.
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, vocab_size=96, **sizes)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
@@ -493,6 +494,7 @@ def test_a_model_is_quantized_where_it_is(mixture, calibration):
     import foothill.nn
     from tiny_models import TOKENS, float_model, logits_of
 
+    foothill.set_isa("portable")  # On which the device's linear rounds as the host's does.
     for options in {}, {"calibration": calibration[1]}:
         on_host, model = (
             foothill.nn.quantize_(float_model(mixture).to(device), "w8a8_dynamic", **options)
