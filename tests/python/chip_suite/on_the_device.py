@@ -18,6 +18,7 @@ import torch_npu
 from torch.utils.checkpoint import checkpoint
 from torch_npu import get_npu_format, npu_format_cast
 
+import foothill
 from emulation import integers, rough
 
 NPU = torch.device("npu:0")
