@@ -255,6 +255,7 @@ BEST_FOR_TORCH := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.tr
 bench-python: release installed-wheel
 	@$(call build,release,foothill_cases)
 	PYTHONPATH=bench/peers $(TOOLS)/python bench/python/device.py
+	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers $(TOOLS)/python bench/python/offered.py
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers \
 		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_cases.so \
 		--cases '$(CASES)'
