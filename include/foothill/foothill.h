@@ -99,6 +99,15 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillFlashAttentionGetWorkspaceSize(
 ACL_FUNC_VISIBILITY aclnnStatus foothillFlashAttention(void* workspace, uint64_t workspaceSize,
                                                        aclOpExecutor* executor, aclrtStream stream);
 
+/* self[*indices[i]] = updates[i]: see docs/operators/small-operators.md. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillScatterNdGetWorkspaceSize(aclTensor* self,
+                                                                  const aclTensor* indices,
+                                                                  const aclTensor* updates,
+                                                                  uint64_t* workspaceSize,
+                                                                  aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillScatterNd(void* workspace, uint64_t workspaceSize,
+                                                  aclOpExecutor* executor, aclrtStream stream);
+
 /* Values to codes and back, one code to a byte: see docs/operators/encode-and-decode.md. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillEncodeGetWorkspaceSize(
     const aclTensor* x, aclDataType valueType, const char* roundModeOptional, bool saturate,

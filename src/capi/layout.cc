@@ -9,6 +9,7 @@
 #include "ops/layout/codes.h"
 #include "ops/layout/format_cast.h"
 #include "ops/layout/int4_pack.h"
+#include "ops/layout/scatter_nd.h"
 #include "ops/layout/trans_matmul_weight.h"
 
 using namespace fh;
@@ -102,5 +103,14 @@ aclnnStatus foothillDecodeGetWorkspaceSize(const aclTensor* codes, aclDataType v
   return first_phase(entry::foothillDecode, workspaceSize, executor, [&](Call& call) {
     const Tensor source = call.input("codes", codes);
     return plan_decode(source, valueType, call.output("out", out));
+  });
+}
+
+aclnnStatus foothillScatterNdGetWorkspaceSize(aclTensor* self, const aclTensor* indices,
+                                              const aclTensor* updates, uint64_t* workspaceSize,
+                                              aclOpExecutor** executor) {
+  return first_phase(entry::foothillScatterNd, workspaceSize, executor, [&](Call& call) {
+    const Tensor target = call.in_out("self", self), places = call.input("indices", indices);
+    return plan_scatter_nd(target, places, call.input("updates", updates));
   });
 }

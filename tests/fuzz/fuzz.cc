@@ -136,6 +136,14 @@ void dynamic_quant(Arguments& a, const Sizes& s) {
          a.tensor(ACL_FLOAT, rows), a.maybe(ACL_FLOAT, rows));
 }
 
+void scatter_nd(Arguments& a, const Sizes& s) {
+  const aclDataType type = any_type(a);
+  const int64_t depth = a.between(1, 2);
+  a.call(FOOTHILL_OP(foothillScatterNd), a.tensor(type, {s.n, s.k}, 0, a.flag()),
+         a.tensor(a.pick({ACL_INT32, ACL_INT64}), {2, depth}, 0, false, {0, a.number(0), -1, 0}),
+         a.tensor(type, depth == 1 ? Shape{2, s.k} : Shape{2}));
+}
+
 void conversions(Arguments& a, const Sizes& s) {
   const aclDataType from = any_type(a), to = any_type(a);
   const Shape shape = s.batched({s.m, s.k});
@@ -227,29 +235,18 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   foothillSetNumThreads(1);
   foothillSetIsa(a.pick<const char*>({nullptr, nullptr, "portable"}));
   foothillSetSoc(a.pick<const char*>({nullptr, nullptr, nullptr, "a2", "950"}));
-  const auto run = a.pick({swiglu,
-                           pack,
-                           dual_level,
-                           linear,
-                           weight_quant,
-                           quant_matmul,
-                           mx,
-                           dual_level_quant,
-                           dynamic_quant,
-                           conversions,
-                           any_operator,
-                           grouped_matmul,
-                           grouped_fusions,
-                           gating,
-                           sorting,
-                           combining,
-                           norms,
-                           static_quant,
-                           rotations,
-                           paged_cache,
-                           latent_cache,
-                           sampling,
-                           fused_attention,
+  const auto run = a.pick({swiglu,           pack,
+                           dual_level,       linear,
+                           scatter_nd,       weight_quant,
+                           quant_matmul,     mx,
+                           dual_level_quant, dynamic_quant,
+                           conversions,      any_operator,
+                           grouped_matmul,   grouped_fusions,
+                           gating,           sorting,
+                           combining,        norms,
+                           static_quant,     rotations,
+                           paged_cache,      latent_cache,
+                           sampling,         fused_attention,
                            atb_attention});
   run(a, {a.between(1, 9), a.between(1, 17) * a.pick({1, 8}), a.between(1, 18) * a.pick({1, 8, 32}),
           Shape(a.between(0, 1), 2)});

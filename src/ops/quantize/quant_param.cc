@@ -12,29 +12,47 @@ namespace {
 class QuantParamPlan final : public Plan {
  public:
   explicit QuantParamPlan(const QuantParamArguments& arguments)
-      : scale_(Rows::of_elements(arguments.scale)),
-        offset_(Rows::of_elements(arguments.offset)),
-        out_(Rows::of_elements(arguments.out)),
+      : scale_(arguments.scale),
+        offset_(arguments.offset),
+        out_(arguments.out),
         rounds_(arguments.round_mode == 1) {}
 
   const char* method() const override { return "scalar"; }
 
   void run(const Addresses& memory, uint8_t* /*workspace*/) const override {
-    const auto value = [&](const Rows& table, int64_t i) {
-      return table ? load_unaligned<float>(table.row(memory, i % table.count()).address()) : 0;
-    };
-    for (int64_t i = 0; i < out_.count(); ++i) {
-      require(std::isfinite(value(scale_, i)),
-              "scale has {} at element {}; every value must be finite", value(scale_, i), i);
-      require(std::isfinite(value(offset_, i)),
-              "offset has {} at element {}; every value must be finite", value(offset_, i), i);
+    for (int64_t row = 0; row < out_.count(); ++row) {
+      require_finite("scale", line_of(scale_, memory, row), row);
+      if (offset_) require_finite("offset", line_of(offset_, memory, row), row);
     }
-    for (int64_t i = 0; i < out_.count(); ++i)
-      store_unaligned(out_.row(memory, i).address(),
-                      QuantParam{value(scale_, i), value(offset_, i)}.encode(rounds_));
+    for (int64_t row = 0; row < out_.count(); ++row) {
+      const Run scale = line_of(scale_, memory, row), out = out_.row(memory, row);
+      const Run offset = offset_ ? line_of(offset_, memory, row) : Run{};
+      const bool rounds = rounds_;
+      for (int64_t i = 0; i < out.count; ++i) {
+        const QuantParam param{value_of(scale, i), offset.count > 0 ? value_of(offset, i) : 0};
+        store_unaligned(out.base + (out.first + i * out.stride) * 8, param.encode(rounds));
+      }
+    }
   }
 
  private:
+  // A single value serves every column.
+  static Run line_of(const Rows& table, const Addresses& memory, int64_t row) {
+    Run line = table.row(memory, row);
+    if (line.count == 1) line.stride = 0;
+    return line;
+  }
+  static float value_of(const Run& line, int64_t i) {
+    return load_unaligned<float>(line.base + (line.first + i * line.stride) * 4);
+  }
+  static void require_finite(const char* name, const Run& line, int64_t row) {
+    for (int64_t i = 0; i < line.count; ++i) {
+      if (!std::isfinite(value_of(line, i)))
+        refuse("{} has {} at element {}; every value must be finite", name, value_of(line, i),
+               row * line.count + i);
+    }
+  }
+
   Rows scale_, offset_, out_;
   bool rounds_;
 };

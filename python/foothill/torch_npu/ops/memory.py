@@ -1,16 +1,9 @@
 """The operators that only move values."""
 
-import torch
 from torch import Tensor
 
-from foothill.torch_npu._device.capture import reads_values
-from foothill.torch_npu._dispatch.operands import (
-    INDICES,
-    has_values,
-    require,
-    require_like,
-    require_tensors,
-)
+from foothill.torch_npu._backends import backend_for
+from foothill.torch_npu._dispatch.operands import require, require_tensors, write_back
 from foothill.torch_npu._dispatch.registry import composite_operator, inner_operator, known_as
 from foothill.torch_npu._dispatch.signature import InPlace
 
@@ -37,21 +30,8 @@ def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Te
 
 
 @inner_operator
-@reads_values
 def _npu_scatter_nd_rows_(self: InPlace, indices: Tensor, updates: Tensor) -> None:
-    require_tensors(self, (self.dtype,), range(1, 9), self=self)
-    require_tensors(self, INDICES, range(2, 9), indices=indices)
-    depth = indices.shape[-1]
-    require(0 < depth <= self.dim(), "indices", indices.shape, f"end in 1 to {self.dim()}")
-    require_like(self, self.dtype, indices.shape[:-1] + self.shape[depth:], updates=updates)
-    if not has_values(self):
-        return
-    places = map(tuple, indices.flatten(0, -2).tolist())
-    rows = {place: row for row, place in enumerate(places) if min(place) >= 0}
-    sizes = list(self.shape[:depth])
-    for place in rows:
-        if any(index >= size for index, size in zip(place, sizes, strict=True)):
-            require(False, "a row of indices", list(place), f"be below {sizes}")
-    chosen = torch.tensor([*rows.values()], dtype=torch.int64, device=self.device)
-    targets = indices.flatten(0, -2)[chosen].long().unbind(1)
-    self.detach()[targets] = updates.flatten(0, indices.dim() - 2)[chosen]
+    backend = backend_for(self)
+    target, places = backend.view("self", self), backend.view("indices", indices)
+    backend.call("foothillScatterNd", target, places, backend.view("updates", updates))
+    write_back([target], [self])
