@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ops/common/float_rows.h"
 
 namespace fh {
 namespace {
@@ -29,6 +30,9 @@ CachedRows::CachedRows(const Tensor& rows, const Tensor& cache) : bits_(rows.bit
   };
   rows_ = side(of_rows, 1);
   cache_ = side(of_cache, 2);
+  if (rows_.stride == 1 && cache_.stride == 1 &&
+      should_bypass_cache(rows.count() / piece_, piece_ * bits_ / 8))
+    bypassing_ = &active_tier().kernels;
 }
 
 void CachedRows::write(const Addresses& memory, std::span<const TokenSlot> batch) const {
@@ -62,9 +66,15 @@ void CachedRows::copy(const Addresses& memory, std::span<const TokenSlot> batch,
   const bool are_tile_rows = from.stride == 1 && to.stride == 1 && piece_ * size == sizeof(TileRow);
   if (!are_tile_rows) {
     for (size_t j = 0; j < count; ++j) {
-      for (int64_t i = 0; i < pieces; ++i)
-        copy_values(bits_, piece_, sources[j], from.pieces(i), from.stride, targets[j],
-                    to.pieces(i), to.stride);
+      for (int64_t i = 0; i < pieces; ++i) {
+        const int64_t in = from.pieces(i), out = to.pieces(i);
+        if (bypassing_ != nullptr) {
+          bypassing_->copy_past_cache(sources[j] + in * size, piece_ * size,
+                                      targets[j] + out * size);
+        } else {
+          copy_values(bits_, piece_, sources[j], in, from.stride, targets[j], out, to.stride);
+        }
+      }
     }
     return;
   }

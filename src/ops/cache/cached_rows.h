@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "kernels/kernels.h"
 #include "runtime/threads.h"
 #include "tensor/rows.h"
 
@@ -43,6 +44,7 @@ class CachedRows {
   int bits_;
   int64_t piece_;
   Side rows_, cache_;
+  const Kernels* bypassing_ = nullptr;  // Unless the copies go through the processor's cache.
 };
 
 // Refuses a slot beyond the cache. Negative ones pass.

@@ -10,6 +10,16 @@
 
 namespace fh {
 
+// An output this large has left the cache by the time it is read.
+inline bool should_bypass_cache([[maybe_unused]] int64_t rows, [[maybe_unused]] int64_t row_bytes) {
+#if defined(__x86_64__)
+  constexpr int64_t kUncachedBytes = 16 << 20;
+  return row_bytes >= 1 << 10 && row_bytes <= 64 << 10 && rows >= kUncachedBytes / row_bytes;
+#else
+  return false;
+#endif
+}
+
 // Rows whose values lie side by side: in place when they already do, else in the workspace.
 class DenseRows {
  public:
@@ -18,8 +28,7 @@ class DenseRows {
     if (!rows_) return;
     const bool in_place = rows_.is_dense() && !is_nibble(rows_.dtype());
     bytes_ = bytes_of(rows_.dtype(), rows_.length());
-    bypasses_cache_ = kCanBypassCache && in_place && bytes_ >= 1 << 10 && bytes_ <= 64 << 10 &&
-                      rows_.count() >= kUncachedBytes / bytes_;
+    bypasses_cache_ = in_place && should_bypass_cache(rows_.count(), bytes_);
     if (!in_place || bypasses_cache_) spare_ = scratch.reserve(bytes_);
   }
 
@@ -58,14 +67,6 @@ class DenseRows {
   }
 
  private:
-  // An output this large has left the cache by the time it is read.
-  static constexpr int64_t kUncachedBytes = 16 << 20;
-#if defined(__x86_64__)
-  static constexpr bool kCanBypassCache = true;
-#else
-  static constexpr bool kCanBypassCache = false;
-#endif
-
   const Kernels* kernels_ = &active_tier().kernels;
   Rows rows_;
   int64_t bytes_ = 0, spare_ = 0;
