@@ -31,7 +31,8 @@ RANDOM: dict[str, dict[str, Any]] = {
     | {"num_key_value_heads": 4, "head_dim": 128},
     "DeepSeek-V3": {"model_type": "deepseek_v3", **MIXTURE, "n_routed_experts": 16, "n_group": 2}
     | {"topk_group": 1, "topk_method": "noaux_tc", "scoring_func": "sigmoid"}
-    | {"num_key_value_heads": 16, "q_lora_rank": 384, "first_k_dense_replace": 1},
+    | {"num_key_value_heads": 16, "q_lora_rank": 384, "first_k_dense_replace": 1}
+    | {"tie_word_embeddings": False},  # vLLM would leave a tied output layer unloaded.
 }
 
 
