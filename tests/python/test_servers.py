@@ -327,3 +327,11 @@ def test_a_diffusion_model_gets_no_verdict_of_a_language_model(quantized, tmp_pa
     command = "check", folder, "--soc", "950"
     assert_one_line(cli(*command, "--server", SGLANG), "is a diffusion model", "not implemented")
     assert report(*command)["servers"] == {} and "Servers: not checked" in cli(*command)[1]
+
+
+def test_only_a_mix_s_linear_layers_mind_the_float_type(llama, mixture, tmp_path, report):
+    options = "--soc", "a2", "--server", VLLM, "--dtype", "float16"
+    report("check", sheet.write_form(llama, tmp_path / "dense", "mix"), *options, status=1)
+    experts = tmp_path / "experts"
+    sheet.write_form(mixture, experts, "mix", lambda name: "mix" if "experts" in name else None)
+    report("check", experts, *options)
