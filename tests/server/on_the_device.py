@@ -14,6 +14,7 @@ from vllm_ascend.ops.triton.linearnorm.split_qkv_rmsnorm_rope import (  # noqa: 
 from vllm_ascend.ops.triton.rope import rope_forward_triton  # noqa: E402
 from vllm_ascend.ops.triton.triton_utils import init_device_properties_triton  # noqa: E402
 
+from foothill.vllm_ascend.installing import installed_version  # noqa: E402
 from foothill.vllm_ascend.triton_shortcuts import SHORTCUTS  # noqa: E402
 
 init_device_properties_triton()
@@ -65,6 +66,26 @@ def test_the_fused_shortcut_equals_its_kernel(width, has_bias, both_ways):
     )
     # The kernel rounds each product of the rotation to BFLOAT16.
     torch.testing.assert_close(*results, atol=0.04, rtol=0.02)
+
+
+@pytest.mark.skipif(installed_version("vllm") != "0.23.0", reason="only it has this kernel")
+@pytest.mark.parametrize("lengths", [[1], [1, 1, 1], [300, 0, 1, 1100]])
+def test_the_slot_shortcut_equals_its_kernel(lengths, both_ways):
+    from vllm.v1.worker.block_table import _compute_slot_mapping_kernel as kernel
+
+    generator, count = torch.Generator().manual_seed(0), sum(lengths)
+    starts = torch.tensor([0, *lengths, 9]).cumsum(0).int().npu()
+    positions = torch.randint(2000, (count,), generator=generator).npu()
+    table = torch.randint(1 << 26, (5, 17), generator=generator).int().npu()
+    options = {"TOTAL_CP_WORLD_SIZE": 1, "TOTAL_CP_RANK": 0, "CP_KV_CACHE_INTERLEAVE_SIZE": 1}
+
+    def work():
+        slots = torch.full((2050,), 7).npu()
+        operands = count, 2048, starts, positions, table, 17, 128, slots
+        kernel[(len(lengths) + 1,)](*operands, **options, PAD_ID=-1, BLOCK_SIZE=1024)
+        return slots
+
+    assert torch.equal(*both_ways("_compute_slot_mapping_kernel", work))
 
 
 @triton.jit

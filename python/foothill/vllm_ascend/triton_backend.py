@@ -4,6 +4,7 @@ Every use of Triton's private names is here.
 """
 
 import ast
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -62,6 +63,7 @@ def install() -> None:
     triton.backends.backends["npu"] = SimpleNamespace(driver=_Driver, compiler=None)
     _add_ascend_s_dialect()
     _mend_arithmetic()
+    _spare_bookkeeping()
     _launch_on_the_device()
     _take_shortcuts()
     _hide_launches_from_dynamo()
@@ -173,6 +175,41 @@ def _mend_arithmetic() -> None:
     )
 
 
+def _spare_bookkeeping() -> None:
+    """The interpreter spends far longer on types than on values."""
+    builder = interpreter.interpreter_builder
+    # It would work out an assertion after each integer operation, and check it only in debugging.
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    make_type, make_tensor, plain_dtype = (
+        tl.block_type.__init__,
+        tl.tensor.__init__,
+        interpreter._get_np_dtype,
+    )
+    fields: dict[object, dict[str, Any]] = {}
+    dtypes: dict[str, Any] = {}
+
+    def block_type(self: Any, element_ty: Any, shape: Any) -> None:
+        key = element_ty.name, *(getattr(size, "value", size) for size in shape)
+        if key not in fields:
+            make_type(self, element_ty, shape)
+            fields[key] = dict(vars(self))
+        vars(self).update(fields[key])
+
+    def tensor(self: Any, handle: Any, type: Any) -> None:
+        if type.name not in fields:
+            make_tensor(self, None, type)
+            fields[type.name] = dict(vars(self))
+        vars(self).update(fields[type.name], handle=handle)
+
+    def dtype_of(kind: Any) -> Any:
+        if kind.name not in dtypes:
+            dtypes[kind.name] = plain_dtype(kind)
+        return dtypes[kind.name]
+
+    tl.block_type.__init__, tl.tensor.__init__ = block_type, tensor
+    interpreter._get_np_dtype = dtype_of
+
+
 def _launch_on_the_device() -> None:
     """The device's memory is the host's, so a kernel gets the very addresses, as on a chip."""
     executor, adapt = interpreter.GridExecutor, interpreter._patch_lang
@@ -224,8 +261,9 @@ def _take_shortcuts() -> None:
 
     def run_or_take(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         shortcut = SHORTCUTS.get(self.fn.__name__)
-        if shortcut and not warmup and is_known(self.fn) and shortcut(_by_name(self, args, kwargs)):
-            return None
+        if shortcut and not warmup and is_known(self.fn):  # noqa: SIM102
+            if shortcut(_by_name(self, args, kwargs) | {"grid": grid}):
+                return None
         return run(self, *args, grid=grid, warmup=warmup, **kwargs)
 
     interpreter.InterpretedFunction.run = run_or_take

@@ -1,11 +1,12 @@
-"""The two Triton kernels that run for every token in every layer, each as one library call.
+"""The Triton kernels that cost a server most, each as one library call or a few of torch's.
 
 The interpreter takes milliseconds for each token, and a server starts by running thousands. A
 shortcut is taken only for the very source that releases.toml names, so an edited kernel is
-interpreted. Each takes the kernel's arguments by name, and returns False to decline.
+interpreted. Each takes the kernel's arguments by name, and `grid`, and returns False to decline.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from foothill._calls.view import Shape, Type, View
 from foothill.torch_npu._backends import backend_for
+from foothill.torch_npu._device import capture
 from foothill.torch_npu._dispatch.operands import require
 
 
@@ -83,7 +85,26 @@ def _split_norm_and_rope(given: dict[str, Any]) -> bool:
     return True
 
 
+def _slot_mapping(given: dict[str, Any]) -> bool:
+    """vLLM's own, which it launches in every step with a program for each request."""
+    count, size, requests = given["num_tokens"], given["block_size"], given["grid"][0] - 1
+    if given["TOTAL_CP_WORLD_SIZE"] != 1 or capture.state.tasks is not None:
+        return False
+    starts = given["query_start_loc_ptr"][: requests + 1].tolist()
+    if starts != sorted(starts) or (starts[0], starts[-1]) != (0, count):
+        return False
+    positions, slots = given["positions_ptr"][:count], given["slot_mapping_ptr"]
+    places = positions.div(size, rounding_mode="trunc")
+    for request, (start, end) in enumerate(pairwise(starts[1:]), 1):
+        places[start:end] += request * given["block_table_stride"]
+    blocks = given["block_table_ptr"].view(-1).index_select(0, places)
+    slots[:count] = positions.fmod(size).add_(blocks, alpha=size)
+    slots[count : given["max_num_tokens"]] = given["PAD_ID"]
+    return True
+
+
 SHORTCUTS: dict[str, Callable[[dict[str, Any]], bool]] = {
+    "_compute_slot_mapping_kernel": _slot_mapping,
     "_triton_rope": _rope,
     "split_qkv_rmsnorm_rope_kernel": _split_norm_and_rope,
 }

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from foothill._error import refusal
 from foothill.torch_npu._backends import backend_for
-from foothill.torch_npu._device.capture import reads_values
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
     has_values,
