@@ -4,7 +4,7 @@ import torch
 
 import foothill
 from foothill import FoothillError, torch_npu
-from plain_attention import array, assert_near, gaussian, ints, tiled
+from plain_attention import DEVICE, array, assert_near, gaussian, ints, tiled
 
 MODES = ["half", "interleave"]
 
@@ -157,6 +157,16 @@ def test_the_cache_takes_other_integers(dtype):
     assert (
         caches[:, 1, 1].tolist() == new[:, 0].tolist() and array(caches).sum() == array(new).sum()
     )
+
+
+def test_writes_and_reads_that_bypass_the_processor_s_cache():
+    rows = torch.arange(2 * 4096 * 520, dtype=torch.int32, device=DEVICE).view(2, 4096, 1, 520)
+    caches, back = (torch.zeros_like(rows) for _ in range(2))
+    pages, blocks = caches.view(2, 32, 128, 1, 520), np.arange(32)[::-1].copy()
+    slots = (128 * blocks[:, None] + np.arange(128)).flatten()
+    torch_npu.npu_scatter_pa_kv_cache(*rows, *pages, ints(slots), cache_mode="Norm")
+    torch_npu.npu_gather_pa_kv_cache(*pages, ints(blocks[None]), ints([4096]), *back)
+    assert torch.equal(caches[:, ints(slots)], rows) and torch.equal(back, rows)
 
 
 X, ROWS, CACHE = (
