@@ -11,7 +11,10 @@ importlib.import_module("vllm_ascend.ops")
 from vllm_ascend.ops.triton.linearnorm.split_qkv_rmsnorm_rope import (  # noqa: E402
     split_qkv_rmsnorm_rope_impl,
 )
-from vllm_ascend.ops.triton.rope import rope_forward_triton  # noqa: E402
+from vllm_ascend.ops.triton.linearnorm.split_qkv_rmsnorm_rope_simt import (  # noqa: E402
+    split_qkv_rmsnorm_rope_simt_impl,
+)
+from vllm_ascend.ops.triton.rope import rope_forward_triton, rope_forward_triton_siso  # noqa: E402
 from vllm_ascend.ops.triton.triton_utils import init_device_properties_triton  # noqa: E402
 
 from foothill.vllm_ascend.installing import installed_version  # noqa: E402
@@ -54,17 +57,29 @@ def test_the_rotary_shortcut_equals_its_kernel(is_neox_style, width, has_cache, 
 
     assert all(map(torch.equal, *both_ways("_triton_rope", work)))
 
+    def alone():
+        x = random(5, 3, 64, seed=1)
+        return rope_forward_triton_siso(x, **angles, rope_dim=width, is_neox_style=is_neox_style)
+
+    assert torch.equal(*both_ways("_triton_rope_siso", alone))
+
 
 @pytest.mark.parametrize("width", [64, 128])
 @pytest.mark.parametrize("has_bias", [True, False])
-def test_the_fused_shortcut_equals_its_kernel(width, has_bias, both_ways):
+@pytest.mark.parametrize(
+    ("kernel", "function"),
+    [
+        ("split_qkv_rmsnorm_rope_kernel", split_qkv_rmsnorm_rope_impl),
+        ("precompute_rope_cos_sin_kernel", split_qkv_rmsnorm_rope_simt_impl),
+        ("split_qkv_rmsnorm_rope_simt_kernel", split_qkv_rmsnorm_rope_simt_impl),
+    ],
+)
+def test_the_fused_shortcut_equals_its_kernel(kernel, function, width, has_bias, both_ways):
     biases = [random(128, seed=seed) for seed in (4, 5)] if has_bias else []
     operands = random(7, 9 * 128), random(40, width, seed=1).tanh(), torch.arange(7).npu() * 5
     operands += random(128, seed=2), random(128, seed=3), 5 * 128, 2 * 128, 128, 1e-6, *biases
-    results = both_ways(
-        "split_qkv_rmsnorm_rope_kernel", lambda: split_qkv_rmsnorm_rope_impl(*operands)
-    )
-    # The kernel rounds each product of the rotation to BFLOAT16.
+    results = both_ways(kernel, lambda: function(*operands))
+    # The first kernel rounds each product of the rotation to BFLOAT16, and the last not the norm.
     torch.testing.assert_close(*results, atol=0.04, rtol=0.02)
 
 
@@ -86,6 +101,29 @@ def test_the_slot_shortcut_equals_its_kernel(lengths, both_ways):
         return slots
 
     assert torch.equal(*both_ways("_compute_slot_mapping_kernel", work))
+
+
+@pytest.mark.skipif(installed_version("vllm") == "0.23.0", reason="its kernel is the one above")
+def test_the_slots_of_groups_equal_their_kernel_s(both_ways):
+    def ints(values, dtype=torch.int32):
+        return torch.tensor(values, dtype=dtype).npu()
+
+    starts = ints([0, 3, 3, 4, 9])
+    positions = ints([14, 15, 16, 40, 30, 31, 32, 33, 34], torch.int64)
+    tables = [torch.randperm(5 * width).view(5, width).int().npu() for width in (3, 6, 1)]
+
+    def groups():
+        from vllm_ascend.ops.triton.block_table import compute_slot_mappings
+
+        out, addresses = ints([[77] * 14] * 3), ints([x.data_ptr() for x in tables], torch.uint64)
+        compute_slot_mappings._compute_slot_mappings_kernel[(3, 5)](
+            *(12, ints([4, 0, -1, 2]), starts, positions, addresses, ints([3, 6, 1], torch.int64)),
+            *(ints([16, 8, 4]), out, 14, 0, 1, 1, -1, 8, 4, ints([1, 1, 1], torch.bool)),
+            *(ints([1, 1, 0], torch.bool), True),
+        )
+        return out
+
+    assert torch.equal(*both_ways("_compute_slot_mappings_kernel", groups))
 
 
 @triton.jit

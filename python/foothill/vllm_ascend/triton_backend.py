@@ -261,8 +261,9 @@ def _take_shortcuts() -> None:
 
     def run_or_take(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         shortcut = SHORTCUTS.get(self.fn.__name__)
-        if shortcut and not warmup and is_known(self.fn):  # noqa: SIM102
-            if shortcut(_by_name(self, args, kwargs) | {"grid": grid}):
+        if shortcut and not warmup and is_known(self.fn):
+            given = _by_name(self, args, kwargs)
+            if shortcut(given | {"grid": grid(given) if callable(grid) else grid}):
                 return None
         return run(self, *args, grid=grid, warmup=warmup, **kwargs)
 

@@ -1,12 +1,11 @@
-"""The Triton kernels that cost a server most, each as one library call or a few of torch's.
+"""Triton's rotary embeddings, which run for every token in every layer, as library calls.
 
 The interpreter takes milliseconds for each token, and a server starts by running thousands. A
 shortcut is taken only for the very source that releases.toml names, so an edited kernel is
-interpreted. Each takes the kernel's arguments by name, and `grid`, and returns False to decline.
+interpreted. Each takes the kernel's arguments and its `grid` by name, and returns False to decline.
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -14,8 +13,8 @@ from torch import Tensor
 
 from foothill._calls.view import Shape, Type, View
 from foothill.torch_npu._backends import backend_for
-from foothill.torch_npu._device import capture
 from foothill.torch_npu._dispatch.operands import require
+from foothill.vllm_ascend.triton_slots import map_slots, map_slots_of_groups, room_from
 
 
 def _reader(given: dict[str, Any], model: Tensor) -> Callable[[str, Shape, Shape], View]:
@@ -25,9 +24,10 @@ def _reader(given: dict[str, Any], model: Tensor) -> Callable[[str, Shape, Shape
     def read(name: str, shape: Shape, strides: Shape) -> View:
         tensor: Tensor = given[name]
         view = backend.view(name, tensor)
-        room = tensor.untyped_storage().nbytes() // tensor.itemsize - tensor.storage_offset()
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        require(0 in shape or last < room, name, tensor.shape, f"have {last + 1} elements")
+        require(
+            0 in shape or last < room_from(tensor), name, tensor.shape, f"have {last + 1} elements"
+        )
         return view._replace(shape=shape, strides=strides)
 
     return read
@@ -62,9 +62,34 @@ def _rope(given: dict[str, Any]) -> bool:
     return True
 
 
+def _rope_of_one(given: dict[str, Any]) -> bool:
+    """A query, and a key without heads."""
+    both = {f"{x}_{part}": given[f"qk_{part}"] for x in "qk" for part in ("ptr", "row_stride")}
+    return _rope(given | both | {"n_qh": given["n_h"], "n_kh": 0})
+
+
+def _gather_angles(given: dict[str, Any]) -> bool:
+    """The first of the 950's two kernels copies each token's row of the table."""
+    positions, cache = given["positions_gm_ptr"], given["cos_sin_cache_gm_ptr"]
+    if not (positions.is_contiguous() and positions.dim() == 1 and cache.is_contiguous()):
+        return False
+    given["out_cos_sin_gm_ptr"].copy_(cache.index_select(0, positions[: given["batch_size"]]))
+    return True
+
+
+def _split_norm_and_rope_by_token(given: dict[str, Any]) -> bool:
+    """The second has a row of the table for each token."""
+    table = given["cos_sin_precomputed_ptr"]
+    positions = torch.arange(given["batch_size"], device=table.device)
+    return _split_norm_and_rope(
+        given | {"cos_sin_cache_gm_ptr": table, "positions_gm_ptr": positions}
+    )
+
+
 def _split_norm_and_rope(given: dict[str, Any]) -> bool:
     joined, cache = given["input_gm_ptr"], given["cos_sin_cache_gm_ptr"]
-    if {joined.dtype, cache.dtype} != {torch.bfloat16}:
+    table_dtype = torch.float32 if "cos_sin_precomputed_ptr" in given else torch.bfloat16
+    if (joined.dtype, cache.dtype) != (torch.bfloat16, table_dtype):
         return False
     read, count, size = _reader(given, joined), given["batch_size"], given["HEAD_DIM"]
 
@@ -85,26 +110,12 @@ def _split_norm_and_rope(given: dict[str, Any]) -> bool:
     return True
 
 
-def _slot_mapping(given: dict[str, Any]) -> bool:
-    """vLLM's own, which it launches in every step with a program for each request."""
-    count, size, requests = given["num_tokens"], given["block_size"], given["grid"][0] - 1
-    if given["TOTAL_CP_WORLD_SIZE"] != 1 or capture.state.tasks is not None:
-        return False
-    starts = given["query_start_loc_ptr"][: requests + 1].tolist()
-    if starts != sorted(starts) or (starts[0], starts[-1]) != (0, count):
-        return False
-    positions, slots = given["positions_ptr"][:count], given["slot_mapping_ptr"]
-    places = positions.div(size, rounding_mode="trunc")
-    for request, (start, end) in enumerate(pairwise(starts[1:]), 1):
-        places[start:end] += request * given["block_table_stride"]
-    blocks = given["block_table_ptr"].view(-1).index_select(0, places)
-    slots[:count] = positions.fmod(size).add_(blocks, alpha=size)
-    slots[count : given["max_num_tokens"]] = given["PAD_ID"]
-    return True
-
-
 SHORTCUTS: dict[str, Callable[[dict[str, Any]], bool]] = {
-    "_compute_slot_mapping_kernel": _slot_mapping,
     "_triton_rope": _rope,
     "split_qkv_rmsnorm_rope_kernel": _split_norm_and_rope,
+    "_triton_rope_siso": _rope_of_one,
+    "precompute_rope_cos_sin_kernel": _gather_angles,
+    "split_qkv_rmsnorm_rope_simt_kernel": _split_norm_and_rope_by_token,
+    "_compute_slot_mapping_kernel": map_slots,
+    "_compute_slot_mappings_kernel": map_slots_of_groups,
 }
