@@ -181,6 +181,16 @@ def test_plans_follow_torch_s_threads():
         torch.set_num_threads(threads)
 
 
+def test_plans_follow_autocast():
+    def squared(x: Tensor) -> Tensor:
+        return x @ x.T
+
+    call, x = counted(squared)[0], rough(4, 8, dtype=torch.bfloat16).npu()
+    for is_enabled in False, True, False:
+        with torch.autocast("npu", torch.half, enabled=is_enabled):
+            assert call(x).dtype == (torch.half if is_enabled else x.dtype)
+
+
 def test_a_planned_call_is_still_differentiated_and_seen():
     x, gamma, seen = rough(2, 8).npu(), torch.ones(8).npu(), []
 

@@ -95,7 +95,7 @@ inline std::optional<c10::OperatorHandle> out_variant(const c10::OperatorHandle&
     return first.name() == second.name() && *first.type() == *second.type();
   };
   for (const std::string& overload : {std::string("out"), op.schema().overload_name() + "_out"}) {
-    const auto other = c10::Dispatcher::singleton().findSchema({op.schema().name(), overload});
+    auto other = c10::Dispatcher::singleton().findSchema({op.schema().name(), overload});
     if (!other || !other->hasKernelForDispatchKey(c10::DispatchKey::CPU)) continue;
     const auto& taken = other->schema().arguments();
     if (taken.size() == given.size() + 1 && taken.back().is_out() &&

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/InferenceMode.h>
 
@@ -48,6 +49,7 @@ class Key {
     argument_words_ = words_.size();
     add(std::bit_cast<int64_t>(&schema), settings_revision->load(), at::get_num_threads(),
         static_cast<bool>(recording), c10::InferenceMode::is_enabled(), current_index);
+    add(at::autocast::is_autocast_enabled(kNpu), at::autocast::get_autocast_dtype(kNpu));
     if (words_.size() > kMostWords) return false;
     bytes_.assign(reinterpret_cast<const char*>(words_.data()), words_.size() * sizeof(int64_t));
     return true;

@@ -229,7 +229,8 @@ inline void call_function(const c10::OperatorHandle& op, torch::jit::Stack* stac
   op.callBoxedForDispatchKey(kFunctionKey, *stack);
 }
 
-inline PlanCache::Entry call_and_plan(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+inline void call_and_plan(const c10::OperatorHandle& op, torch::jit::Stack* stack,
+                          PlanCache& cache) {
   const torch::jit::Stack given = torch::jit::last(*stack, op.schema().arguments().size()).vec();
   Key before, after;
   before.describe(op, given);
@@ -237,9 +238,10 @@ inline PlanCache::Entry call_and_plan(const c10::OperatorHandle& op, torch::jit:
   const Scoped<Trace> watching(tracing, &trace);
   call_function(op, stack);
   // The function may also have changed what its arguments are.
-  if (tracing == nullptr || !after.describe(op, given) || !after.has_same_arguments(before))
-    return nullptr;
-  return Plan::of(trace, before.operands(), torch::jit::last(*stack, op.schema().returns().size()));
+  const bool is_whole =
+      tracing != nullptr && after.describe(op, given) && after.has_same_arguments(before);
+  const auto returned = torch::jit::last(*stack, op.schema().returns().size());
+  cache.insert(before.bytes(), is_whole ? Plan::of(trace, before.operands(), returned) : nullptr);
 }
 
 inline void planned(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -252,10 +254,7 @@ inline void planned(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       !key.describe(op, torch::jit::last(*stack, count)))
     return call_function(op, stack);
   const std::optional<PlanCache::Entry> entry = cache.find(key.bytes());
-  if (!entry) {
-    const std::string bytes = key.bytes();  // The function may call other operators.
-    return cache.insert(bytes, call_and_plan(op, stack));
-  }
+  if (!entry) return call_and_plan(op, stack, cache);
   if (!*entry) return call_function(op, stack);
   if (const std::optional<Failure> failure = (*entry)->run(key.operands(), *stack, count)) {
     const Scoped<const Failure> failing(known_failure, &*failure);

@@ -66,7 +66,8 @@ class Tasks : public torch::CustomClassHolder {
 
   // Keeps the bytes that a step has the addresses of, but leaves a pool free to lend them again.
   void hold(const c10::Storage& storage) {
-    held_.emplace_back(Pool::unowned(storage), storage.data());
+    const void* data = storage.mutable_data();  // Ends copy-on-write, which would move it later.
+    held_.emplace_back(Pool::unowned(storage), data);
   }
 
   // For all steps at once, so that the cache misses overlap.
