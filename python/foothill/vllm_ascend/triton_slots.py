@@ -16,7 +16,7 @@ from foothill.torch_npu._device import capture
 
 def _memory(address: int, count: int, dtype: str) -> NDArray[Any]:
     size = count * np.dtype(dtype).itemsize
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype)
 
 
 def _pointer(tensor: Tensor) -> NDArray[Any]:
