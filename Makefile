@@ -246,7 +246,7 @@ bench-peers: release build/peers/ready
 bench-served: release build/peers/engines-ready server-0.23.0
 	@$(call configure,release,-DFOOTHILL_PEERS=$(CURDIR)/build/peers)
 	@$(call build,release,serve_llama serve_ik_llama)
-	@PYTHONPATH=bench/peers build/server-0.23.0/bin/python bench/served/main.py build/peers \
+	@PYTHONPATH=bench/peers build/server-0.23.0/bin/python bench/served/cases.py build/peers \
 		build/release/bench/served build/served --cases '$(CASES)'
 
 # Huge pages, and no page faults for torch's temporaries.
@@ -255,7 +255,7 @@ BEST_FOR_TORCH := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.tr
 bench-python: release installed-wheel
 	@$(call build,release,foothill_cases)
 	PYTHONPATH=bench/peers $(TOOLS)/python bench/python/device.py
-	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers $(TOOLS)/python bench/python/offered.py
+	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers $(TOOLS)/python bench/python/every_operator.py
 	GLIBC_TUNABLES=$(BEST_FOR_TORCH) PYTHONPATH=bench/peers \
 		$(TOOLS)/python bench/python/calls.py build/release/bench/peers/libfoothill_cases.so \
 		--cases '$(CASES)'
