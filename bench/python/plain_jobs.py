@@ -400,8 +400,8 @@ def latents(tokens: int) -> Iterator[Job]:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, *_: object, **options: Any) -> Tensor:
     """On [tokens, heads, width]."""
-    heads = (x.transpose(0, 1)[None] for x in (q, k, v))
-    out = functional.scaled_dot_product_attention(*heads, enable_gqa=True, **options)
+    q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
+    out = functional.scaled_dot_product_attention(q, k, v, enable_gqa=True, **options)
     return out[0].transpose(0, 1).contiguous()
 
 
