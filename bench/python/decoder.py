@@ -127,16 +127,11 @@ def prefill(length: int, heads: Heads) -> tuple[Turn, Turn]:
         sparse_mode=3,
     )
     attend = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True)
-    theirs = [
-        turn_of(
-            partial(
-                attend,
-                *(x.cpu().transpose(0, 1).to(dtype).contiguous()[None] for x in (q, k, v)),
-                enable_gqa=True,
-            )
-        )
-        for dtype in (torch.bfloat16, torch.float32)
-    ]
+    theirs = []
+    for dtype, copies in itertools.product((torch.bfloat16, torch.float32), (1, queries // keys)):
+        operands = q, k.repeat_interleave(copies, 1), v.repeat_interleave(copies, 1)
+        by_head = (x.cpu().transpose(0, 1).to(dtype).contiguous()[None] for x in operands)
+        theirs.append(turn_of(partial(attend, *by_head, enable_gqa=copies == 1)))
     return turn_of(ours), min(theirs, key=lambda turn: turn())
 
 

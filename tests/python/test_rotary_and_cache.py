@@ -137,11 +137,11 @@ def test_cache_writes(form, dtype):
 
 def test_a_write_too_large_for_the_processor_s_cache():
     tokens, shape = 8200, (65, 128, 7, 160)
-    key = torch.randint(1 << 14, (tokens, *shape[2:]), dtype=torch.int16).view(torch.half)
-    caches, slots = [torch.zeros(shape).half() for _ in range(2)], torch.randperm(8320)[:tokens]
+    key, slots = gaussian(tokens, *shape[2:], seed=0), ints(range(8319, 8319 - tokens, -1))
+    caches = [key.new_zeros(shape) for _ in range(2)]
     slots[-1] = slots[0]
-    torch_npu._npu_reshape_and_cache(key, -key, *caches, slots.int())
-    expected = torch.zeros(8320, *shape[2:]).half().index_copy(0, slots[1:], key[1:]).view(shape)
+    torch_npu._npu_reshape_and_cache(key, -key, *caches, slots)
+    expected = key.new_zeros(8320, *shape[2:]).index_copy(0, slots[1:].long(), key[1:]).view(shape)
     assert torch.equal(caches[0], expected) and torch.equal(caches[1], -expected)
 
 
