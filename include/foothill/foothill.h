@@ -108,6 +108,29 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillScatterNdGetWorkspaceSize(aclTensor* sel
 ACL_FUNC_VISIBILITY aclnnStatus foothillScatterNd(void* workspace, uint64_t workspaceSize,
                                                   aclOpExecutor* executor, aclrtStream stream);
 
+/* Sparse attention: see docs/operators/sparse-attention.md. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillLightningIndexerGetWorkspaceSize(
+    const aclTensor* query, const aclTensor* key, const aclTensor* blockTableOptional,
+    const aclTensor* queryLengthsOptional, const aclTensor* keyLengthsOptional,
+    const char* queryLayout, const char* keyLayout, int64_t sparseMode, const aclTensor* weights,
+    aclTensor* indicesOut, aclTensor* scoresOptional, uint64_t* workspaceSize,
+    aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillLightningIndexer(void* workspace, uint64_t workspaceSize,
+                                                         aclOpExecutor* executor,
+                                                         aclrtStream stream);
+ACL_FUNC_VISIBILITY aclnnStatus foothillSparseFlashAttentionGetWorkspaceSize(
+    const aclTensor* query, const aclTensor* key, const aclTensor* blockTableOptional,
+    const aclTensor* queryLengthsOptional, const aclTensor* keyLengthsOptional,
+    const char* queryLayout, const char* keyLayout, int64_t sparseMode, const aclTensor* value,
+    const aclTensor* sparseIndices, const aclTensor* queryRopeOptional,
+    const aclTensor* keyRopeOptional, double scaleValue, aclTensor* out,
+    aclTensor* softmaxMaxOptional, aclTensor* softmaxSumOptional, uint64_t* workspaceSize,
+    aclOpExecutor** executor);
+ACL_FUNC_VISIBILITY aclnnStatus foothillSparseFlashAttention(void* workspace,
+                                                             uint64_t workspaceSize,
+                                                             aclOpExecutor* executor,
+                                                             aclrtStream stream);
+
 /* Values to codes and back, one code to a byte: see docs/operators/encode-and-decode.md. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillEncodeGetWorkspaceSize(
     const aclTensor* x, aclDataType valueType, const char* roundModeOptional, bool saturate,

@@ -4,6 +4,7 @@
 #include "foothill/foothill.h"
 #include "ops/attention/atb.h"
 #include "ops/attention/fused.h"
+#include "ops/attention/sparse.h"
 #include "ops/attention/update.h"
 #include "ops/common/lacking.h"
 
@@ -157,6 +158,22 @@ aclnnStatus fused_attention(const Operator& op, const Additions& more, FUSED_INP
   });
 }
 
+attention::SparseArguments sparse_batch(Call& call, const aclTensor* query, const aclTensor* key,
+                                        const aclTensor* blockTableOptional,
+                                        const aclTensor* queryLengthsOptional,
+                                        const aclTensor* keyLengthsOptional,
+                                        const char* queryLayout, const char* keyLayout,
+                                        int64_t sparseMode) {
+  return {call.input("query", query),
+          call.input("key", key),
+          call.optional_input("blockTableOptional", blockTableOptional),
+          call.optional_input("queryLengthsOptional", queryLengthsOptional),
+          call.optional_input("keyLengthsOptional", keyLengthsOptional),
+          queryLayout,
+          keyLayout,
+          sparseMode};
+}
+
 }  // namespace
 
 aclnnStatus aclnnFusedInferAttentionScoreV2GetWorkspaceSize(FUSED_INPUTS_PARAMETERS,
@@ -254,5 +271,40 @@ aclnnStatus foothillFlashAttentionGetWorkspaceSize(
                                 numKvHeads,
                                 scaleValue,
                                 call.output("out", out)}));
+  });
+}
+
+aclnnStatus foothillLightningIndexerGetWorkspaceSize(
+    const aclTensor* query, const aclTensor* key, const aclTensor* blockTableOptional,
+    const aclTensor* queryLengthsOptional, const aclTensor* keyLengthsOptional,
+    const char* queryLayout, const char* keyLayout, int64_t sparseMode, const aclTensor* weights,
+    aclTensor* indicesOut, aclTensor* scoresOptional, uint64_t* workspaceSize,
+    aclOpExecutor** executor) {
+  return first_phase(entry::foothillLightningIndexer, workspaceSize, executor, [&](Call& call) {
+    return attention::plan_indexer(
+        {sparse_batch(call, query, key, blockTableOptional, queryLengthsOptional,
+                      keyLengthsOptional, queryLayout, keyLayout, sparseMode),
+         call.input("weights", weights), call.output("indicesOut", indicesOut),
+         call.optional_output("scoresOptional", scoresOptional)});
+  });
+}
+
+aclnnStatus foothillSparseFlashAttentionGetWorkspaceSize(
+    const aclTensor* query, const aclTensor* key, const aclTensor* blockTableOptional,
+    const aclTensor* queryLengthsOptional, const aclTensor* keyLengthsOptional,
+    const char* queryLayout, const char* keyLayout, int64_t sparseMode, const aclTensor* value,
+    const aclTensor* sparseIndices, const aclTensor* queryRopeOptional,
+    const aclTensor* keyRopeOptional, double scaleValue, aclTensor* out,
+    aclTensor* softmaxMaxOptional, aclTensor* softmaxSumOptional, uint64_t* workspaceSize,
+    aclOpExecutor** executor) {
+  return first_phase(entry::foothillSparseFlashAttention, workspaceSize, executor, [&](Call& call) {
+    return attention::plan_sparse_attention(
+        {sparse_batch(call, query, key, blockTableOptional, queryLengthsOptional,
+                      keyLengthsOptional, queryLayout, keyLayout, sparseMode),
+         call.input("value", value), call.input("sparseIndices", sparseIndices),
+         call.optional_input("queryRopeOptional", queryRopeOptional),
+         call.optional_input("keyRopeOptional", keyRopeOptional), scaleValue,
+         call.output("out", out), call.optional_output("softmaxMaxOptional", softmaxMaxOptional),
+         call.optional_output("softmaxSumOptional", softmaxSumOptional)});
   });
 }

@@ -72,6 +72,10 @@ struct AttentionKernels {
                     int64_t to_pitch);
   void (*attend_directly)(const Softmax& softmax, const DirectStep& step);
   void (*attend_in_panels)(const Softmax& softmax, const PanelStep& step);
+  // For a panel of kStepKeys keys, which lie across the lanes: adds weight * relu(query . key) for
+  // each of the heads.
+  void (*add_index_scores)(const float* queries, const float* weights, int64_t heads, int64_t width,
+                           const float* panel, float* scores);
 };
 
 }  // namespace fh

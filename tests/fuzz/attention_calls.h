@@ -61,3 +61,26 @@ inline void atb_attention(Arguments& a, const Sizes& s) {
          a.real(1), indices(a, {s.m, ceil_div(s.k, 5)}, 3), a.array(Shape(s.m, a.number(s.k))),
          rows(4));
 }
+
+inline void sparse_attention(Arguments& a, const Sizes& s) {
+  const aclDataType type = half_type(a);
+  const bool is_paged = a.flag(), indexes = a.flag();
+  const int64_t width = indexes ? 128 : 512, heads = a.pick({1, 3, 17}), keys = s.k % 140;
+  const auto like_key = [&](int64_t own) {
+    return a.tensor(type, is_paged ? Shape{3, 5, 1, own} : Shape{keys, 1, own});
+  };
+  const auto lengths = [&](int64_t last) { return a.tensor(ACL_INT32, {2}, 0, false, {1, last}); };
+  const auto with = [&](auto first, auto second, auto... more) {
+    a.call(first, second, a.tensor(type, {s.m, heads, width}), like_key(width),
+           is_paged ? indices(a, {2, ceil_div(keys, 5)}, 3) : nullptr, lengths(s.m), lengths(keys),
+           a.text("TND"), a.text(is_paged ? "PA_BSND" : "TND"), a.number(a.pick({0, 3})), more...);
+  };
+  if (indexes) {
+    return with(FOOTHILL_OP(foothillLightningIndexer), a.tensor(type, {s.m, heads}),
+                a.tensor(ACL_INT32, {s.m, 1, s.n}), a.maybe(type, {s.m, 1, s.n}));
+  }
+  with(FOOTHILL_OP(foothillSparseFlashAttention), like_key(width),
+       indices(a, {s.m, 1, s.n}, keys + 2), a.tensor(type, {s.m, heads, 64}), like_key(64),
+       a.real(1), a.tensor(type, {s.m, heads, width}), a.tensor(ACL_FLOAT, {1, s.m, heads}),
+       a.tensor(ACL_FLOAT, {1, s.m, heads}));
+}

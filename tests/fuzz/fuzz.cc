@@ -247,7 +247,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                            static_quant,     rotations,
                            paged_cache,      latent_cache,
                            sampling,         fused_attention,
-                           atb_attention});
+                           atb_attention,    sparse_attention});
   run(a, {a.between(1, 9), a.between(1, 17) * a.pick({1, 8}), a.between(1, 18) * a.pick({1, 8, 32}),
           Shape(a.between(0, 1), 2)});
   return 0;

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import foothill
 from foothill import FoothillError, torch_npu
 from plain_attention import DEVICE, array, assert_near, attention, gaussian, ints, paged, tiled
 
@@ -262,6 +263,37 @@ def test_attention_over_the_chosen_keys(layout, is_paged, mode):
             assert_near(part, expected)
 
 
+@pytest.mark.parametrize("heads", [3, 70])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_sparse_attention_on_a_long_context(heads, threads):
+    """One query and a row of padding, so that the threads share its keys."""
+    foothill.set_num_threads(threads)
+    length, count = 2100, 1300
+    q, w, k = (
+        gaussian(*shape, seed=1).round()
+        for shape in ((2, heads, 128), (2, heads), (length, 1, 128))
+    )
+    cache, table = paged([k], 48)
+    options = {"layout_query": "TND", "block_table": table, "actual_seq_lengths_query": ints([1])}
+    chosen, _ = torch_npu.npu_lightning_indexer(
+        *(q, cache, w.float()),
+        **options | {"layout_key": "PA_BSND", "actual_seq_lengths_key": ints([length])},
+        sparse_count=count,
+    )
+    scores = array(w[0]) @ (array(q[0]) @ array(k[:, 0]).T).clip(0)
+    best = np.argsort(-scores, kind="stable")[:count]
+    assert chosen[:, 0].tolist() == [best.tolist(), [-1] * count]
+
+    q, latents = gaussian(2, heads, 512, seed=2) / 8, gaussian(length, 1, 512, seed=3)
+    options |= {"layout_kv": "PA_BSND", "actual_seq_lengths_kv": ints([length])}
+    out, _, _ = torch_npu.npu_sparse_flash_attention(
+        q, *[paged([latents], 48)[0]] * 2, chosen, SCALE, attention_mode=2, **options
+    )
+    seen = latents[best.tolist()]
+    assert_near(out[:1], attention(q[:1], seen, seen, SCALE)[0])
+    assert not out[1].any()
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16])
 def test_scatter_nd_update(dtype):
     whole, updates = (gaussian(*x, seed=0).mul(9).to(dtype) for x in ((4, 2, 3, 5), (2, 2, 5)))
@@ -330,14 +362,14 @@ REFUSALS = {
         ("kv_cache_quant_mode", 3, "kv_cache_quant_mode .* not implemented"),
     ],
     "npu_fused_infer_attention_score_v2": [
-        ("num_query_heads", 0, "num_query_heads is 0"),
+        ("num_query_heads", 0, "numHeads is 0"),
         ("actual_seq_kvlen", [9], "actual_seq_kvlen is"),
         ("query_quant_mode", 3, "query_quant_mode"),
         ("learnable_sink", zeros(1), "learnable_sink .* not implemented"),
     ],
     "npu_attention_update": [
         ("lse", [zeros(4).float()], r"lse\[0\] has shape"),
-        ("lse", [zeros(3).float()] * 17, "from 1 to 16"),
+        ("lse", [zeros(3).float()] * 17, "1 to 16"),
         ("update_type", 2, "update_type"),
     ],
     "npu_gather_pa_kv_cache": [
@@ -346,15 +378,15 @@ REFUSALS = {
         ("is_seq_lens_cumsum", True, "start with 0"),
     ],
     "npu_lightning_indexer": [
-        ("layout_key", "PA_BSND", "block_table"),
-        ("actual_seq_lengths_key", ints([3]), "actual_seq_lengths_key is"),
+        ("layout_key", "PA_BSND", "blockTableOptional"),
+        ("actual_seq_lengths_key", ints([3]), "keyLengthsOptional is"),
         ("weights", zeros(1, 2, 2), "weights has shape"),
         ("pre_tokens", 5, "pre_tokens"),
     ],
     "npu_sparse_flash_attention": [
-        ("query_rope", zeros(1, 2, 1, 64), "key_rope"),
-        ("sparse_indices", zeros(1, 1, 1, 3).int(), "sparse_indices has shape"),
-        ("sparse_mode", 2, "sparse_mode"),
+        ("query_rope", zeros(1, 2, 1, 64), "keyRopeOptional"),
+        ("sparse_indices", zeros(1, 1, 1, 3).int(), "sparseIndices has shape"),
+        ("sparse_mode", 2, "sparseMode"),
         ("sparse_block_size", 2, "not implemented"),
     ],
     "npu_scatter_nd_update_": [

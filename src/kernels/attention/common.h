@@ -9,6 +9,8 @@ namespace fh::FOOTHILL_ISA {
 
 void attend_directly(const Softmax& softmax, const DirectStep& step);
 void attend_in_panels(const Softmax& softmax, const PanelStep& step);
+void add_index_scores(const float* queries, const float* weights, int64_t heads, int64_t width,
+                      const float* panel, float* scores);
 
 inline constexpr TypeSet kCachedTypes{ACL_BF16, ACL_FLOAT16, ACL_INT8, ACL_FLOAT};
 inline constexpr float kHidden = -__builtin_inff();

@@ -93,4 +93,24 @@ void attend_in_panels(const Softmax& softmax, const PanelStep& step) {
   });
 }
 
+void add_index_scores(const float* queries, const float* weights, int64_t heads, int64_t width,
+                      const float* panel, float* scores) {
+  alignas(kCacheLine) float dots[kMostQueryRows * kPanelPitch];
+  for (int64_t first = 0; first < heads; first += kMostQueryRows) {
+    const int64_t count = std::min(kMostQueryRows, heads - first);
+    for (int64_t lane = 0; lane < kStepKeys; lane += kTileWidth)
+      multiply<kTileVectors>({queries + first * width, count, width, width, 1}, panel + lane,
+                             nullptr, dots + lane);
+    for (int64_t lane = 0; lane < kStepKeys; lane += kLanes) {
+      Floats sum = load(kFloats, scores + lane);
+      for (int64_t head = 0; head < count; ++head) {
+        const Floats dot = load(kFloats, dots + head * kPanelPitch + lane);
+        sum = hn::MulAdd(hn::IfThenZeroElse(hn::Lt(dot, splat(0.0F)), dot),
+                         splat(weights[first + head]), sum);
+      }
+      store(sum, scores + lane);
+    }
+  }
+}
+
 }  // namespace fh::FOOTHILL_ISA

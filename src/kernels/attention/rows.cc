@@ -50,6 +50,6 @@ FOOTHILL_KERNEL void transpose(const float* from, int64_t from_pitch, int64_t ro
 }  // namespace
 
 extern constinit const AttentionKernels kAttention{widen, transpose, attend_directly,
-                                                   attend_in_panels};
+                                                   attend_in_panels, add_index_scores};
 
 }  // namespace fh::FOOTHILL_ISA

@@ -37,18 +37,14 @@ void add_pages(Problem& problem, const AtbArguments& given) {
   const ByHead key = atb_cache(given.key, given.key_heads, problem.query.column.size);
   problem.keys.tensors = {key};
   problem.values.tensors = {atb_cache(given.value, given.key_heads, problem.out.column.size)};
-  require_dtype(table, {ACL_INT32});
-  require_rank(table, 2, 2);
-  require_nd(table);
+  problem.table = checked_table(table);
   require(table.size(0) == count, "{} has shape {}; it must have a row for each of the {} queries",
           table.name, table.shape, count);
   require(std::ssize(given.lengths.values) == count,
           "{} is {}; it must have a length for each of the {} queries", given.lengths.name,
           given.lengths.values, count);
-  problem.table = by_head(table, "BS");
-  const int64_t room = std::min(table.size(1), kUnbounded / key.token.size) * key.token.size;
-  problem.sequences =
-      sequences_of(Shape(count, 1), true, plain_lengths(given.lengths, count, room), false);
+  problem.sequences = sequences_of(Shape(count, 1), true,
+                                   paged_lengths(problem.table, key, given.lengths, count), false);
 }
 
 // Each sequence takes the top-left corner. FLOAT16 is added, and any other type hides.

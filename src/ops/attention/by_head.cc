@@ -63,4 +63,19 @@ ByHead checked_by_head(const Tensor& tensor, std::string_view axes, int64_t head
   return view;
 }
 
+ByHead checked_like(const Tensor& tensor, const TypeSet& types, std::string_view axes,
+                    const ByHead& model, int64_t heads, int64_t width) {
+  Shape shape;
+  for (const char axis : axes) {
+    shape.push_back(axis == 'B'   ? model.block.size
+                    : axis == 'N' ? heads
+                    : axis == 'D' ? width
+                    : axis == 'H' ? heads * width
+                    : axis == '1' ? 1
+                                  : model.token.size);
+  }
+  require_plain(tensor, types, {shape});
+  return by_head(tensor, axes, heads);
+}
+
 }  // namespace fh::attention

@@ -45,6 +45,10 @@ ByHead by_head(const Tensor& tensor, std::string_view axes, int64_t heads = 1);
 // The same for an argument, whose rank, format and heads it checks.
 ByHead checked_by_head(const Tensor& tensor, std::string_view axes, int64_t heads);
 
+// The same for an argument that must have the blocks and tokens of `model`, and these other sizes.
+ByHead checked_like(const Tensor& tensor, const TypeSet& types, std::string_view axes,
+                    const ByHead& model, int64_t heads, int64_t width);
+
 // The columns in a tile of a cache.
 inline int64_t tile_width_of(const Tensor& cache) { return cache.bits() == 8 ? 32 : 16; }
 

@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kLayouts[] = {
     "BSH",       "BSND",     "BNSD",      "TND",      "NTD",       "TND_NTD",  "NTD_TND",
     "BNSD_BSND", "BSH_BNSD", "BSND_BNSD", "BSH_NBSD", "BSND_NBSD", "BNSD_NBSD"};
-constexpr int64_t kTemplate = 2048, kRotaryWidth = 64, kLatentWidth = 512;
+constexpr int64_t kTemplate = 2048;
 
 std::string_view layout_of(const FusedArguments& given) {
   return given.layout != nullptr ? given.layout : "BSH";
@@ -72,12 +72,7 @@ class Checker {
   void add_operands() {
     require_dtype(given_.query, kHalfTypes);
     const ByHead& query = problem_.query = checked_by_head(given_.query, layout_, given_.heads);
-    if (given_.table) {
-      require_dtype(*given_.table, {ACL_INT32});
-      require_rank(*given_.table, 2, 2);
-      require_nd(*given_.table);
-      problem_.table = by_head(*given_.table, "BS");
-    }
+    if (given_.table) problem_.table = checked_table(*given_.table);
     const int64_t members = std::ssize(given_.keys);
     require(members == 1 || (members == query.block.size && !given_.table),
             "key has {} tensors; it must have one, or without a block table one for each sequence "
@@ -101,11 +96,8 @@ class Checker {
   }
 
   void add_rotary_parts() {
-    if (!given_.query_rope && !given_.key_rope) return;
-    if (!given_.query_rope || !given_.key_rope) {
-      refuse("{} is null; the two rotary parts must be given both or neither",
-             given_.query_rope ? "keyRopeOptional" : "queryRopeOptional");
-    }
+    if (!are_both(given_.query_rope, given_.key_rope, "queryRopeOptional", "keyRopeOptional"))
+      return;
     const ByHead &query = problem_.query, &key = problem_.keys.of(0);
     require(given_.keys.size() == 1, "key has {} tensors; with rotary parts it must have one",
             given_.keys.size());
@@ -125,26 +117,11 @@ class Checker {
         query.column.size);
   }
 
-  Shape lengths_in(const ByHead& tensor, const Lengths& given) const {
-    return problem_.is_packed ? lengths_from_totals(given, tensor.token.size)
-                              : plain_lengths(given, tensor.block.size, tensor.token.size);
-  }
-
   Shape key_lengths(int64_t sequences) const {
     const Lengths& given = given_.key_lengths;
     const ByHead &key = problem_.keys.of(0), &table = problem_.table;
-    if (table) {
-      require(!given.values.empty() || sequences == 0,
-              "{} is null or empty; it must hold each sequence's length when {} is given",
-              given.name, table.name);
-      require(table.block.size >= sequences,
-              "{} has {} rows; it must have one for each of {} sequences", table.name,
-              table.block.size, sequences);
-      return plain_lengths(
-          given, sequences,
-          std::min(table.token.size, kUnbounded / key.token.size) * key.token.size);
-    }
-    if (given_.keys.size() == 1) return lengths_in(key, given);
+    if (table) return paged_lengths(table, key, given, sequences);
+    if (given_.keys.size() == 1) return lengths_in(key, problem_.is_packed, given);
     Shape lengths = plain_lengths(given, sequences, kUnbounded);
     for (int64_t i = 0; i < sequences; ++i) {
       const ByHead& own = problem_.keys.of(i);
@@ -156,8 +133,9 @@ class Checker {
   }
 
   void add_sequences() {
-    const Shape queries = lengths_in(
-        problem_.query, is_lone() ? Lengths{given_.query_lengths.name} : given_.query_lengths);
+    const Shape queries =
+        lengths_in(problem_.query, problem_.is_packed,
+                   is_lone() ? Lengths{given_.query_lengths.name} : given_.query_lengths);
     problem_.sequences = sequences_of(queries, problem_.is_packed, key_lengths(std::ssize(queries)),
                                       problem_.is_packed && !given_.table);
   }
@@ -237,17 +215,7 @@ class Checker {
 
   ByHead checked_result(const Tensor& result, aclDataType type, std::string_view axes,
                         int64_t width) const {
-    const ByHead& query = problem_.query;
-    Shape shape;
-    for (const char axis : axes) {
-      shape.push_back(axis == 'B'   ? query.block.size
-                      : axis == 'N' ? given_.heads
-                      : axis == 'D' ? width
-                      : axis == 'H' ? given_.heads * width
-                                    : query.token.size);
-    }
-    require_plain(result, {type}, {shape});
-    return by_head(result, axes, given_.heads);
+    return checked_like(result, {type}, axes, problem_.query, given_.heads, width);
   }
 
   void add_results() {

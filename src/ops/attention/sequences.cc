@@ -2,21 +2,23 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "tensor/rules.h"
 
 namespace fh::attention {
 
-Shape lengths_from_totals(const Lengths& totals, int64_t tokens) {
-  require(!totals.values.empty() || tokens == 0,
+Shape lengths_in(const ByHead& tensor, bool is_packed, const Lengths& given) {
+  const int64_t tokens = tensor.token.size;
+  if (!is_packed) return plain_lengths(given, tensor.block.size, tokens);
+  require(!given.values.empty() || tokens == 0,
           "{} is null or empty; it must hold running totals of the sequences' lengths in TND",
-          totals.name);
+          given.name);
   Shape lengths;
-  lengths.reserve(totals.values.size());
+  lengths.reserve(given.values.size());
   int64_t start = 0;
-  for (const int64_t end : totals.values) {
+  for (const int64_t end : given.values) {
     require(end >= start && end <= tokens,
-            "{} is {}; in TND it must hold running totals, which never fall or pass {}",
-            totals.name, totals.values, tokens);
+            "{} is {}; in TND it must hold running totals, which never fall or pass {}", given.name,
+            given.values, tokens);
     lengths.push_back(end - std::exchange(start, end));
   }
   return lengths;
@@ -36,17 +38,45 @@ Shape plain_lengths(const Lengths& given, int64_t count, int64_t most) {
   return lengths;
 }
 
+ByHead checked_table(const Tensor& table) {
+  require_dtype(table, {ACL_INT32});
+  require_rank(table, 2, 2);
+  require_nd(table);
+  return by_head(table, "BS");
+}
+
+int64_t room_in(const ByHead& table, const ByHead& cache) {
+  return std::min(table.token.size, kUnbounded / cache.token.size) * cache.token.size;
+}
+
+Shape paged_lengths(const ByHead& table, const ByHead& cache, const Lengths& given, int64_t count) {
+  require(!given.values.empty() || count == 0,
+          "{} is null or empty; it must hold each sequence's length when {} is given", given.name,
+          table.name);
+  require(table.block.size >= count, "{} has {} rows; it must have one for each of {} sequences",
+          table.name, table.block.size, count);
+  return plain_lengths(given, count, room_in(table, cache));
+}
+
 std::vector<Sequence> sequences_of(const Shape& queries, bool packs_queries, const Shape& keys,
                                    bool packs_keys) {
   require(keys.size() == queries.size(), "key has {} sequences; it must have the query's {}",
           keys.size(), queries.size());
   std::vector<Sequence> sequences(queries.size());
   for (int64_t i = 0, first_query = 0, first_key = 0; i < std::ssize(sequences); ++i) {
-    sequences[i] = {first_query, queries[i], first_key, keys[i]};
+    sequences[i] = {i, first_query, queries[i], first_key, keys[i]};
     if (packs_queries) first_query += queries[i];
     if (packs_keys) first_key += keys[i];
   }
   return sequences;
+}
+
+bool are_both(const OptionalTensor& first, const OptionalTensor& second, const char* first_name,
+              const char* second_name) {
+  require(first.has_value() == second.has_value(),
+          "{} is null, but {} is not; they must be given both or neither",
+          first ? second_name : first_name, first ? first_name : second_name);
+  return first.has_value();
 }
 
 void require_matching(const ByHead& query, const ByHead& key, const ByHead& value) {

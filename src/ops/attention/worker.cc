@@ -11,9 +11,6 @@ namespace {
 
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-// Rows a power of two apart would crowd a few sets of the cache.
-int64_t pitch_for(int64_t width) { return width | kColumnGroup; }
-
 Setting::Reading reading_of(const Cached& cached, bool has_second_part) {
   const ByHead& first = cached.of(0);
   Setting::Reading reading;
@@ -81,56 +78,31 @@ Worker::Worker(const Setting& setting, const Addresses& memory, uint8_t* scratch
 }
 
 uint8_t* Worker::row_of(const ByHead& tensor, const Place& place) const {
-  return tensor.row(memory_, task_.sequence, sequence_.first_query + place.query, place.head);
+  return tensor.row(memory_, sequence_.block, sequence_.first_query + place.query, place.head);
 }
 
-// The rows of head 0 for the task's keys from `first` on. The last fills the rest of the step.
-void Worker::locate(const ByHead& tensor, Indexing indexing, const Task& task, int64_t first,
-                    Pointers& rows) const {
-  const int64_t count = std::min(task.step, task.end - first), page = tensor.token.size;
-  for (int64_t done = 0; done < count;) {
-    int64_t block = task.sequence, token = first + done, length = count - done;
-    if (indexing == Indexing::kAsKeys) token += problem_.sequences[block].first_key;
-    if (indexing == Indexing::kAsKeys && problem_.table) {
-      block = load_unaligned<int32_t>(problem_.table.row(memory_, block, token / page, 0));
-      token %= page;
-      length = std::min(length, page - token);
-    }
-    const uint8_t* row = tensor.row(memory_, block, token, 0);
-    for (int64_t i = 0, stride = tensor.token.stride; i < length; ++i)
-      rows[done++] = row + i * stride;
-  }
-  std::fill(rows.begin() + count, rows.end(), rows[count - 1]);
-}
-
-void Worker::widen(const ByHead& tensor, Widening rows, int64_t head, int64_t first_column,
-                   float* to, int64_t pitch) const {
-  rows.type = bits_of(tensor.type) == 8 ? ACL_INT8 : tensor.type;
-  rows.repeats = tensor.column.stride == 0;
-  for (int64_t done = 0, columns = rows.columns; done < columns; done += rows.columns) {
-    rows.offset = tensor.offset_of(head, first_column + done);
-    rows.columns = std::min(columns - done, tensor.run_at(head, first_column + done));
-    setting_.attention.widen(rows, to + done, pitch);
-  }
+void Worker::locate(const ByHead& tensor, const Task& task, int64_t first, Pointers& rows) const {
+  locate_keys(memory_, tensor, problem_.table, problem_.sequences[task.sequence], first,
+              std::min(task.step, task.end - first), rows);
 }
 
 void Worker::widen_cached(const Cached& cached, const Setting::Reading& reading,
                           const Stream& stream, int64_t head, int64_t first, float* to,
                           int64_t pitch) const {
-  const ByHead& tensor = cached.of(task_.sequence);
+  const ByHead& tensor = cached.of(sequence_.block);
   Widening rows{.rows = stream.now->data(),
                 .upcoming = stream.upcoming->data(),
                 .count = std::min(task_.step, task_.end - first),
                 .columns = tensor.column.size};
-  widen(tensor, rows, head, 0, to, pitch);
+  widen_rows(setting_.attention, tensor, rows, head, 0, to, pitch);
   Pointers pointers;
   rows.rows = pointers.data();
   rows.upcoming = nullptr;
   const auto combine = [&](const ByHead& table, Combining combining) {
-    locate(table, cached.tables_are_by_page ? Indexing::kAsKeys : Indexing::kBySequence, task_,
-           first, pointers);
+    locate_keys(memory_, table, cached.tables_are_by_page ? problem_.table : ByHead(),
+                {sequence_.block}, first, rows.count, pointers);
     rows.combining = combining;
-    widen(table, rows, head, 0, to, pitch);
+    widen_rows(setting_.attention, table, rows, head, 0, to, pitch);
   };
   if (cached.offset) combine(cached.offset, Combining::kAdd);
   if (cached.scale && !reading.folds_scale) combine(cached.scale, Combining::kMultiply);
@@ -163,12 +135,12 @@ void Worker::fold_scale(const Cached& cached, float* rows, int64_t pitch) const 
   Pointers pointers;
   for (int64_t row = 0; row < rows_; ++row)
     pointers[row] = cached.scale.row(memory_, 0, 0, task_.first_head + row / task_.rows);
-  widen(cached.scale,
-        {.rows = pointers.data(),
-         .count = rows_,
-         .columns = cached.of(0).column.size,
-         .combining = Combining::kMultiply},
-        0, 0, rows, pitch);
+  widen_rows(setting_.attention, cached.scale,
+             {.rows = pointers.data(),
+              .count = rows_,
+              .columns = cached.of(0).column.size,
+              .combining = Combining::kMultiply},
+             0, 0, rows, pitch);
 }
 
 void Worker::load_queries() {
@@ -181,8 +153,9 @@ void Worker::load_queries() {
   const auto load = [&](const ByHead& part, float* to) {
     Pointers pointers;
     for (int64_t row = 0; row < padded_rows_; ++row) pointers[row] = row_of(part, places_[row]);
-    widen(part, {.rows = pointers.data(), .count = padded_rows_, .columns = part.column.size}, 0, 0,
-          to, width);
+    widen_rows(setting_.attention, part,
+               {.rows = pointers.data(), .count = padded_rows_, .columns = part.column.size}, 0, 0,
+               to, width);
   };
   load(problem_.query, queries);
   if (problem_.query_rope) load(problem_.query_rope, queries + problem_.query.column.size);
@@ -204,10 +177,10 @@ bool Worker::load_bias(int64_t first, int64_t count) {
   const auto combine = [&](const ByHead& table, Combining combining) {
     Pointers pointers;
     for (int64_t row = 0; row < rows_; ++row)
-      pointers[row] = table.row(memory_, task_.sequence, places_[row].query, places_[row].head);
-    widen(table,
-          {.rows = pointers.data(), .count = rows_, .columns = count, .combining = combining}, 0,
-          first, bias, kStepKeys);
+      pointers[row] = table.row(memory_, sequence_.block, places_[row].query, places_[row].head);
+    widen_rows(setting_.attention, table,
+               {.rows = pointers.data(), .count = rows_, .columns = count, .combining = combining},
+               0, first, bias, kStepKeys);
   };
   if (problem_.bias) combine(problem_.bias, Combining::kStore);
   if (problem_.mask) combine(problem_.mask, Combining::kHideWhereNonZero);
@@ -241,10 +214,10 @@ void Worker::step(int64_t first, int64_t count) {
       widen_cached(problem_.keys, setting_.keys, keys_, head, first, keys, key_pitch);
     if (problem_.key_rope) {
       Pointers rope;
-      locate(problem_.key_rope, Indexing::kAsKeys, task_, first, rope);
-      widen(problem_.key_rope,
-            {.rows = rope.data(), .count = count, .columns = problem_.key_rope.column.size}, head,
-            0, keys + problem_.query.column.size, key_pitch);
+      locate(problem_.key_rope, task_, first, rope);
+      widen_rows(setting_.attention, problem_.key_rope,
+                 {.rows = rope.data(), .count = count, .columns = problem_.key_rope.column.size},
+                 head, 0, keys + problem_.query.column.size, key_pitch);
     }
     if (widens_values)
       widen_cached(problem_.values, setting_.values, values_, head, first, values, value_pitch);
@@ -263,7 +236,7 @@ void Worker::step(int64_t first, int64_t count) {
     const auto rows_of = [&](const Cached& cached, const Setting::Reading& reading,
                              const Stream& stream, const float* widened, int64_t pitch,
                              Pointers& spare) -> StepRows {
-      const ByHead& tensor = cached.of(task_.sequence);
+      const ByHead& tensor = cached.of(sequence_.block);
       if (reading.is_in_place) {
         list_runs(tensor, *stream.upcoming, i, spare);
         return {tensor.type, stream.now->data(), head * tensor.head.stride, reading.groups.data(),
@@ -296,8 +269,8 @@ void Worker::attend(const Task& next) {
     for (const auto& [cached, stream] :
          {std::pair(&problem_.keys, &keys_), std::pair(&problem_.values, &values_)}) {
       std::swap(stream->now, stream->upcoming);
-      const ByHead& tensor = cached->of(task.sequence);
-      locate(tensor, Indexing::kAsKeys, task, first, *stream->upcoming);
+      const ByHead& tensor = cached->of(problem_.sequences[task.sequence].block);
+      locate(tensor, task, first, *stream->upcoming);
       if (task.first_head == task_.first_head) continue;
       for (const uint8_t*& row : *stream->upcoming)
         row += (task.first_head - task_.first_head) * tensor.head.stride;
@@ -356,6 +329,10 @@ void Worker::write_results() {
     }
     if (problem_.log_sums)
       store_unaligned(row_of(problem_.log_sums, places_[row]), peak + std::log(total));
+    if (problem_.peaks) {
+      store_unaligned(row_of(problem_.peaks, places_[row]), total == 0 ? kHidden : peak);
+      store_unaligned(row_of(problem_.totals, places_[row]), total);
+    }
     float* sums = sums_ + row * setting_.value_width;
     // Its hidden values may be NaN.
     if (totals_[row] == 0) std::fill_n(sums, out.column.size, 0.0F);

@@ -1,8 +1,9 @@
-// Runs attention's tasks on one thread.
+// Runs attention's tasks.
 #pragma once
 
 #include <array>
 
+#include "ops/attention/reading.h"
 #include "ops/attention/schedule.h"
 
 namespace fh::attention {
@@ -34,6 +35,12 @@ struct Setting {
   int64_t panel_queries_at, panel_sums_at, panel_bias_at;
 };
 
+// The results of the queries past each sequence's length.
+void write_padding(const Problem& problem, const Addresses& memory);
+
+void run_schedule(const Setting& setting, const Schedule& schedule, int threads,
+                  const ScratchLayout& scratch, const Addresses& memory, uint8_t* workspace);
+
 class Worker {
  public:
   Worker(const Setting& setting, const Addresses& memory, uint8_t* scratch, const Task& task);
@@ -46,10 +53,6 @@ class Worker {
   void write_results();
 
  private:
-  using Pointers = std::array<const uint8_t*, kStepKeys>;
-  static_assert(kStepKeys == kMostQueryRows);
-
-  enum class Indexing { kAsKeys, kBySequence };
   // Where the query and the results of a row lie.
   struct Place {
     int64_t query, head;
@@ -62,10 +65,7 @@ class Worker {
 
   float* floats(int64_t offset) const { return reinterpret_cast<float*>(scratch_ + offset); }
   uint8_t* row_of(const ByHead& tensor, const Place& place) const;
-  void locate(const ByHead& tensor, Indexing indexing, const Task& task, int64_t first,
-              Pointers& rows) const;
-  void widen(const ByHead& tensor, Widening rows, int64_t head, int64_t first_column, float* to,
-             int64_t pitch) const;
+  void locate(const ByHead& tensor, const Task& task, int64_t first, Pointers& rows) const;
   void widen_cached(const Cached& cached, const Setting::Reading& reading, const Stream& stream,
                     int64_t head, int64_t first, float* to, int64_t pitch) const;
   void list_runs(const ByHead& tensor, const Pointers& rows, int64_t turn, Pointers& runs) const;

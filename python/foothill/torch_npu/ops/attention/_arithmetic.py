@@ -1,4 +1,4 @@
-"""The arithmetic of training attention and sparse attention within one sequence, in float32.
+"""The arithmetic of training attention within one sequence, in float32.
 
 Tensors are [tokens, heads, width]. Scores exist for a few queries at a time, and nothing made for
 those queries outlives them, so memory is linear in the length.
@@ -55,8 +55,8 @@ def attend(
 ) -> None:
     """Fills `into`, but may skip a query that sees no key."""
     k, v = _by_head(key), _by_head(value)
-    with in_float32(query):
-        for rows, keys in pieces(query, key, sight):
+    with _in_float32(query):
+        for rows, keys in _pieces(query, key, sight):
             q, bias = _by_head(query[rows]), _bias(k, rows, keys, sight)
             weights, peak, total = _softmax(_scores(q, k[:, keys], scale, bias))
             if dropout is not None:
@@ -77,8 +77,8 @@ def attend_backward(
     """The gradients of the three operands, from those of the result, the peak and the total."""
     k, v = _by_head(key), _by_head(value)
     of_q, of_k, of_v = (torch.zeros_like(x) for x in (_by_head(query), k, v))
-    with in_float32(query):
-        for rows, keys in pieces(query, key, sight):
+    with _in_float32(query):
+        for rows, keys in _pieces(query, key, sight):
             q, of_out, of_peak, of_total = (_by_head(x[rows]) for x in (query, *given))
             scores = _scores(q, k[:, keys], scale, _bias(k, rows, keys, sight))
             largest = scores.argmax(2, True)
@@ -96,7 +96,7 @@ def attend_backward(
     return [each.transpose(0, 1) for each in (of_q, of_k, of_v)]
 
 
-def in_float32(x: Tensor) -> AbstractContextManager[object]:
+def _in_float32(x: Tensor) -> AbstractContextManager[object]:
     kind = x.device.type
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
@@ -114,7 +114,7 @@ def _times(x: Tensor, shared: Tensor) -> Tensor:
     return (_grouped(x, shared) @ shared).view(*x.shape[:2], shared.shape[2])
 
 
-def pieces(query: Tensor, key: Tensor, sight: Sight) -> Iterator[tuple[slice, slice]]:
+def _pieces(query: Tensor, key: Tensor, sight: Sight) -> Iterator[tuple[slice, slice]]:
     """A few queries at a time, with the keys that they can see."""
     fitting = _MOST_SCORES // max(query.shape[1] * len(key), 1)
     step = min(max(fitting, _FEWEST_QUERIES), _MOST_QUERIES)

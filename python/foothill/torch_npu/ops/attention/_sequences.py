@@ -1,6 +1,5 @@
-"""The layouts, lengths and sparse modes of the attention that is written on torch."""
+"""The layouts, lengths and sparse modes of training attention."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,10 +13,8 @@ from foothill.torch_npu._dispatch.operands import (
     require_choice,
     require_tensors,
 )
-from foothill.torch_npu.ops.attention import cache
 from foothill.torch_npu.ops.attention._arithmetic import Sight
 
-LATENT_WIDTH, ROTARY_WIDTH = 512, 64
 TEMPLATE = 2048
 UNLIMITED = 2147483647
 
@@ -60,20 +57,11 @@ def lengths_from_totals(name: str, totals: list[int] | None, tokens: int) -> lis
     return lengths
 
 
-def plain_lengths(name: str, lengths: list[int] | None, count: int, most: int) -> list[int]:
-    """None means full, and one value serves all."""
-    given = lengths or [most]
-    require(len(given) == 1 or len(given) >= count, name, lengths, f"have 1 or {count} values")
-    given = given * count if len(given) == 1 else given[:count]
-    require(all(0 <= each <= most for each in given), name, lengths, f"be from 0 to {most}")
-    return given
-
-
 def lengths_of(name: str, given: list[int] | None, x: Tensor) -> list[int]:
     """Of the sequences in a tensor by head."""
     if x.dim() == 3:
         return lengths_from_totals(name, given, x.shape[0])
-    return plain_lengths(name, given, x.shape[0], x.shape[1])
+    return [x.shape[1]] * x.shape[0]
 
 
 def require_as_many(count: int, key_lengths: list[int]) -> None:
@@ -85,33 +73,6 @@ def sequences_of(x: Tensor, lengths: list[int]) -> list[Tensor]:
     if x.dim() == 3:
         return list(x.split([*lengths, x.shape[0] - sum(lengths)])[:-1])
     return [each[:length] for each, length in zip(x.unbind(), lengths, strict=True)]
-
-
-def key_lengths_of(
-    name: str, given: list[int] | None, k: Tensor, table: Tensor | None, count: int
-) -> list[int]:
-    if table is None:
-        lengths = lengths_of(name, given, k)
-        require_as_many(count, lengths)
-        return lengths
-    require(
-        given or not count, name, given, "hold each sequence's length when block_table is given"
-    )
-    require(table.shape[0] >= count, "block_table", table.shape, f"have {count} rows")
-    return plain_lengths(name, given, count, table.shape[1] * k.shape[1])
-
-
-def keys_and_values(
-    tensors: list[Tensor], lengths: list[int], table: Tensor | None
-) -> Iterator[tuple[Tensor | None, Sequence[Tensor]]]:
-    """Each sequence's blocks and its rows of each tensor, gathered only when they are needed."""
-    if table is None:
-        for rows in zip(*(sequences_of(x, lengths) for x in tensors), strict=True):
-            yield None, rows
-        return
-    for i, (row, length) in enumerate(zip(table.tolist(), lengths, strict=False)):
-        blocks = cache.blocks_of(row, length, tensors[0], i)
-        yield blocks, [cache.cached_rows(x, blocks, length, x.shape[2]) for x in tensors]
 
 
 @dataclass

@@ -8,7 +8,6 @@ from torch import Tensor
 from foothill.torch_npu._backends import backend_for
 from foothill.torch_npu._dispatch.operands import (
     FLOATS,
-    require,
     require_none,
     require_tensors,
     write_back,
@@ -19,24 +18,6 @@ from foothill.torch_npu._dispatch.signature import InPlace
 __all__ = ["_npu_reshape_and_cache", "npu_gather_pa_kv_cache", "npu_scatter_pa_kv_cache"]
 
 _ATB_DTYPES = (*FLOATS, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
-
-
-def blocks_of(table: list[int], length: int, cache: Tensor, sequence: int) -> Tensor:
-    """The blocks that a sequence fills. Later entries of its table may hold anything."""
-    count, size = cache.shape[:2]
-    rule = f"be from 0 to {len(table) * size}, which block_table has room for"
-    require(0 <= length <= len(table) * size, f"the length of sequence {sequence}", length, rule)
-    used = table[: -(-length // size)]
-    for place, block in enumerate(used):
-        if not 0 <= block < count:
-            require(False, f"block_table[{sequence}, {place}]", block, f"be from 0 to {count - 1}")
-    return torch.tensor(used, dtype=torch.int64, device=cache.device)
-
-
-def cached_rows(cache: Tensor, blocks: Tensor, length: int, heads: int) -> Tensor:
-    """[length, heads, width], from a view by token."""
-    rows = cache.index_select(0, blocks).flatten(0, 1)[:length]
-    return rows.reshape(length, heads, rows.shape[1:].numel() // heads)
 
 
 def _mode_by_shape(cache: Tensor, rows: Tensor) -> str:

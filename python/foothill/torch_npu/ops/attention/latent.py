@@ -23,7 +23,6 @@ from foothill.torch_npu._dispatch.registry import (
     operator,
 )
 from foothill.torch_npu._dispatch.signature import InPlace, Signature
-from foothill.torch_npu.ops.attention._sequences import LATENT_WIDTH, ROTARY_WIDTH
 from foothill.torch_npu.ops.attention.rotary import npu_interleave_rope
 from foothill.torch_npu.ops.matmul import npu_quant_matmul
 from foothill.torch_npu.ops.norm import npu_rms_norm
@@ -31,6 +30,7 @@ from foothill.torch_npu.ops.quantize import npu_dynamic_quant
 
 __all__ = ["npu_kv_rmsnorm_rope_cache", "npu_mla_prolog_v3", "npu_transpose_batchmatmul"]
 
+LATENT_WIDTH, ROTARY_WIDTH = 512, 64
 _HEAD_SIZE = 128
 
 
