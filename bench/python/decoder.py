@@ -65,7 +65,7 @@ def grouped_matmul() -> Job:
     )
 
 
-def rotary(tokens: int, heads: Heads) -> tuple[Job, int]:
+def rotary(tokens: int, heads: Heads) -> tuple["partial[None]", int]:
     """Each of these also returns how many bytes it reads."""
     queries, keys, width = heads
     query, key = values(tokens, queries * width), values(tokens, keys * width)
@@ -73,6 +73,12 @@ def rotary(tokens: int, heads: Heads) -> tuple[Job, int]:
     table = torch.cat([angles.cos(), angles.sin()], 1).bfloat16()
     operands = torch.arange(tokens), query, key, width, table, True
     return partial(torch_npu._npu_rotary_embedding, *operands), query.nbytes + key.nbytes
+
+
+def rotary_into_new_tensors(tokens: int, heads: Heads) -> tuple[Job, int]:
+    in_place, size = rotary(tokens, heads)
+    positions, query, key, width, table, _ = in_place.args
+    return partial(torch_npu.npu_mrope, positions, query, key, table, width), size
 
 
 def cache_write(tokens: int, heads: Heads) -> tuple[Job, int]:
@@ -179,6 +185,7 @@ def cases(bridge: Bridge) -> Iterator[Case]:
         ("decoding 256 sequences of 256", decoding, (256, 256, LARGE_HEADS), 2),
         ("decoding 2 sequences of 32768", decoding, (2, 32768, LARGE_HEADS), 2),
         (f"rotary embedding of {TOKENS} tokens", rotary, (TOKENS, LARGE_HEADS), 4),
+        ("the same rotary into new tensors", rotary_into_new_tensors, (TOKENS, LARGE_HEADS), 4),
         (f"cache write of {TOKENS} tokens", cache_write, (TOKENS, LARGE_HEADS), 4),
         ("output layer 49152x576 at 8 rows", output_layer, (49152, HIDDEN), 2.5),
         ("output layer 128256x2048 at 8 rows", output_layer, (128256, 2048), 2.5),

@@ -363,14 +363,14 @@ REFUSALS = {
     ],
     "npu_fused_infer_attention_score_v2": [
         ("num_query_heads", 0, "numHeads is 0"),
-        ("actual_seq_kvlen", [9], "actual_seq_kvlen is"),
-        ("query_quant_mode", 3, "query_quant_mode"),
-        ("learnable_sink", zeros(1), "learnable_sink .* not implemented"),
+        ("actual_seq_kvlen", [9], "actualSeqLengthsKvOptional is"),
+        ("query_quant_mode", 3, "queryQuantMode is 3"),
+        ("dequant_scale_query", zeros(1), "dequantScaleQueryOptional .* not implemented"),
     ],
     "npu_attention_update": [
         ("lse", [zeros(4).float()], r"lse\[0\] has shape"),
         ("lse", [zeros(3).float()] * 17, "1 to 16"),
-        ("update_type", 2, "update_type"),
+        ("update_type", 2, "updateType"),
     ],
     "npu_gather_pa_kv_cache": [
         ("seq_lens", ints([4]), r"seqLens\[0\] is 4"),

@@ -254,10 +254,32 @@ def test_every_query_gives_the_one_capacity():
             allocate()
 
 
-def test_zeroed_memory_is_not_touched():
-    def resident():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
+
+@pytest.mark.parametrize(
+    "release",
+    [
+        lambda: torch.npu.empty_cache(),
+        lambda: torch.empty(33 << 20, dtype=torch.int8, device="npu"),
+        lambda: [torch.empty(1, device="npu") for _ in range(70)],
+    ],
+)
+def test_a_large_freed_block_is_kept_only_for_a_while(release):
+    torch.npu.empty_cache()
+    before, used = resident(), torch.npu.memory_allocated()
+    address = torch.ones(100 << 20, dtype=torch.int8, device="npu").data_ptr()
+    assert resident() - before > 80e6 and torch.npu.memory_allocated() == used
+    zeros = torch.zeros(100 << 20, dtype=torch.int8, device="npu")
+    assert zeros.data_ptr() == address and not zeros.any()
+    zeros.fill_(1)
+    del zeros
+    release()
+    assert resident() - before < 30e6
+
+
+def test_zeroed_memory_is_not_touched():
     before = resident()
     cache = torch.zeros(2 << 30, dtype=torch.int8, device="npu")
     assert resident() - before < 50e6

@@ -1,4 +1,4 @@
-"""Memory statistics. They count the bytes of live storages; nothing is cached or rounded."""
+"""Memory statistics. They count the bytes of live storages; nothing is rounded."""
 
 from foothill._error import lacking
 from foothill.torch_npu import _device
@@ -64,4 +64,6 @@ class NPUPluggableAllocator:
 
 
 def empty_cache() -> None:
-    """There is none."""
+    """Gives the host back the few large blocks that are kept for the next results."""
+    if _device.is_installed:
+        _device.native().empty_cache()

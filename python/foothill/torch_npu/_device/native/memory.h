@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "large_blocks.h"
 #include "pool.h"
 #include "runtime.h"
 
@@ -67,7 +68,8 @@ class Ledger {
     const Block block = ledger.blocks_.extract(data).mapped();
     ledger.count(block, -1);
     lock.unlock();
-    block.release(data);
+    if (block.release != c10::free_cpu || !SpareBlocks::get().keep(data, block.size))
+      block.release(data);
   }
 
   Statistics statistics(c10::DeviceIndex device) {
@@ -121,20 +123,9 @@ inline int64_t free_bytes(c10::DeviceIndex device) {
   return std::max<int64_t>(capacity() - Ledger::get().statistics(device).bytes.current, 0);
 }
 
-// For a block whose bytes do not matter yet. A weight is read a tenth faster from huge pages. Where
-// the system refuses, small ones serve.
-inline void prefer_huge_pages(void* data, size_t size) {
-  constexpr size_t kHugePage = 2 << 20;
-  const size_t lead = -std::bit_cast<uintptr_t>(data) % kHugePage;
-  if (size < lead + kHugePage) return;
-  for (const int advice : {MADV_DONTNEED, MADV_HUGEPAGE})
-    madvise(static_cast<char*>(data) + lead, (size - lead) / kHugePage * kHugePage, advice);
-}
-
-// What torch.accelerator asks of an allocator.
-struct AllocatorBase : c10::DeviceAllocator {
+struct Allocator final : c10::DeviceAllocator {
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void emptyCache(c10::MempoolId_t /*pool*/) override { SpareBlocks::get().release(); }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   void resetAccumulatedStats(c10::DeviceIndex device) override {
     Ledger::get().reset(device, false);
@@ -154,24 +145,21 @@ struct AllocatorBase : c10::DeviceAllocator {
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) {
     return {free_bytes(checked_index(device)), capacity()};
   }
-};
 
-struct Allocator final : AllocatorBase {
   c10::DataPtr allocate(size_t size) override {
     return current_pool && size > 0 ? Pool::allocate(current_pool, size, from_host)
                                     : from_host(size);
   }
   static c10::DataPtr from_host(size_t size) {
     Ledger::get().require_room(size, current_device());
-    void* data = nullptr;
+    void* data = SpareBlocks::get().take(size);
+    if (data != nullptr) return Ledger::get().enter(data, size, c10::free_cpu, current_device());
     try {
       data = c10::alloc_cpu(size);
     } catch (const c10::Error&) {
       TORCH_CHECK_WITH(OutOfMemoryError, false, "NPU out of memory. Tried to allocate ", size,
                        " bytes of the host's memory, which stands in for the chip's");
     }
-    // malloc uses smaller blocks again, whose pages are then there already.
-    constexpr size_t kAlwaysFreshBytes = 32 << 20;
     if (size >= kAlwaysFreshBytes) prefer_huge_pages(data, size);
     return Ledger::get().enter(data, size, c10::free_cpu, current_device());
   }
