@@ -279,6 +279,15 @@ def test_a_large_freed_block_is_kept_only_for_a_while(release):
     assert resident() - before < 30e6
 
 
+@pytest.mark.parametrize("module", ["npu", "accelerator"])
+def test_emptying_the_cache_returns_freed_memory(module):
+    blocks = [torch.ones(1 << 16, dtype=torch.int8, device="npu") for _ in range(1000)]
+    kept, before = blocks[49::50], resident()  # These stop the heap from shrinking by itself.
+    del blocks
+    getattr(torch, module).empty_cache()
+    assert before - resident() > 40e6 and all(each.all() for each in kept)
+
+
 def test_zeroed_memory_is_not_touched():
     before = resident()
     cache = torch.zeros(2 << 30, dtype=torch.int8, device="npu")

@@ -64,6 +64,6 @@ class NPUPluggableAllocator:
 
 
 def empty_cache() -> None:
-    """Gives the host back the few large blocks that are kept for the next results."""
+    """Gives the host back the pages of freed tensors."""
     if _device.is_installed:
         _device.native().empty_cache()

@@ -241,7 +241,7 @@ TORCH_LIBRARY(foothill_device, ops) {
   ops.def("generator_of", generator_of).def("seed_all", seed_all);
   ops.def("statistics", statistics).def("reset_statistics", reset_statistics);
   ops.def("memory_info", memory_info).def("device_work", device_work);
-  ops.def("empty_cache", [] { SpareBlocks::get().release(); });
+  ops.def("empty_cache", [] { allocator->emptyCache({}); });
   ops.def("set_tiling", set_tiling).def("get_tiling", get_tiling);
   ops.def("plan_calls", plan_calls).def("submit", submit_call).def("abandon_trace", abandon_trace);
   register_graphs(ops);

@@ -4,6 +4,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -125,7 +126,10 @@ inline int64_t free_bytes(c10::DeviceIndex device) {
 
 struct Allocator final : c10::DeviceAllocator {
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override { SpareBlocks::get().release(); }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    SpareBlocks::get().release();
+    malloc_trim(0);  // What malloc keeps after a model is loaded can be half as much again.
+  }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   void resetAccumulatedStats(c10::DeviceIndex device) override {
     Ledger::get().reset(device, false);
