@@ -1,4 +1,4 @@
-"""Latent attention, sparse attention and the INT8 cache."""
+"""Latent attention, sparse attention, the INT8 cache and sinks."""
 
 import json
 import math
@@ -174,3 +174,20 @@ def test_an_int8_cache(eager, tmp_path):
     for wrong in unrounded, *others:
         with pytest.raises(AssertionError):
             served.judge(wrong, results["greedy"])
+
+
+@MODES
+def test_attention_sinks(eager, tmp_path):
+    """The plug-in shows one key more than the window, so here the window hides none."""
+    sizes = {
+        "head_dim": 64,
+        "num_local_experts": 4,
+        "num_experts_per_tok": 4,
+        "sliding_window": 512,
+    }
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model("gpt_oss", **models.COMMON | sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for layer in model.model.layers:
+        layer.self_attn.sinks.data.normal_(3, 1)
+    served.check(models.save_random(model, tmp_path / "float"), tmp_path, enforce_eager=eager)
