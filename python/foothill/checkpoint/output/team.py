@@ -43,6 +43,17 @@ class Team:
 
 
 @contextmanager
+def _printing_to_standard_error() -> Iterator[None]:
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
+
+
+@contextmanager
 def launched_team() -> Iterator[Team]:
     """A command that one rank starts inherits the variables, and must not wait for the others."""
     size = int(os.environ.get("WORLD_SIZE", "1")) if _MARK in os.environ else 1
@@ -51,7 +62,8 @@ def launched_team() -> Iterator[Team]:
         return
     import torch.distributed as dist
 
-    dist.init_process_group("gloo", timeout=timedelta(days=7))
+    with _printing_to_standard_error():  # Gloo greets on standard output, where the report goes.
+        dist.init_process_group("gloo", timeout=timedelta(days=7))
     try:
         yield Team(dist.get_rank(), size)
     finally:
