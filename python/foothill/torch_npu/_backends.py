@@ -75,7 +75,10 @@ class Zeroing(Torch):
 
     def allocate(self, shape: Shape, type: Type) -> View:
         view = super().allocate(shape, type)
-        view.owner.zero_()
+        if view.owner.nbytes < 4 << 20:
+            view.owner.zero_()
+        else:  # zero_ would hand the pages back to the system, just before they are written.
+            view.owner.view(torch.uint8).fill_(0)
         return view
 
 
