@@ -205,6 +205,15 @@ def test_what_a_server_needs_in_float(tmp_path, report):
     assert loaders_of(report, tmp_path / "out") == (SGLANG,)
 
 
+@pytest.mark.parametrize(("is_tied", "loaders"), [(False, BOTH), (True, (SGLANG,))])
+def test_a_model_that_the_server_does_not_tie(is_tied, loaders, tmp_path, report):
+    model = save_mixture(tmp_path / "float", tie_word_embeddings=is_tied)
+    report("quantize", model, tmp_path / "out", "--scheme", W8A8)
+    assert loaders_of(report, tmp_path / "out") == BOTH
+    edit_json(tmp_path / "out/config.json", lambda config: config.update(model_type="qwen3_next"))
+    assert loaders_of(report, tmp_path / "out") == loaders
+
+
 def test_expert_parallelism(tmp_path, report, cli):
     source, out = (
         save_mixture(tmp_path / "float", moe_intermediate_size=96, num_experts=6),

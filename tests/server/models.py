@@ -17,6 +17,9 @@ SETTINGS = {
     "qwen3_moe": {"head_dim": 128, "moe_intermediate_size": 256, "norm_topk_prob": True}
     # With most experts chosen, the one that a near tie exchanges has little weight.
     | {"num_experts": 8, "num_experts_per_tok": 6},
+    "deepseek_v3": {"num_key_value_heads": 4, "q_lora_rank": 256, "first_k_dense_replace": 1}
+    | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2}
+    | {"moe_intermediate_size": 256, "topk_method": "noaux_tc", "scoring_func": "sigmoid"},
 }
 
 

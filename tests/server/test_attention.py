@@ -14,12 +14,8 @@ import models
 import served
 
 MODES = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])
-EXPERTS, HEADS, INDEX_HEADS, RANK = 8, 4, 4, 256
-models.SETTINGS["deepseek_v3"] = {
-    **{"num_key_value_heads": HEADS, "q_lora_rank": RANK, "first_k_dense_replace": 1},
-    **{"n_routed_experts": EXPERTS, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2},
-    **{"moe_intermediate_size": 256, "topk_method": "noaux_tc", "scoring_func": "sigmoid"},
-}
+EXPERTS, RANK = (models.SETTINGS["deepseek_v3"][key] for key in ("n_routed_experts", "q_lora_rank"))
+INDEX_HEADS = 4
 # No layer writes these channels of the hidden state, so they keep what the embedding gave them.
 # The router and the indexer read nothing else, and thus never meet a near tie.
 ROUTING, CONSTANT, PARITY = slice(EXPERTS), EXPERTS, EXPERTS + 1

@@ -226,6 +226,12 @@ def test_an_expert_s_bias(write):
     assert_check_is_right(model)
 
 
+@pytest.mark.parametrize("kind", ["llama", "deepseek_v3"])
+def test_tied_embeddings(kind, tmp_path):
+    model = models.save(tmp_path / "float", kind, tie_word_embeddings=True, num_hidden_layers=1)
+    assert_check_is_right(models.quantized(model, tmp_path / "model", "w8a8_dynamic"))
+
+
 def test_gpt2(tmp_path, monkeypatch):
     monkeypatch.setitem(models.SETTINGS, "gpt2", {})
     model = models.save(tmp_path / "float", "gpt2")

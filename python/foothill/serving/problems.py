@@ -91,6 +91,11 @@ class Serving:
             if server and rule in server.lapses
         )
         found.update({each: [] for each in (*self._checkpoint.problems, *lapses)})
+        has_head = any("lm_head." in name for name in self._checkpoint.entries)
+        if server and now.model_type in server.never_tied and not has_head:
+            message = f"{server} does not tie a {now.model_type}'s lm_head to its embeddings"
+            fix = "save the model with its own lm_head.weight and tie_word_embeddings false"
+            found[Problem(message, fix)] = []
         for flaw in now.flaws_of_the_model():
             found[Problem(flaw.message, self._fix(now, None, flaw) if with_fixes else "")] = []
         for problem, name in (*mixed_fusions(self._schemes), *self._mixed_experts(server)):

@@ -39,6 +39,7 @@ class Server:
     refuses: dict[str, list[str]]
     lapses: list[str]
     float_in: dict[str, list[str]]
+    never_tied: list[str]
     experts_alike: bool
     expert_ranks: str
 
