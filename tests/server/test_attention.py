@@ -186,4 +186,7 @@ def test_attention_sinks(eager, tmp_path):
     model = transformers.AutoModelForCausalLM.from_config(config)
     for layer in model.model.layers:
         layer.self_attn.sinks.data.normal_(3, 1)
-    served.check(models.save_random(model, tmp_path / "float"), tmp_path, enforce_eager=eager)
+    options = {"enforce_eager": eager}
+    if served.RELEASE != "0.23.0":  # It copies a layer's whole cache in each step.
+        options["kv_cache_memory_bytes"] = 2**23
+    served.check(models.save_random(model, tmp_path / "float"), tmp_path, **options)

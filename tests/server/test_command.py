@@ -49,7 +49,7 @@ def test_vllm_serve(tmp_path):
     command = [Path(sys.executable).with_name("vllm"), "serve", MODEL, "--host", "127.0.0.1"]
     with log.open("w") as file:
         options = {"env": served.environment(tmp_path), "stdout": file, "stderr": file}
-        server = psutil.Popen([*command, "--port", str(port)], **options)
+        server = psutil.Popen([*command, "--port", str(port)], cwd=tmp_path, **options)
     try:
         wait_until_ready(server, port, log)
         question = [{"role": "user", "content": "What is the capital of France?"}]
