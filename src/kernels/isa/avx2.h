@@ -26,7 +26,7 @@ HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
 }
 
 HWY_INLINE Bytes saturate_to_bytes(Shorts a, Shorts b) {
-  return Bytes{_mm256_permute4x64_epi64(_mm256_packs_epi16(a.raw, b.raw), 0xD8)};
+  return Bytes{_mm256_packs_epi16(a.raw, b.raw)};
 }
 
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {

@@ -27,8 +27,7 @@ HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
 }
 
 HWY_INLINE Bytes saturate_to_bytes(Shorts a, Shorts b) {
-  return Bytes{_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
-                                        _mm512_packs_epi16(a.raw, b.raw))};
+  return Bytes{_mm512_packs_epi16(a.raw, b.raw)};
 }
 
 HWY_INLINE std::array<Ints, 2> zip(Ints a, Ints b) {

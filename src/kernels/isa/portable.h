@@ -25,7 +25,7 @@ HWY_INLINE Bytes to_bytes(Ints a, Ints b, Ints c, Ints d) {
   return generic_to_bytes(a, b, c, d);
 }
 
-// Two vectors as signed bytes, in order.
+// Two vectors as signed bytes. Each 16-byte piece has that piece of `a`, and then of `b`.
 HWY_INLINE Bytes saturate_to_bytes(Shorts a, Shorts b) {
   const hn::Half<hn::ScalableTag<int8_t>> half;
   return hn::BitCast(

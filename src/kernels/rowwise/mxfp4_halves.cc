@@ -106,27 +106,49 @@ HWY_INLINE Shorts of_block(const int32_t* words, uint64_t byte) {
   return hn::BitCast(kShorts, splat(words[byte / kBlockBytes]));
 }
 
-// steps_in(first, second, their place) gives the steps of two vectors, as bytes from -1 up.
-template <typename StepsIn>
-HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const uint8_t* upcoming, uint8_t* codes,
-                       const StepsIn& steps_in) {
+// Here the bytes for two vectors of values are in the order of saturate_to_bytes().
+
+HWY_INLINE Bytes codes_of_steps(Shorts first, Shorts second) {
   // For steps 2 to 17. The boundaries 0.75, 1.25, 1.75, 2.5, 3.5 and 5 are 6, 9, 11, 13, 15 and 17.
   alignas(16) static constexpr ByteTable kCodes = {1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7};
+  const auto steps = hn::BitCast(kSignedBytes, saturate_to_bytes(first, second));
+  const Bytes capped = hn::BitCast(kBytes, hn::Min(steps, hn::Set(kSignedBytes, 17)));
+  return hn::TableLookupBytesOr0(load_table(kCodes), hn::SaturatedSub(capped, hn::Set(kBytes, 2)));
+}
+
+// Each piece starts with its low bytes, and ends with its high ones.
+template <typename V>
+HWY_INLINE Bytes sort_bytes(V shorts) {
+  alignas(16) static constexpr ByteTable kOrder = {0, 2, 4, 6, 8, 10, 12, 14,
+                                                   1, 3, 5, 7, 9, 11, 13, 15};
+  return hn::TableLookupBytes(hn::BitCast(kBytes, shorts), load_table(kOrder));
+}
+
+HWY_INLINE void store_pairs(Bytes codes, uint8_t* to) {
+  alignas(kCacheLine) static constexpr auto kOrder = [] {
+    std::array<int32_t, kLanes> order{};
+    for (int i = 0; i < kLanes / 2; ++i) order[i] = i % (kLanes / 4) * 4 + i / (kLanes / 4);
+    return order;
+  }();
+  const auto both = hn::BitCast(kUnsignedShorts, codes);
+  const Ints pairs = as_ints(sort_bytes(hn::Or(both, hn::ShiftRight<4>(both))));
+  store(hn::LowerHalf(hn::TableLookupLanes(pairs, hn::SetTableIndices(kInts, kOrder.data()))), to);
+}
+
+// magnitudes_of(first, second, their place) gives the codes of two vectors, without their signs.
+template <typename MagnitudesOf>
+HWY_INLINE void encode(const uint8_t* x, int64_t blocks, const uint8_t* upcoming, uint8_t* codes,
+                       const MagnitudesOf& magnitudes_of) {
   for (uint64_t byte = 0; byte < static_cast<uint64_t>(blocks * kBlockBytes);
        byte += 2 * kVectorBytes) {
     for (int64_t line = 0; line < 2 * kVectorBytes; line += kCacheLine)
       __builtin_prefetch(upcoming + byte + line, 0, 2);
     const Shorts first = load(kShorts, x + byte), second = load(kShorts, x + byte + kVectorBytes);
-    const Bytes steps = steps_in(first, second, byte);
-    const Bytes capped =
-        hn::BitCast(kBytes, hn::Min(hn::BitCast(kSignedBytes, steps), hn::Set(kSignedBytes, 17)));
-    const Bytes magnitudes =
-        hn::TableLookupBytesOr0(load_table(kCodes), hn::SaturatedSub(capped, hn::Set(kBytes, 2)));
-    const Bytes signs = hn::BitCast(
-        kBytes,
-        hn::ShiftRight<4>(hn::BitCast(
-            kUnsignedShorts, hn::And(saturate_to_bytes(first, second), hn::Set(kBytes, 0x80)))));
-    store_nibbles(hn::Or(magnitudes, signs), codes + byte / 4);
+    const auto is_negative =
+        hn::Lt(hn::BitCast(kSignedBytes, saturate_to_bytes(first, second)), hn::Zero(kSignedBytes));
+    const Bytes signs =
+        hn::BitCast(kBytes, hn::IfThenElseZero(is_negative, hn::Set(kSignedBytes, 8)));
+    store_pairs(hn::Or(magnitudes_of(first, second, byte), signs), codes + byte / 4);
   }
 }
 
@@ -149,39 +171,55 @@ HWY_INLINE std::array<int, 4> step_starts(float level0) {
   return starts;
 }
 
-// The dual-level codes of BFLOAT16 values, without dividing each. False if a boundary falls among
-// the subnormals, where doubling is not an addition to the bits.
+// What step_starts() is where nothing is divided or rounded.
+constexpr std::array<int, 4> kPlainStarts = {0x3F81, 0x3FA1, 0x3FC0, 0x3FE0};
+
+// The codes of BFLOAT16 values, without dividing each. False if a boundary falls among the
+// subnormals, where doubling is not an addition to the bits.
+//
+// Twice a value's bits, less twice those of the binade below its block's first step, has a binade
+// in its high byte. That has at most two boundaries, which the low byte is compared with.
 HWY_INLINE bool encode_undivided(const uint8_t* x, int64_t blocks, int32_t* quarters,
-                                 const std::array<int, 4> starts, const uint8_t* upcoming,
+                                 const std::array<int, 4>& starts, const uint8_t* upcoming,
                                  uint8_t* codes) {
   constexpr int kOne = 0x3F80, kBinade = 1 << kMantissa<ACL_BF16>;
 
   bool normal = starts[0] >= 2 * kBinade;
   for (int64_t first = 0; first < blocks; first += kLanes) {
     const Ints quarter = hn::And(load(kInts, quarters + first), splat(0xFFFF));
-    const Ints start = hn::IfThenElse(hn::Eq(quarter, splat(0)), splat(0x7F80),
-                                      hn::Add(quarter, splat(starts[0] - kOne)));
-    normal &= hn::AllFalse(kInts, hn::Lt(start, splat(2 * kBinade)));
-    store(hn::Or(start, hn::ShiftLeft<16>(start)), quarters + first);
+    const Ints below = hn::IfThenElse(hn::Eq(quarter, splat(0)), splat(kBinade),
+                                      hn::Add(quarter, splat(starts[0] - kOne - kBinade)));
+    normal &= hn::AllFalse(kInts, hn::Lt(below, splat(kBinade)));
+    store(hn::Or(hn::ShiftLeft<1>(below), hn::ShiftLeft<17>(below)), quarters + first);
   }
   if (!normal) return false;
+
+  // For each binade: its highest code, and the steps within it that its boundaries are, or 0.
+  alignas(16) static constexpr ByteTable kHighest = {0, 1, 2, 4, 6, 7}, kLower = {0, 0, 2, 1, 1, 1},
+                                         kUpper = {0, 0, 0, 3, 3};
+  const auto as_signed = [](Bytes v) {
+    return hn::BitCast(kSignedBytes, hn::Xor(v, hn::Set(kBytes, 0x80)));
+  };
+  uint32_t rises = 0;
+  for (int i = 1; i < 4; ++i) rises |= static_cast<uint32_t>(2 * (starts[i] - starts[0])) << 8 * i;
+  const auto boundaries = [&](const ByteTable& steps) {
+    return as_signed(hn::TableLookupBytes(hn::BitCast(kBytes, splat(rises)), load_table(steps)));
+  };
+  const auto lower = boundaries(kLower), upper = boundaries(kUpper);
   encode(x, blocks, upcoming, codes, [&](Shorts first, Shorts second, uint64_t byte) {
-    const Shorts a = hn::Sub(magnitude_of(first), of_block(quarters, byte));
-    const Shorts b = hn::Sub(magnitude_of(second), of_block(quarters, byte + kVectorBytes));
-    const auto within = hn::BitCast(
-        kSignedBytes,
-        saturate_to_bytes(hn::And(a, shorts(kBinade - 1)), hn::And(b, shorts(kBinade - 1))));
-    auto steps = hn::And(
-        hn::BitCast(kSignedBytes, saturate_to_bytes(hn::ShiftRight<5>(a), hn::ShiftRight<5>(b))),
-        hn::Set(kSignedBytes, -4));
-    unrolled<3>([&](auto i) {
-      steps = hn::Sub(
-          steps, hn::VecFromMask(
-                     kSignedBytes,
-                     hn::Gt(within, hn::Set(kSignedBytes,
-                                            static_cast<int8_t>(starts[i + 1] - starts[0] - 1)))));
-    });
-    return hn::BitCast(kBytes, hn::Max(steps, hn::Set(kSignedBytes, -1)));
+    const auto above = [&](Shorts v, uint64_t place) {
+      return sort_bytes(hn::SaturatedSub(hn::BitCast(kUnsignedShorts, hn::Add(v, v)),
+                                         hn::BitCast(kUnsignedShorts, of_block(quarters, place))));
+    };
+    auto bytes = interleave<uint64_t>(above(first, byte), above(second, byte + kVectorBytes));
+    const auto binades = hn::BitCast(kSignedBytes, bytes[1]), within = as_signed(bytes[0]);
+    const auto less_one_below = [&](auto table) {
+      const auto is_below = hn::Lt(within, hn::TableLookupBytes(table, binades));
+      return hn::BitCast(kBytes, hn::VecFromMask(kSignedBytes, is_below));
+    };
+    return hn::Add(
+        hn::Add(hn::TableLookupBytes(load_table(kHighest), bytes[1]), less_one_below(lower)),
+        less_one_below(upper));
   });
   return true;
 }
@@ -243,7 +281,8 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
   }
   if (!choose_scales<kType>(peaks, blocks, exponents)) return false;
 
-  if (kType == ACL_BF16 && level0 != nullptr) {
+  if constexpr (kType == ACL_BF16) {
+    if (level0 == nullptr) return encode_undivided(x, blocks, peaks, kPlainStarts, upcoming, codes);
     for (int64_t first = 0; first < blocks; first += kGroupBlocks) {
       const int64_t byte = first * kBlockBytes;
       if (!encode_undivided(x + byte, std::min(kGroupBlocks, blocks - first), peaks + first,
@@ -254,8 +293,8 @@ FOOTHILL_KERNEL bool quantize_typed(const uint8_t* x, const uint8_t* smoothing, 
   }
   if (level0 != nullptr) x = rounded;
   encode(x, blocks, upcoming, codes, [&](Shorts first, Shorts second, uint64_t byte) {
-    return saturate_to_bytes(steps_of<kType>(first, of_block(peaks, byte)),
-                             steps_of<kType>(second, of_block(peaks, byte + kVectorBytes)));
+    return codes_of_steps(steps_of<kType>(first, of_block(peaks, byte)),
+                          steps_of<kType>(second, of_block(peaks, byte + kVectorBytes)));
   });
   return true;
 }
@@ -282,7 +321,7 @@ FOOTHILL_KERNEL bool quantize_columns(const MxColumns block) {
     const uint8_t* x = block.x + row * block.x_pitch;
     encode(x, block.columns / kBlock, x + block.upcoming, block.codes + row * block.codes_pitch,
            [&](Shorts first, Shorts second, uint64_t byte) {
-             return saturate_to_bytes(
+             return codes_of_steps(
                  steps_of<kType>(first, load(kShorts, quarters + byte)),
                  steps_of<kType>(second, load(kShorts, quarters + byte + kVectorBytes)));
            });
