@@ -76,6 +76,20 @@ TEST(FormatCast, MovesEveryElementBetweenAnyTwoLayouts) {
   });
 }
 
+TEST(FormatCast, TransposesNibblesIntoTilesAndBack) {
+  for_seeds(40, [](Random& random) {
+    const int64_t step = random.pick({2, 8, 8});
+    const Data data =
+        random.any_codes(ACL_INT4, {step * random.between(1, 12), step * random.between(1, 20)});
+    const Placed rows = data.transposed(), tiles = Placed::nz(Data(ACL_INT4, data.shape), 64),
+                 back(ACL_INT4, data.transposed().shape);
+    ASSERT_TRUE(succeeded(call(FOOTHILL_OP(aclnnNpuFormatCast), rows.transposed(), tiles)));
+    EXPECT_EQ(tiles.read().codes, data.codes);
+    ASSERT_TRUE(succeeded(call(FOOTHILL_OP(aclnnNpuFormatCast), tiles, back.transposed())));
+    EXPECT_EQ(back.read().codes, data.transposed().codes);
+  });
+}
+
 struct FormatCastCall {
   Placed source = Data(ACL_INT8, {3, 40}, {1}), target = Placed::nz(Data(ACL_INT8, {3, 40}), 32);
 
