@@ -146,7 +146,7 @@ endif
 
 # Each tier that qemu lacks, on a processor whose best it is. test-native covers those of the host.
 BOCHS_CPUS := corei7_skylake_x:avx512_core corei7_icelake_u:avx512_vnni arrow_lake:avx_vnni \
-	sapphire_rapids:avx512_bf16
+	sapphire_rapids,exclude_features=amx:avx512_bf16 sapphire_rapids:amx
 test-avx512: release
 	@$(call build,release,foothill_tests)
 	set -e; for pair in $(BOCHS_CPUS); do \

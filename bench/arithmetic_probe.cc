@@ -33,6 +33,18 @@ constexpr int kChains = 12;
 #define THEN_ADD(name, add, v) \
   LOOP(name " %%" v "14, %%" v "15, %%" v "13\n" add " %%" v "13, %%" v "\\r, %%" v "\\r")
 
+// The matrix unit has registers for six chains, so a step goes over them twice.
+void repeat_tile_products(int64_t steps) {
+  alignas(64) uint8_t shapes[64] = {1};
+  for (int tile = 0; tile < 8; ++tile) shapes[16 + 2 * tile] = 64, shapes[48 + tile] = 16;
+  asm volatile(
+      "ldtilecfg %1\n1:\n.irp r,0,1,2,3,4,5,0,1,2,3,4,5\ntdpbssd %%tmm7, %%tmm6, %%tmm\\r\n.endr\n"
+      "dec %0\njnz 1b\ntilerelease"
+      : "+r"(steps)
+      : "m"(shapes)
+      : "cc");
+}
+
 // vpmaddubsw saturates on full bytes.
 const Instruction kInstructions[] = {
     {"avx2", kNibbles, 32, THEN_ADD("vpmaddubsw", "vpaddw", "ymm")},
@@ -46,6 +58,7 @@ const Instruction kInstructions[] = {
     {"avx512_vnni", kNibbles | kBytes, 64, FUSED("vpdpbusd", "zmm")},
     {"avx512_vnni", kShorts, 32, FUSED("vpdpwssd", "zmm")},
     {"avx512_bf16", kBFloat16, 32, FUSED("vdpbf16ps", "zmm")},
+    {"amx_int8", kNibbles | kBytes, 16 * 16 * 64, repeat_tile_products},
 };
 
 #elif defined(__aarch64__)

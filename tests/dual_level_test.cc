@@ -47,18 +47,22 @@ DualLevelCall call_for(const Operand& x, const Operand& w, const Data& bias, acl
           place(Data(type, {x.codes.size(0), w.codes.size(0)}))};
 }
 
-void expect_matches_reference(const Operand& x, const Operand& w, aclDataType type,
-                              Random& random) {
+void expect_product(const Operand& x, const Operand& w, const Data& bias, const Placed& out) {
   const int64_t n = w.codes.size(0), k = w.codes.size(1), blocks = (k + 31) / 32;
-  const Data bias = random.one_in(2) ? random.activations(ACL_FLOAT, {n}) : Data();
-  const DualLevelCall matmul = call_for(x, w, bias, type, random);
-  ASSERT_TRUE(succeeded(matmul.run()));
   std::vector<Sum> expected =
       reference::matmul(x.values(), x.codes.shape,
                         Data(ACL_DOUBLE, {n, k}, w.values()).transposed().values(), {k, n});
   for (int64_t i = 0; bias && i < std::ssize(expected); ++i) expected[i].add(bias.cyclic(i));
-  EXPECT_TRUE(near_sums(matmul.out.read(), expected, static_cast<double>(blocks + 20) * 0x1p-24));
-  EXPECT_TRUE(matmul.out.rest_is_untouched());
+  EXPECT_TRUE(near_sums(out.read(), expected, static_cast<double>(blocks + 20) * 0x1p-24));
+  EXPECT_TRUE(out.rest_is_untouched());
+}
+
+void expect_matches_reference(const Operand& x, const Operand& w, aclDataType type,
+                              Random& random) {
+  const Data bias = random.one_in(2) ? random.activations(ACL_FLOAT, {w.codes.size(0)}) : Data();
+  const DualLevelCall matmul = call_for(x, w, bias, type, random);
+  ASSERT_TRUE(succeeded(matmul.run()));
+  expect_product(x, w, bias, matmul.out);
 }
 
 TEST_P(DualLevelMatmul, MatchesTheReference) {
@@ -98,9 +102,40 @@ TEST_P(DualLevelMatmul, FewRowsMatchTheReferenceOverTheWholeExponentRange) {
   });
 }
 
+// Whole cells, with every table dense, as a model has them.
+TEST_P(DualLevelMatmul, FewRowsAreSweptOverTheWholeExponentRange) {
+  for_seeds(24, [&](Random& random) {
+    const int64_t m = random.between(1, 4), n = random.pick({64, 192, 576}),
+                  k = 256 * random.between(1, n > 500 ? 3 : 6), lowest = random.pick({0, 120, 244});
+    Operand x(random, m, k, 244 - lowest, 254 - lowest), w(random, n, k, lowest, lowest + 10);
+    w.level1.codes[random.between(0, w.level1.count() - 1)] = 255;
+    if (m > 1) x.level1.codes[random.between(0, x.level1.count() - 1)] = 255;
+    const DualLevelCall matmul{
+        x.codes, Placed::nz(w.codes, 64), x.level0, w.level0.transposed(), x.level1, w.level1,
+        {},      {ACL_BF16, {m, n}}};
+    const Outcome outcome = matmul.run();
+    ASSERT_TRUE(succeeded(outcome));
+    EXPECT_EQ(outcome.kernel.ends_with("/strip_sweep"), GetParam() != "portable");
+    expect_product(x, w, {}, matmul.out);
+  });
+}
+
+// The matrix unit sorts a group's blocks by their exponents, so the spread of those matters.
+TEST_P(DualLevelMatmul, ManyRowsMatchTheReferenceForAnySpreadOfExponents) {
+  for_seeds(24, [](Random& random) {
+    const int64_t k = 2 * random.size(400, 16), lowest = random.pick({0, 112, 224});
+    const auto spread = [&] { return random.pick({0, 3, 4, 9, 30}); };
+    Operand x(random, random.between(32, 70), k, 224 - lowest, 224 - lowest + spread());
+    Operand w(random, random.size(70), k, lowest, lowest + spread());
+    for (Data* exponents : {&x.level1, &w.level1})
+      exponents->codes[random.between(0, exponents->count() - 1)] = 255;
+    expect_matches_reference(x, w, ACL_BF16, random);
+  });
+}
+
 TEST_P(DualLevelMatmul, OneGroupMayHoldEveryExponent) {
   for_seeds(20, [](Random& random) {
-    Operand x(random, random.size(12), 512), w(random, 70, 512);
+    Operand x(random, random.one_in(4) ? 33 : random.size(12), 512), w(random, 70, 512);
     for (int64_t block = 0; block < 16; ++block) {
       const int64_t exponent = block < 2 ? 254 * block : random.between(0, 254);
       for (int64_t i = block; i < x.level1.count(); i += 16) x.level1.codes[i] = exponent;
@@ -112,7 +147,7 @@ TEST_P(DualLevelMatmul, OneGroupMayHoldEveryExponent) {
 
 TEST_P(DualLevelMatmul, ANanScaleSpoilsOnlyItsRowOrColumnEvenOverZeros) {
   Random random(1);
-  for (const int64_t m : {2, 9}) {
+  for (const int64_t m : {2, 9, 33}) {
     Operand x(random, m, 96), w(random, 70, 96);
     std::fill_n(x.codes.codes.begin(), 32, 0);
     std::fill_n(w.codes.codes.begin() + 96, 32, 0);
@@ -123,16 +158,18 @@ TEST_P(DualLevelMatmul, ANanScaleSpoilsOnlyItsRowOrColumnEvenOverZeros) {
 
 TEST_P(DualLevelMatmul, HugeScalesOverZerosStayZeroAndOtherwiseOverflow) {
   Random random(1);
-  Operand x(random, 5, 2, 254, 254), w(random, 2, 2, 254, 254);
-  x.codes = Data(ACL_FLOAT4_E2M1, {5, 2}, {6});
-  w.codes = Data(ACL_FLOAT4_E2M1, {2, 2}, {0, 0, -1, -1});
-  expect_matches_reference(x, w, ACL_BF16, random);
+  for (const int64_t m : {5, 33}) {
+    Operand x(random, m, 2, 254, 254), w(random, 2, 2, 254, 254);
+    x.codes = Data(ACL_FLOAT4_E2M1, {m, 2}, {6});
+    w.codes = Data(ACL_FLOAT4_E2M1, {2, 2}, {0, 0, -1, -1});
+    expect_matches_reference(x, w, ACL_BF16, random);
+  }
 }
 
 // The largest sums that the 16-bit halves of the AVX2 path have to hold.
 TEST_P(DualLevelMatmul, LargestCodesDoNotOverflow) {
   Random random(1);
-  for (const int64_t m : {2, 9}) {
+  for (const int64_t m : {2, 9, 33}) {
     Operand x(random, m, 512), w(random, 64, 512);
     for (int64_t i = 0; i < x.codes.count(); ++i) x.codes.codes[i] = i / 512 % 2 == 0 ? 7 : 15;
     for (int64_t i = 0; i < w.codes.count(); ++i) w.codes.codes[i] = i / 512 % 2 == 0 ? 7 : 15;

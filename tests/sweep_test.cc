@@ -28,7 +28,7 @@ void expect_sweep(const std::string& path, int64_t m, const Outcome& outcome) {
   ASSERT_TRUE(succeeded(outcome));
   for (const Offer& offer : offers_of(outcome.kernel.substr(0, outcome.kernel.find('/')))) {
     if (offer.path != path) continue;
-    EXPECT_TRUE(!offer.takes(m) || outcome.kernel.ends_with("/sweep"))
+    EXPECT_TRUE(!offer.takes(m) || outcome.kernel.ends_with("sweep"))
         << outcome.kernel << ", " << m;
     return;
   }
@@ -138,9 +138,9 @@ TEST_P(Sweeps, AndOtherWalksOfALongWeightMatchTheReferenceUnderEveryTuning) {
 }
 
 QuantMatmulCall mx_sweep_call(const Data& x, const Data& x_scale, const Data& rows,
-                              const Data& scale, Random& random) {
+                              const Data& scale, Random& random, bool tiled = false) {
   return {.x1 = in_rows(x, random),
-          .x2 = in_rows(rows, random),
+          .x2 = tiled ? Placed::nz(rows, 64) : in_rows(rows, random),
           .x1_scale = Placed::anyhow(x_scale, random),
           .x2_scale = in_rows(scale, random),
           .out = Placed::anyhow(Data(ACL_FLOAT, {x.size(0), rows.size(0)}), random),
@@ -148,7 +148,7 @@ QuantMatmulCall mx_sweep_call(const Data& x, const Data& x_scale, const Data& ro
 }
 
 TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
-  for_seeds(40, [&](Random& random) {
+  for_seeds(60, [&](Random& random) {
     tune_for_any_host(random);
     const int64_t m = random.between(1, random.one_in(3) ? 16 : 4), n = swept_width(random),
                   k = 256 * random.between(1, n > 999 ? 1 : 4), blocks = k / 32;
@@ -169,8 +169,9 @@ TEST_P(Sweeps, OfMxfp4MatchTheReferenceOverTheWholeExponentRange) {
     scale.codes[random.between(0, scale.count() - 1)] = 255;
     if (m > 1) x_scale.codes[random.between(0, x_scale.count() - 1)] = 255;
 
-    const QuantMatmulCall matmul = mx_sweep_call(x, x_scale, rows, scale, random);
-    expect_sweep("fp4/sweep", m, matmul.run());
+    const bool tiled = random.one_in(2);
+    const QuantMatmulCall matmul = mx_sweep_call(x, x_scale, rows, scale, random, tiled);
+    expect_sweep(tiled ? "fp4/strip_sweep" : "fp4/sweep", m, matmul.run());
     const Data weight =
         Data(ACL_DOUBLE, rows.shape, reference::dequantize_mx(rows, scale)).transposed();
     EXPECT_TRUE(near_sums(matmul.out.read(),
@@ -203,13 +204,17 @@ QuantMatmulCall w8a8_sweep_call(const Data& x, const Data& weight, Random& rando
 }
 
 TEST_P(Sweeps, OfW8A8AreExact) {
-  for_seeds(30, [](Random& random) {
+  for_seeds(30, [&](Random& random) {
     tune_for_any_host(random);
-    const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 3 : 32),
+    const int64_t n = swept_width(random),
+                  m = random.between(1, n > 999 ? 3 : random.pick({8, 32})),
                   k = 32 * random.between(1, n > 999 ? 2 : 6);
     const Data x = random.any_codes(ACL_INT8, {m, k}), weight = random.any_codes(ACL_INT8, {k, n});
     const QuantMatmulCall matmul = w8a8_sweep_call(x, weight, random);
-    expect_sweep("int8/sweep", m, matmul.run());
+    // The matrix unit comes first from 17 rows on.
+    const Outcome outcome = matmul.run();
+    ASSERT_TRUE(succeeded(outcome));
+    if (m <= 16) expect_sweep(GetParam() == "avx2" ? "int8/pair_sweep" : "int8/sweep", m, outcome);
     EXPECT_TRUE(rounds_sums(matmul.out.read(),
                             reference::matmul(x.values(), x.shape, weight.values(), weight.shape),
                             0));
@@ -220,7 +225,7 @@ TEST_P(Sweeps, OfW8A8AreExact) {
 TEST_P(Sweeps, OfW4A8MatchTheReference) {
   for_seeds(30, [](Random& random) {
     tune_for_any_host(random);
-    const int64_t n = swept_width(random), m = random.between(1, n > 999 ? 17 : 35);
+    const int64_t n = swept_width(random), m = random.between(1, random.pick({4, 17, 35}));
     const Experts expert(random, ExpertForm::kW4A8, 1, m, n,
                          32 * random.between(1, n > 999 ? 2 : 8));
     const QuantMatmulCall matmul = w4a8_sweep_call(expert, random);

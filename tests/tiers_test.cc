@@ -1,3 +1,6 @@
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
@@ -43,7 +46,15 @@ std::string cpuinfo(const std::string& key) {
 std::set<std::string> features_of_the_system() {
   if (const char* best = std::getenv("FOOTHILL_TEST_BEST_TIER"))
     return words_of(std::map(kTiers.begin(), kTiers.end()).at(best));
-  return words_of(cpuinfo("flags") + cpuinfo("Features"));
+  std::set<std::string> features = words_of(cpuinfo("flags") + cpuinfo("Features"));
+#ifdef __x86_64__
+  // A sandbox may list the matrix unit and still not save its registers.
+  constexpr int kGetSupportedStates = 0x1021, kTileData = 18;
+  uint64_t states = 0;
+  syscall(SYS_arch_prctl, kGetSupportedStates, &states);
+  if ((states >> kTileData & 1) == 0) features.erase("amx_tile");
+#endif
+  return features;
 }
 
 TEST(Tiers, ALimitGivesTheBestThatTheSystemListsAtOrBelowIt) {
@@ -98,6 +109,7 @@ TEST(Tiers, OfVectorsAllSweepFourBitWeights) {
     std::set<std::string> paths;
     for (const Offer& offer : offers_of(name)) paths.insert(offer.path);
     EXPECT_EQ(paths.contains("w4a8/sweep") && paths.contains("fp4/sweep") &&
+                  paths.contains("fp4/strip_sweep") &&
                   (paths.contains("int16/sweep") || paths.contains("f32/sweep")),
               name != "portable")
         << name;
@@ -128,7 +140,7 @@ std::set<std::string> folders_for(ExpertForm form) {
     case kW8A8:
     case kW4A4: return {"int8"};
     case kMxFp4: return {"fp4"};
-    case kW4A8: return {"w4a8", "int16", "bf16", "f32"};
+    case kW4A8: return {"w4a8"};
     case kW4A16:
     case kFp4A16: return {"int16", "bf16", "f32"};
     case kW8A16:

@@ -17,7 +17,7 @@ ROUNDS, PROMPT_TOKENS, DECODED_TOKENS = 15, 512, 4
 SCHEMES = "w8a8_dynamic", "w4a16", "w4a4_mxfp4_dualscale"
 # Over float32, where the schemes that multiply bytes have an instruction for it.
 PREFILL_TARGETS = {"w8a8_dynamic": 1.4, "w4a4_mxfp4_dualscale": 1.4}
-VNNI_TIERS = "avx_vnni", "avx512_vnni", "avx512_bf16"
+VNNI_TIERS = "avx_vnni", "avx512_vnni", "avx512_bf16", "amx"
 
 
 def prefill_rate(model: Any, window: torch.Tensor) -> float:

@@ -7,6 +7,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -19,7 +21,7 @@ namespace {
 enum Register { kEax, kEbx, kEcx, kEdx };
 
 // The bits of XCR0 that say that the system saves these registers.
-constexpr uint32_t kYmm = 0x6, kZmm = 0xE6;
+constexpr uint32_t kYmm = 0x6, kZmm = 0xE6, kTiles = 0x60000;
 
 struct Feature {
   std::string_view name;
@@ -43,6 +45,8 @@ constexpr Feature kFeatures[] = {
     {"avx512_vnni", 7, 0, kEcx, 11, kZmm},
     {"avx_vnni", 7, 1, kEax, 4, kYmm},
     {"avx512_bf16", 7, 1, kEax, 5, kZmm},
+    {"amx_tile", 7, 0, kEdx, 24, kTiles},
+    {"amx_int8", 7, 0, kEdx, 25, kTiles},
 };
 
 // All zeros for a leaf that the processor lacks.
@@ -59,11 +63,19 @@ uint32_t saved_state() {
   return low;
 }
 
+// Linux lets a process use the matrix unit only once it has asked, since that makes its signal
+// frames larger. It refuses if a thread has too small a stack for them.
+bool may_use_tiles() {
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
 bool is_present(const Feature& feature) {
   // The first subleaf says how many more there are.
   return feature.subleaf <= cpuid(feature.leaf, 0)[kEax] &&
          (cpuid(feature.leaf, feature.subleaf)[feature.where] >> feature.bit & 1) != 0 &&
-         (saved_state() & feature.state) == feature.state;
+         (saved_state() & feature.state) == feature.state &&
+         (feature.state != kTiles || may_use_tiles());
 }
 
 #elif defined(__aarch64__)

@@ -33,7 +33,7 @@ inline constexpr TypeSet kWeightTypes{kFloatTypes, ACL_INT8, kByteFloats, ACL_IN
 inline constexpr TypeSet kScaleTypes{kHalfTypes, ACL_FLOAT8_E8M0, ACL_FLOAT, ACL_UINT64};
 inline constexpr TypeSet kResultTypes{kFloatTypes, ACL_INT8, ACL_INT32};
 
-inline constexpr int64_t kKernelScratchBytes = 80 << 10;
+inline constexpr int64_t kKernelScratchBytes = 96 << 10;
 
 // Byte b of stored row r lies at codes + r * row_pitch + b / 32 * run_pitch + b % 32.
 // Cells are always whole: the driver pads ragged ones with code 0, which is 0 in every format.
@@ -62,8 +62,8 @@ struct ActivationRun {
   aclDataType type;
   const uint8_t* values;  // Padded with code 0 to whole blocks.
   int64_t blocks;
-  const uint8_t* exponents;  // One E8M0 byte for each block, in the MX kernels.
-  float outer_scale;
+  const uint8_t* exponents;   // One E8M0 byte for each block, in the MX kernels.
+  const float* outer_scales;  // One for each kLevel0Size values, in the MX kernels.
   aclDataType weight_type;
 };
 
@@ -82,6 +82,8 @@ struct Sweep {
   aclDataType type, scale_type;
   const uint8_t *codes, *scales, *offsets;  // Offsets are laid out as scales. Both may be null.
   int64_t pitch, scale_pitch;               // Bytes from one stored row, or NZ strip, to the next.
+  const uint8_t* outer_scales;              // A row of floats for each level-0 group; may be null.
+  int64_t outer_pitch;
   int64_t width, blocks, group_blocks;
   const uint8_t* prepared;
   int64_t prepared_pitch, rows;
@@ -113,7 +115,7 @@ struct Sweep {
 // As they are stored. The types are undefined if the matmul cannot be swept.
 struct SweepOperands {
   aclDataType x = ACL_DT_UNDEFINED, scales = ACL_DT_UNDEFINED;
-  bool nz = false;  // N-contiguous, in strips of kRunBytes.
+  bool nz = false;  // In strips of kRunBytes. Only such a weight may have level-0 scales.
   int64_t depth = 0;
 
   bool operator==(const SweepOperands&) const = default;
@@ -127,6 +129,7 @@ struct Operands {
   SweepOperands sweep;
 
   bool can_sweep() const { return sweep.x == x; }
+  bool can_sweep_strips_of_columns() const { return can_sweep() && sweep.nz && !k_contiguous; }
 };
 
 // Each file in matmul/ that tiers.cmake lists defines one, under the file's name.

@@ -45,6 +45,11 @@ class Anchor {
   Floats anchor_;
 };
 
+HWY_INLINE Floats with_outer_scales(Floats part, float of_x, const Cell& cell, int64_t column) {
+  if (cell.outer_scales == nullptr) return part;
+  return hn::Mul(hn::Mul(part, splat(of_x)), load(kFloats, cell.outer_scales + column));
+}
+
 // Adds a cell's parts to the sums of the rows from `x` on.
 template <int kRows, int kVectors>
 HWY_INLINE void add_parts(Tile<Floats, kRows, kVectors>& parts, const PreparedRow* x,
@@ -52,8 +57,7 @@ HWY_INLINE void add_parts(Tile<Floats, kRows, kVectors>& parts, const PreparedRo
   parts.each([&](Floats& part, int r, int64_t) { part = hn::Mul(part, splat(x[r].headroom)); });
   if (cell.outer_scales != nullptr) {
     parts.each([&](Floats& part, int r, int64_t lane) {
-      part = hn::Mul(hn::Mul(part, splat(x[r].outer_scale)),
-                     load(kFloats, cell.outer_scales + column + lane));
+      part = with_outer_scales(part, x[r].outer_scale, cell, column + lane);
     });
   }
   parts.add_to([&](int r) { return sums + r * kCellWidth + column; });

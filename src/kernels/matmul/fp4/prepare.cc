@@ -28,7 +28,7 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
   const hn::Full128<uint64_t> sums;
   const auto table = hn::Load(bytes, kLiftedE2M1.data());
   auto& row = *reinterpret_cast<PreparedRow*>(prepared);
-  row.outer_scale = run.outer_scale;
+  row.outer_scale = run.outer_scales[0];
   row.headroom = power_of_two(headroom);
   for (int64_t block = 0; block < run.blocks; ++block) {
     PreparedBlock& out = row.blocks[block];
@@ -57,8 +57,10 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
 
 FOOTHILL_KERNEL void prepare_steps(const ActivationRun& run, uint8_t* prepared) {
   const int headroom = headroom_of(run);
-  store_unaligned(prepared, power_of_two(headroom));
-  auto* step = reinterpret_cast<PreparedStep*>(prepared + kHeaderBytes);
+  auto& header = *reinterpret_cast<StepsHeader*>(prepared);
+  header.headroom = power_of_two(headroom);
+  header.outer_scale = run.outer_scales[0];
+  auto* step = reinterpret_cast<PreparedStep*>(&header + 1);
   const Ints lifts = as_ints(hn::Set(kBytes, kE2M1Lift));
   for (int64_t block = 0; block < run.blocks; block += kStepBlocks, ++step) {
     const Ints exponents = exponents_of_step(run.exponents + block);
@@ -66,7 +68,8 @@ FOOTHILL_KERNEL void prepare_steps(const ActivationRun& run, uint8_t* prepared) 
     // The highest scale of all doubles its values instead.
     const auto doubles = hn::Gt(field, splat(254));
     Ints lifted = splat(0);
-    decode_step(run.values + block * kBlock / 2, load_table(kSignedE2M1), [&](auto j, Ints v) {
+    const uint8_t* codes = run.values + block * kBlock / 2;
+    decode_step(codes, Adjacent(), load_table(kSignedE2M1), [&](auto j, Ints v) {
       v = as_ints(
           hn::Add(hn::BitCast(kBytes, v), hn::BitCast(kBytes, hn::IfThenElseZero(doubles, v))));
       store(v, step->values[j]);
@@ -75,6 +78,17 @@ FOOTHILL_KERNEL void prepare_steps(const ActivationRun& run, uint8_t* prepared) 
     const Ints anchor = hn::Or(hn::ShiftLeft<23>(hn::Min(field, splat(254))), splat(1 << 22));
     store(hn::Sub(anchor, ByteDot::finish(lifted)), step->start);
     store(hn::Or(anchor, hn::VecFromMask(kInts, hn::Eq(exponents, splat(0xFF)))), step->anchor);
+  }
+}
+
+void prepare_groups_of_steps(const ActivationRun& run, uint8_t* prepared) {
+  ActivationRun group = run;
+  for (int64_t left = run.blocks; left > 0; left -= kGroupBlocks, prepared += kGroupBytes) {
+    group.blocks = std::min(left, kGroupBlocks);
+    prepare_steps(group, prepared);
+    group.values += kLevel0Size / 2;
+    group.exponents += kGroupBlocks;
+    ++group.outer_scales;
   }
 }
 

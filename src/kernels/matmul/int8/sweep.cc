@@ -50,7 +50,7 @@ void sweep_strips(const Sweep& job) {
 }  // namespace
 
 extern constinit const MatmulKernel sweep{
-    .takes = [](const Operands& o) { return takes(o) && o.can_sweep() && o.sweep.nz; },
+    .takes = [](const Operands& o) { return takes(o) && o.can_sweep_strips_of_columns(); },
     .max_blocks = kMostSweepBlocks,
     .header_bytes = kHeaderBytes,
     .block_bytes = kBlock,

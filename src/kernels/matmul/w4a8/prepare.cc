@@ -23,4 +23,23 @@ FOOTHILL_KERNEL void prepare(const ActivationRun& run, uint8_t* prepared) {
   }
 }
 
+FOOTHILL_KERNEL void prepare_quads(const ActivationRun& run, uint8_t* prepared) {
+  alignas(16) static constexpr ByteTable kOrder = {0, 2,  4,  6,  1, 3,  5,  7,
+                                                   8, 10, 12, 14, 9, 11, 13, 15};
+  const hn::CappedTag<uint8_t, kBlock> tag;
+  const auto order = hn::LoadDup128(tag, kOrder.data());
+  auto* blocks = reinterpret_cast<QuadBlock*>(prepared);
+  int32_t sum = 0;
+  for (int64_t block = 0; block < run.blocks; ++block) {
+    blocks[block].before = static_cast<float>(kLift * sum);
+    for (size_t i = 0; i < kBlock; i += sizeof order) {
+      const auto x = load(tag, run.values + block * kBlock + i);
+      store(hn::TableLookupBytes(x, order), blocks[block].values + i);
+      sum += sum_of_bytes(x);
+    }
+    sum -= kSplit * kBlock;
+    blocks[block].anchored_after = kAnchor + static_cast<float>(kLift * sum);
+  }
+}
+
 }  // namespace fh::FOOTHILL_ISA::w4a8

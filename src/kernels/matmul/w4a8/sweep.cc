@@ -6,8 +6,6 @@ namespace fh::FOOTHILL_ISA::w4a8 {
 namespace {
 
 constexpr int kMostRows = kRegisters == 32 ? kTileRows : kDirectRows;
-// What a code gains as its sign bit is flipped.
-constexpr int kLift = 8;
 // A dot product that takes full unsigned bytes needs no shift of the odd columns' codes.
 constexpr int kOddRise = kInt8WeightsAreUnsigned ? 4 : 0;
 static_assert((kMostSweepBlocks * kBlock * 15 * (128 + kSplit) << kOddRise) <= INT32_MAX);
@@ -117,8 +115,7 @@ void sweep_strips(const Sweep& job) {
 extern constinit const MatmulKernel sweep{
     .takes =
         [](const Operands& o) {
-          return o.x == ACL_INT8 && o.weight == ACL_INT4 && o.can_sweep() && o.sweep.nz &&
-                 o.sweep.scales == ACL_UINT64;
+          return takes(o) && o.can_sweep_strips_of_columns() && o.sweep.scales == ACL_UINT64;
         },
     .max_blocks = kMostSweepBlocks,
     .header_bytes = 0,

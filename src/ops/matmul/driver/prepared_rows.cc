@@ -1,25 +1,14 @@
 #include "ops/matmul/driver/prepared_rows.h"
 
-#include <array>
 #include <cstring>
 
 namespace fh {
-namespace {
-
-// The BFLOAT16 of each INT8 value less 8, which is exact.
-constexpr auto kLessEight = [] {
-  std::array<uint16_t, 256> table{};
-  for (int code = 0; code < 256; ++code)
-    table[code] = std::bit_cast<uint32_t>(static_cast<float>(static_cast<int8_t>(code) - 8)) >> 16;
-  return table;
-}();
-
-}  // namespace
 
 // The prepared rows follow it.
 struct alignas(kCacheLine) PreparedRows::Header {
   uint8_t x[kDeepCellBlocks * kBlock * sizeof(float)], given_x[sizeof x];
   uint8_t exponents[kMostSweepBlocks];
+  float outer_scales[kMostSweepBlocks * kBlock / kLevel0Size];
   // The room holds this block's rows over this range of K.
   int64_t block, begin, end;
 };
@@ -55,8 +44,9 @@ const uint8_t* PreparedRows::at(int64_t k, int64_t depth) {
 void PreparedRows::prepare(int64_t k, int64_t depth, uint8_t* prepared) {
   const MatmulProblem& problem = block_.problem;
   const Schedule& schedule = block_.schedule;
-  ActivationRun run{schedule.x_type,   header_.x, ceil_div(depth, kBlock),
-                    header_.exponents, 1,         problem.weight_type()};
+  ActivationRun run{problem.x_type(),        header_.x,
+                    ceil_div(depth, kBlock), header_.exponents,
+                    header_.outer_scales,    problem.weight_type()};
   const bool converts = run.type != problem.x.type;
   const bool in_place = depth % kBlock == 0 && problem.x.has_byte_rows() && !converts;
   if (!in_place) std::memset(header_.x, 0, bytes_of(run.type, run.blocks * kBlock));
@@ -68,23 +58,32 @@ void PreparedRows::prepare(int64_t k, int64_t depth, uint8_t* prepared) {
       x_.read({row, k, 1, depth}, converts ? header_.given_x : header_.x, sizeof header_.x);
       if (converts) convert_x(depth);
     }
-    if (problem.x_exponents) {
-      for (int64_t block = 0; block < run.blocks; ++block)
-        header_.exponents[block] = *exponents_.address(k / kBlock + block, row);
-    }
-    if (problem.x_outer_scales)
-      run.outer_scale = load_unaligned<float>(outer_scales_.address(k / kLevel0Size, row));
+    if (problem.x_exponents) copy_scales(row, k, depth);
     schedule.kernel->prepare(run, prepared + done * schedule.prepared_pitch);
+  }
+}
+
+void PreparedRows::copy_scales(int64_t row, int64_t k, int64_t depth) {
+  const MatmulProblem& problem = block_.problem;
+  const int64_t blocks = ceil_div(depth, kBlock);
+  if (problem.x_exponents.has_adjacent_groups()) {
+    std::memcpy(header_.exponents, exponents_.address(k / kBlock, row), blocks);
+  } else {
+    for (int64_t block = 0; block < blocks; ++block)
+      header_.exponents[block] = *exponents_.address(k / kBlock + block, row);
+  }
+  for (int64_t group = 0; group * kLevel0Size < depth; ++group) {
+    header_.outer_scales[group] =
+        problem.x_outer_scales
+            ? load_unaligned<float>(outer_scales_.address(k / kLevel0Size + group, row))
+            : 1;
   }
 }
 
 void PreparedRows::convert_x(int64_t count) {
   const aclDataType given = block_.problem.x.type;
   if (given == ACL_INT4) return kernels_.widen_int4(header_.given_x, count, header_.x);
-  if (given != ACL_INT8)
-    return kernels_.convert(given, header_.given_x, block_.schedule.x_type, header_.x, count);
-  for (int64_t i = 0; i < count; ++i)
-    store_unaligned(header_.x + 2 * i, kLessEight[header_.given_x[i]]);
+  kernels_.convert(given, header_.given_x, block_.problem.x_type(), header_.x, count);
 }
 
 }  // namespace fh

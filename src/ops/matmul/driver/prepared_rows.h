@@ -24,6 +24,7 @@ class PreparedRows {
   struct Header;
 
   void prepare(int64_t k, int64_t depth, uint8_t* prepared);
+  void copy_scales(int64_t row, int64_t k, int64_t depth);
   void convert_x(int64_t count);
 
   const Kernels& kernels_;

@@ -80,7 +80,7 @@ void shape_slabs(const MatmulProblem& problem, const Host& host, int64_t m, Sche
   if (problem.weight.bits() == 16 && schedule.cell_depth == kDeepCellBlocks * kBlock)
     return shape_float_columns(problem, host, schedule);
   // Rows that are prepared as floats outgrow the cache, in narrow spans, at half that number.
-  if (m > kStreamingRows / (bits_of(schedule.x_type) >= 16 ? 2 : 1)) {
+  if (m > kStreamingRows / (bits_of(problem.x_type()) >= 16 ? 2 : 1)) {
     schedule.span = 256;
   } else if (host.long_reads && m <= kLongReadRows) {
     shape_long_reads(problem, host, schedule);
@@ -105,18 +105,14 @@ int64_t plan_preparing(const MatmulProblem& problem, int64_t m, Schedule& schedu
 }
 
 Schedule with_kernel(const MatmulProblem& problem, const Tier& tier, int64_t m) {
-  Operands operands{problem.x_type(), problem.weight_type(), problem.weight.transposed,
-                    static_cast<bool>(problem.offsets), sweep_operands(problem)};
+  const Operands operands{problem.x_type(), problem.weight_type(), problem.weight.transposed,
+                          static_cast<bool>(problem.offsets), sweep_operands(problem)};
   const Offer* offer = tier.offer_for(operands, m);
-  if (offer == nullptr && problem.is_w4a8()) {
-    operands.x = ACL_BF16;  // It holds x - 8 exactly.
-    offer = tier.offer_for(operands, m);
-  }
   if (offer == nullptr || !kActivationTypes.contains(operands.x) ||
       !kWeightTypes.contains(operands.weight))
     fail(ACLNN_ERR_INNER, "multiplying {} by {} is not implemented for {}", problem.x.type,
          problem.weight.type, tier.name);
-  return {.name = offer->name, .kernel = &offer->kernel, .x_type = operands.x};
+  return {.name = offer->name, .kernel = &offer->kernel};
 }
 
 Schedule schedule_on(int thread_count, const MatmulProblem& problem, const Tier& tier,
@@ -158,8 +154,7 @@ SweepOperands sweep_operands(const MatmulProblem& problem) {
                            problem.k() <= kMostSweepBlocks * kBlock;
   const bool in_place = problem.x.has_byte_rows() && weight.has_byte_rows() &&
                         !problem.widens_weight() &&
-                        weight.strip_width * weight.bits() == (weight.nz ? 8 * kRunBytes : 0) &&
-                        !(weight.nz && weight.transposed);
+                        weight.strip_width * weight.bits() == (weight.nz ? 8 * kRunBytes : 0);
   const bool scales_alike =
       !scales || (weight.transposed
                       ? scales.has_adjacent_groups()
@@ -168,8 +163,9 @@ SweepOperands sweep_operands(const MatmulProblem& problem) {
     return std::tuple(table.type, table.row_stride, table.pair_stride, table.column_stride);
   };
   const bool offsets_alike = !problem.offsets || form_of(problem.offsets) == form_of(scales);
-  if (!whole_cells || !in_place || !scales_alike || !offsets_alike || problem.outer_scales)
-    return {};
+  const bool outer_in_rows =
+      !problem.outer_scales || (weight.nz && problem.outer_scales.column_stride == 1);
+  if (!whole_cells || !in_place || !scales_alike || !offsets_alike || !outer_in_rows) return {};
   return {problem.x.type, scales.kernel_type(), weight.nz, problem.k()};
 }
 

@@ -15,7 +15,6 @@ namespace fh {
 struct Schedule {
   const char* name;
   const MatmulKernel* kernel;
-  aclDataType x_type;  // What the kernel is given.
   int threads;
   int64_t block_rows, row_blocks, column_ranges;
   int64_t span, slab_depth, cell_depth;

@@ -70,7 +70,7 @@ class Task {
     // Other scales keep subnormal operands: the weights under the least E8M0 one are normal, and
     // qemu would lose FLOAT16's as it widens them.
     std::optional<FlushSubnormals> flush;
-    if (bits_of(schedule_.x_type) == 16 || problem_.is_w4a8())
+    if (bits_of(problem_.x_type()) == 16 || problem_.is_w4a8())
       flush.emplace(problem_.scales.type == ACL_BF16);
     if (schedule_.kernel->sweep != nullptr) return sweep(slab_at(0, n, end));
     for (int64_t k = 0; k < problem_.k(); k += schedule_.slab_depth) {
@@ -93,6 +93,8 @@ class Task {
          .offsets = problem_.offsets ? offsets_.address(0, slab.n) : nullptr,
          .pitch = (weight.nz ? weight.strip_stride : weight.row_stride) * weight.bits() / 8,
          .scale_pitch = scale_stride * scales.bits() / 8,
+         .outer_scales = problem_.outer_scales ? outer_scales_.address(0, slab.n) : nullptr,
+         .outer_pitch = bytes_of(ACL_FLOAT, problem_.outer_scales.row_stride),
          .width = slab.width,
          .blocks = slab.depth / kBlock,
          .group_blocks = (problem_.group_size == 0 ? slab.depth : problem_.group_size) / kBlock,
