@@ -1,5 +1,6 @@
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 #include "support/calls.h"
 #include "support/violations.h"
@@ -58,6 +59,17 @@ TEST_F(Chips, EachHasItsFamilyAndVersion) {
     EXPECT_STREQ(family, wanted_family);
     EXPECT_EQ(version, wanted_version);
   }
+}
+
+TEST_F(Chips, RulesSpareOnlyAnExemptThread) {
+  ASSERT_EQ(foothillSetSoc("a2"), 0);
+  const auto status = [] { return DualLevelCall().run().status; };
+  EXPECT_FALSE(foothillExemptThread(true));
+  EXPECT_EQ(status(), 0);
+  EXPECT_STREQ(aclrtGetSocName(), "Ascend910B1");
+  std::thread([&] { EXPECT_FALSE(foothillExemptThread(false)); }).join();
+  EXPECT_TRUE(foothillExemptThread(false));
+  EXPECT_EQ(status(), 161002);
 }
 
 // The text from the end of `after` to the start of the last `before`.

@@ -49,6 +49,7 @@ void add_settings(nb::module_& core) {
   core.def("set_isa", set_name<foothillSetIsa>, nb::arg().none());
   core.def("get_soc", get<const char*, foothillGetSoc>);
   core.def("set_soc", set_name<foothillSetSoc>, nb::arg().none());
+  core.def("exempt_thread", foothillExemptThread);
   core.def("get_num_threads", get<int, foothillGetNumThreads>);
   core.def("set_num_threads", set<int, foothillSetNumThreads>);
   core.def("get_check", get<bool, foothillGetCheck>);

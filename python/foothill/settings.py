@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from foothill import _core
@@ -73,6 +75,16 @@ def set_log(enabled: bool) -> None:
     """Prints each call, with its shapes, kernel and time, to standard error."""
     _core.set_log(enabled)
     _revise()
+
+
+@contextmanager
+def _without_chip_rules() -> Iterator[None]:
+    """For the model tools, which judge accuracy, and hold weights as a CPU reads them fastest."""
+    before = _core.exempt_thread(True)
+    try:
+        yield
+    finally:
+        _core.exempt_thread(before)
 
 
 def _follow_threads(count: int) -> None:

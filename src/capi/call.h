@@ -58,7 +58,7 @@ class Call {
 
   const Operator& op_;
   Executor executor_;
-  Chip chip_ = active_chip();
+  Chip chip_ = ruling_chip();
   bool keeps_facts_ = chip_.family != kAnyChip || is_checking();
   Facts facts_;
   UnhandledTypes unhandled_;

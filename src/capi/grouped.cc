@@ -74,7 +74,7 @@ PlanPointer grouped_swiglu_v2(Call& call, bool needs_tiles, const aclTensor* x,
                               const aclTensor* groupList, int64_t dequantMode, int64_t quantMode,
                               int64_t groupListType, aclTensor* output, aclTensor* outputScale) {
   ExpertOperands operands{.x = call.input("x", x), .weight = call.input_list("weight", weight)[0]};
-  if (weight->values.size() > 1 && (active_chip().family & kAtlas) == 0)
+  if (weight->values.size() > 1 && (ruling_chip().family & kAtlas) == 0)
     lack("a list of {} weights, in place of one stack,", weight->values.size());
   require(weight->values.size() == 1, "weight has {} tensors; it must have one",
           weight->values.size());

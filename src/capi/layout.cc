@@ -41,8 +41,8 @@ aclnnStatus aclnnNpuFormatCastCalculateSizeAndFormat(const aclTensor* srcTensor,
     non_null(actualFormat, "actualFormat");
     validate_settings();
     const Tensor source = checked_tensor("srcTensor", srcTensor);
-    require_type(active_chip(), source.name, source.dtype);
-    require_type(active_chip(), "additionalDtype", static_cast<aclDataType>(additionalDtype));
+    require_type(ruling_chip(), source.name, source.dtype);
+    require_type(ruling_chip(), "additionalDtype", static_cast<aclDataType>(additionalDtype));
     const StorageChoice choice = choose_storage(source, dstFormat, additionalDtype);
     hand_over(choice.shape, dstShape, "dstShape", dstShapeSize, "dstShapeSize");
     *actualFormat = choice.format;

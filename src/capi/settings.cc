@@ -57,6 +57,8 @@ aclnnStatus foothillDescribeSoc(const char** family, int* version) {
   });
 }
 
+bool foothillExemptThread(bool exempt) { return set_exempt(exempt); }
+
 aclnnStatus foothillGetDeviceCapacity(int devices, size_t* bytes) {
   return guard(__func__, [&] { *non_null(bytes, "bytes") = device_capacity(devices); });
 }

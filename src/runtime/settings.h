@@ -18,6 +18,10 @@ void set_thread_limit(int count);
 
 Chip active_chip();
 void set_chip(const char* name);
+// The chip whose rules this thread's calls obey: the active one, or any while it is exempt.
+Chip ruling_chip();
+// Returns what it was.
+bool set_exempt(bool exempt);
 
 // In bytes, of each of the devices that share the host. The host is asked only once.
 size_t device_capacity(int devices = 1);

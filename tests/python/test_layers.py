@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -17,7 +18,7 @@ from tiny_models import DUAL_LEVEL, SCHEMES, TOKENS, W4A16, W8A8, float_model, l
 # Planned once and replayed; and planned for each call.
 ROWS = 1, 20
 SCALES = {DUAL_LEVEL: "level0", W4A16: "scale", W8A8: "scale"}
-CODES = {DUAL_LEVEL: "tiles", W4A16: "codes", W8A8: "codes"}
+CODES = {DUAL_LEVEL: "tiles", W4A16: "tiles", W8A8: "codes"}
 
 
 def linear(scheme, n=48, k=64, seed=0, bias=True):
@@ -100,6 +101,17 @@ def test_an_edit_takes_effect(scheme, edit):
     torch.testing.assert_close(layer.state_dict(), other.state_dict(), rtol=0, atol=0)
     layer.load_state_dict(linear(scheme).state_dict())
     assert torch.equal(outputs(layer), outputs(linear(scheme)))
+
+
+@pytest.mark.parametrize("scheme", [*SCHEMES, "w4a8_dynamic"])
+def test_a_layer_obeys_no_chip_and_later_calls_do(scheme):
+    expected = outputs(linear(scheme))
+    foothill.set_soc("a2")
+    layer = linear(scheme)
+    layer.load_state_dict(layer.state_dict())
+    assert torch.equal(outputs(layer), expected)
+    with pytest.raises(FoothillError, match="does not have this operator"):
+        foothill.dual_level_quantize(foothill.cast(np.ones((1, 64), np.float32), "bfloat16"))
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

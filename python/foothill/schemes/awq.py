@@ -8,7 +8,7 @@ import numpy as np
 
 from foothill._calls.view import ceil_div
 from foothill.arrays._backend import Array
-from foothill.schemes import nibbles
+from foothill.schemes import int4_tiles, nibbles
 from foothill.schemes.grid import Grid, as_scale
 from foothill.schemes.nibbles import PER_WORD
 from foothill.schemes.scheme import FLOATS, Form, Header, PartError, Scheme, Sizes, Tensors
@@ -76,7 +76,7 @@ class Awq(W4A16):
         return super().pack(from_unsigned(values, stored["scales"].T, zeros), group_size)
 
     def unpack(self, packed: Tensors, sizes: Sizes) -> Tensors:
-        values = nibbles.split(packed["codes"])[:, : sizes.k] ^ 8
+        values = nibbles.split(int4_tiles.to_rows(packed, sizes))[:, : sizes.k] ^ 8
         grid = Grid(
             packed["scale"].T, sizes.group_size, stored_offset(packed).astype(np.float32) + 8
         )

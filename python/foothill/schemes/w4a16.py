@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from foothill._calls.view import Type, ceil_div
-from foothill.arrays._backend import Array, aligned
+from foothill._calls.view import Type, View, ceil_div
+from foothill.arrays._backend import Array
 from foothill.arrays.layout import cast
-from foothill.schemes import nibbles
+from foothill.schemes import int4_tiles, nibbles
 from foothill.schemes.grid import Grid, as_scale
 from foothill.schemes.nibbles import PER_WORD, in_whole_words
 from foothill.schemes.scheme import (
@@ -18,6 +18,7 @@ from foothill.schemes.scheme import (
     PartError,
     Sizes,
     Tensors,
+    Views,
     fitting_group_size,
     require_whole_blocks,
 )
@@ -37,6 +38,7 @@ class W4A16(WeightOnly):
         "input_activations": None,
     }
     parts: ClassVar[tuple[str, ...]] = "weight_packed", "weight_scale", "weight_shape"
+    packed = "tiles", "scale", "offset"
     group_size = 32
     type, lowest, highest = Type.int4, -8, 7
     wider: ClassVar[str | None] = "w8a8_dynamic_ct"
@@ -82,16 +84,20 @@ class W4A16(WeightOnly):
     def pack(self, stored: Tensors, group_size: int) -> tuple[Sizes, Tensors]:
         require_whole_blocks(group_size)
         n, k = stored["weight_shape"].tolist()
-        codes = aligned(stored["weight_packed"]).view(np.uint8)
-        codes ^= INT4_BIAS
-        return Sizes(n, k, group_size), {"codes": codes} | packed_tables(stored)
+        sizes = Sizes(n, k, group_size)
+        pairs = np.ascontiguousarray(stored["weight_packed"]).view(np.uint8) ^ np.uint8(INT4_BIAS)
+        return sizes, int4_tiles.of_rows(pairs, sizes) | packed_tables(stored)
 
     def unpack(self, packed: Tensors, sizes: Sizes) -> Tensors:
+        pairs = int4_tiles.to_rows(packed, sizes, padding=INT4_BIAS)
         return {
-            "weight_packed": (packed["codes"] ^ np.uint8(INT4_BIAS)).view(np.int32),
+            "weight_packed": (pairs ^ np.uint8(INT4_BIAS)).view(np.int32),
             "weight_scale": packed["scale"].T,
             "weight_shape": np.array([sizes.n, sizes.k], np.int32),
         } | ({"weight_offset": stored_offset(packed)} if "offset" in packed else {})
+
+    def _weight(self, layer: Views, sizes: Sizes, *experts: int) -> View:
+        return int4_tiles.weight(layer, sizes, *experts)
 
     def split_unit(self, sizes: Sizes) -> int:
         return sizes.group_size or PER_WORD

@@ -10,7 +10,7 @@ from foothill import _calls
 from foothill._calls.backend import Backend
 from foothill._calls.view import Type, View, ceil_div
 from foothill.arrays._backend import Array, aligned
-from foothill.schemes import nibbles, w4a16
+from foothill.schemes import int4_tiles, nibbles, w4a16
 from foothill.schemes.grid import Grid, Gridded
 from foothill.schemes.scheme import (
     FLOATS,
@@ -24,7 +24,6 @@ from foothill.schemes.scheme import (
     Surroundings,
     Tensors,
     Views,
-    dense_bytes,
     fitting_group_size,
     require_whole_blocks,
     require_zeros,
@@ -51,7 +50,7 @@ class W4A8(Gridded, GroupingScheme):
         "weight_offset_second",
         "mul_scale",
     )
-    packed = "codes", "scale", "scale_bias"
+    packed = "tiles", "scale", "scale_bias"
     applies = ()
     lowest, highest = -8, 7
     wider = "w8a8_dynamic"
@@ -104,30 +103,27 @@ class W4A8(Gridded, GroupingScheme):
         require_whole_blocks(group_size)
         if k % 2 or k % (group_size or k):
             raise ValueError(f"has {k} inputs; {self.name} needs whole pairs and whole groups")
-        return Sizes(n, k, group_size), {
-            "codes": aligned(nibbles.paired(values)),
+        sizes = Sizes(n, k, group_size)
+        return sizes, int4_tiles.of_rows(nibbles.paired(values), sizes) | {
             "scale": aligned(stored["weight_scale"].T.view(np.uint32).astype(np.int64)),
             "scale_bias": _total(stored["scale_bias"]),
         }
 
     def unpack(self, packed: Tensors, sizes: Sizes) -> Tensors:
-        weight = nibbles.paired(nibbles.split(packed["codes"]), 0).view(np.int8)
+        values = nibbles.split(int4_tiles.to_rows(packed, sizes))[:, : sizes.k]
+        weight = nibbles.paired(values, 0).view(np.int8)
         scale = packed["scale"].astype(np.uint32).view(np.float32).T
         return by_channel(weight, scale) | {"scale_bias": packed["scale_bias"][:, None]}
 
     def multiply(self, backend: Backend, x: View, layer: Views, sizes: Sizes) -> View:
         codes, row_scale, _ = _calls.dynamic_quant(backend, x)
-        weight = dense_bytes(layer, "codes", (sizes.n, sizes.k // 2)).relabelled(Type.int4)
-        tables = row_scale, layer["scale"], x.type
-        return _calls.quant_matmul(
-            backend, codes, weight.transposed(), *tables, offset=layer["scale_bias"]
-        )
+        operands = codes, int4_tiles.weight(layer, sizes), row_scale, layer["scale"], x.type
+        return _calls.quant_matmul(backend, *operands, offset=layer["scale_bias"])
 
     def multiply_experts(
         self, backend: Backend, x: View, stack: Views, counts: View, sizes: Sizes
     ) -> View:
-        pairs = dense_bytes(stack, "codes", (counts.size(0), sizes.n, sizes.k // 2))
-        weight = pairs.relabelled(Type.int4).transposed()
+        weight = int4_tiles.weight(stack, sizes, counts.size(0))
         return _multiply_experts(backend, x, weight, counts, stack["scale"], stack["scale_bias"])
 
     def serve(self, backend: Backend, x: View, layer: Served) -> None:

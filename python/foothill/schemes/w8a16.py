@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from foothill._calls.view import Type, ceil_div
+from foothill._calls.view import Type, View, ceil_div
 from foothill.arrays._backend import Array, aligned
 from foothill.schemes.grid import Grid
 from foothill.schemes.scheme import (
@@ -15,6 +15,7 @@ from foothill.schemes.scheme import (
     PartError,
     Sizes,
     Tensors,
+    Views,
     fitting_group_size,
     require_whole_blocks,
 )
@@ -27,6 +28,7 @@ class W8A16(WeightOnly):
     container = "modelslim"
     parts: ClassVar[tuple[str, ...]] = "weight", "weight_scale", "weight_offset"
     optional_parts: ClassVar[tuple[str, ...]] = ("mul_scale",)
+    packed = "codes", "scale", "offset"
     type = Type.int8
 
     def encode(self, codes: Array, grid: Grid, half: np.dtype[Any]) -> Tensors:
@@ -52,6 +54,9 @@ class W8A16(WeightOnly):
     def unpack(self, packed: Tensors, sizes: Sizes) -> Tensors:
         offset = {"weight_offset": stored_offset(packed)}
         return by_channel(packed["codes"], packed["scale"].T) | offset
+
+    def _weight(self, layer: Views, sizes: Sizes, *experts: int) -> View:
+        return layer["codes"].transposed()
 
     def has_zero_points(self, read: Callable[[str], Array]) -> bool:
         return bool(read("weight_offset").any())

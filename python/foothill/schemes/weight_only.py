@@ -1,5 +1,6 @@
 """The arithmetic of integer weights and 16-bit activations."""
 
+from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
@@ -9,15 +10,13 @@ from foothill._calls.backend import Backend
 from foothill._calls.view import Type, View, ceil_div
 from foothill.arrays._backend import Array, aligned
 from foothill.schemes.grid import Gridded
-from foothill.schemes.nibbles import in_whole_words
-from foothill.schemes.scheme import GroupingScheme, Served, Sizes, Tensors, Views, dense_bytes
+from foothill.schemes.scheme import GroupingScheme, Served, Sizes, Tensors, Views
 
 
 class WeightOnly(Gridded, GroupingScheme):
-    """Its codes are [N, K], INT4 ones in pairs; its scale and any offset are [groups, N]."""
+    """Its scale and any offset are [groups, N]."""
 
     type: ClassVar[Type]
-    packed = "codes", "scale", "offset"
     applies = ("bias",)
     rounds_inputs = False
 
@@ -42,12 +41,9 @@ class WeightOnly(Gridded, GroupingScheme):
         weight = self._weight(stack, sizes, counts.size(0))
         return _calls.grouped_matmul(backend, x, weight, counts, x.type, **tables)
 
+    @abstractmethod
     def _weight(self, layer: Views, sizes: Sizes, *experts: int) -> View:
-        if self.type == Type.int8:
-            return layer["codes"].transposed()
-        n, k, _ = sizes
-        codes = dense_bytes(layer, "codes", (*experts, n, in_whole_words(k) // 2))
-        return codes.relabelled(Type.int4)._replace(shape=(*experts, n, k)).transposed()
+        """As [K, N]."""
 
     def serve(self, backend: Backend, x: View, layer: Served) -> None:
         n, k, group_size = layer.n, layer.k, layer.whole.group_size
