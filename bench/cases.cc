@@ -53,6 +53,9 @@ void add_quant_matmuls(std::vector<Case>& cases) {
         {at("w8a8 ND", m), [=] { return int8_matmul({m}, 0, false); }, at("w8a8 NZ", m)});
     cases.push_back(
         {at("w8a8 ND-T", m), [=] { return int8_matmul({m}, 0, true); }, at("w8a8 NZ", m)});
+    for (const int64_t group : {32, 128})
+      cases.push_back(
+          {at("w4a8 NZ g" + std::to_string(group), m), [=] { return w4a8_matmul({m}, group); }});
     cases.push_back(
         {at("mxfp4 NZ-T", m), [=] { return mx_matmul({m}, ACL_FLOAT4_E2M1, 64, true); }});
     cases.push_back({at("mxfp4 ND-T", m), [=] { return mx_matmul({m}, ACL_FLOAT4_E2M1, 0, true); },

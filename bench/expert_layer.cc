@@ -152,10 +152,8 @@ class ExpertLayer {
 Job dense_projection(ExpertScheme scheme, Size size) {
   if (scheme == ExpertScheme::kW8A8) return int8_matmul(size, 32, false).run;
   if (scheme == ExpertScheme::kMxFp4) return mx_matmul(size, ACL_FLOAT4_E2M1, 0, true).run;
-  const bool per_channel = scheme == ExpertScheme::kW4A8;
-  return weight_quant_matmul(
-             size, {.tile_width = per_channel ? 64 : 0, .group_size = per_channel ? 0 : 32})
-      .run;
+  if (scheme == ExpertScheme::kW4A8) return w4a8_matmul(size, size.k).run;
+  return weight_quant_matmul(size, {.tile_width = 0, .group_size = 32}).run;
 }
 
 }  // namespace

@@ -37,36 +37,36 @@ struct Matmul {
 
 std::vector<Matmul> matmuls() {
   return {{"dual-level", dual_level_matmul},
-          {"int4", [](Size size) { return weight_quant_matmul(size, {}); }}};
+          {"int4", [](Size size) { return weight_quant_matmul(size, {}); }},
+          {"w8a8", [](Size size) { return int8_matmul(size, 32, false); }},
+          {"w4a8", [](Size size) { return w4a8_matmul(size, 64); }}};
 }
 
 double share_of(const Workload& workload, std::string_view tier = {}) {
   return compare(workload.run, workload.limit(tier).run).ratio.median;
 }
 
-double work_of(Size size) { return static_cast<double>(size.m * size.n * size.k); }
-
 void check_shapes(const Matmul& matmul, Checks& checks) {
-  for (const int64_t m : {1, 512}) {
-    const Workload base = matmul.make({m});
-    std::vector<Size> sizes = {{m, 5120, 5120},
-                               {m, 15360, 5120},
-                               {m, 13824, 5120},
-                               {m, 5120, 13824},
-                               {m, 12288, 3072},
-                               {m, 3072, 12288},
-                               {m == 1 ? m : 509, 4090, 4102}};
-    if (m > 1) sizes.push_back({10 * m});
+  // A shorter call is mostly its start.
+  constexpr double kLongEnough = 100e-6;
+  for (const int64_t m : {1, 16, 512}) {
+    const Workload square = matmul.make({m});
+    const Job square_limit = square.limit("").run;
+    std::vector<Size> sizes = {{m, 13824, 5120}, {m, 5120, 13824}, {m, 576, 1536},
+                               {m, 1536, 576},   {m, 7168, 2048},  {m, 4090, 4160}};
+    if (m == 512) sizes.push_back({10 * m});
     for (const Size size : sizes) {
       const Workload other = matmul.make(size);
-      const double rate = compare(other.run, base.run).ratio.median * work_of(size) / work_of({m});
-      checks.at_least(matmul.name + " rate at M, N, K = " + std::to_string(size.m) + ", " +
-                          std::to_string(size.n) + ", " + std::to_string(size.k),
-                      rate, 0.8);
+      const Comparison own = compare(other.run, other.limit("").run);
+      const std::string name = matmul.name + " at M, N, K = " + std::to_string(size.m) + ", " +
+                               std::to_string(size.n) + ", " + std::to_string(size.k);
       if (size.m > m)
         checks.at_least(
-            matmul.name + " workspace bound over its size",
+            name + ": workspace bound over its size",
             2.0 * (8 << 20) / static_cast<double>(shared_stream().last_workspace_bytes()), 1);
+      if (own.seconds > kLongEnough)
+        checks.at_least(name + ": share over the square's",
+                        own.ratio.median / compare(square.run, square_limit).ratio.median, 0.8);
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "workloads.h"
 
+#include <bit>
 #include <memory>
 
 #include "data.h"
@@ -101,6 +102,25 @@ Workload int8_matmul(Size size, int64_t tile_width, bool transposed) {
       [=](const Tensors& w) {
         shared_stream().run(FOOTHILL_OP(aclnnQuantMatmulV4), x, w[0], w[1], nullptr, x_scale,
                             nullptr, false, transposed, out);
+      });
+}
+
+Workload w4a8_matmul(Size size, int64_t group_size) {
+  const Tensor x = activations(ACL_INT8, {size.m, size.k}, 2),
+               x_scale = scales(ACL_FLOAT, {size.m}, 0.01F), out(ACL_BF16, {size.m, size.n});
+  const Tensor codes = heavy_tailed(ACL_INT4, {size.k, size.n}, 2),
+               column_sums = scales(ACL_FLOAT, {size.n}, 0.1F);
+  const int64_t groups = size.k / group_size;
+  const Tensor scale(ACL_INT64, {groups, size.n},
+                     std::vector<int64_t>(groups * size.n, std::bit_cast<int32_t>(0.01F)));
+  return matmul(
+      size, kNibbles, {x_scale},
+      [&] {
+        return Tensors{copy_of(codes, 64), copy_of(scale)};
+      },
+      [=](const Tensors& w) {
+        shared_stream().run(FOOTHILL_OP(aclnnQuantMatmulV5), x, w[0], x_scale, w[1], nullptr,
+                            nullptr, nullptr, column_sums, nullptr, false, false, 0, out);
       });
 }
 

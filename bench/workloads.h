@@ -54,6 +54,7 @@ struct SwigluForm {
 Workload dual_level_matmul(Size size);
 Workload weight_quant_matmul(Size size, WeightForm form);
 Workload int8_matmul(Size size, int64_t tile_width, bool transposed);
+Workload w4a8_matmul(Size size, int64_t group_size);
 Workload mx_matmul(Size size, aclDataType type, int64_t tile_width, bool transposed);
 Workload dynamic_quant(aclDataType type, bool asymmetric);
 Workload mx_quant(aclDataType type, int64_t axis);

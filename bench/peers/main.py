@@ -30,19 +30,19 @@ def measure(bridge: Bridge, case: str, targets: list[Target], left_out: set[str]
 
 
 def report(case: str, target: Target, times: Times) -> bool | None:
-    """Prints the row. None if no rival has a kernel for it."""
+    """Prints the row. None if it has no target, or no rival has a kernel for it."""
     rivals = [name for name in target.rivals if name in times]
     if not rivals:
         return None
     name = min(rivals, key=lambda each: statistics.median(times[each]))
     result = Comparison.of(times[OURS], times[name])
     ratio, low, high, least = (
-        f"{each:.0%}" if name == LIMIT else f"{each:.2f}x"
+        "" if each is None else f"{each:.0%}" if name == LIMIT else f"{each:.2f}x"
         for each in (result.ratio, result.low, result.high, target.ratio)
     )
-    met = result.ratio >= target.ratio
+    met = None if target.ratio is None else result.ratio >= target.ratio
     cells = case, name, f"{result.seconds * 1e3:.3g}", f"{result.other_seconds * 1e3:.3g}"
-    verdict = f"{ratio} ({low} to {high})", least, "met" if met else "**missed**"
+    verdict = f"{ratio} ({low} to {high})", least, {True: "met", False: "**missed**", None: ""}[met]
     print("|", " | ".join(cells + verdict), "|", flush=True)
     return met
 
