@@ -4,6 +4,13 @@
 namespace fh::FOOTHILL_ISA::int8 {
 namespace {
 
+HWY_INLINE void add_to_sums(Ints dot, const Multiplication& job, int64_t row, int64_t column) {
+  if constexpr (kInt8WeightsAreUnsigned)
+    dot = hn::Add(dot, splat_word(job.prepared + row * job.prepared_pitch));
+  float* sum = job.sums + row * kCellWidth + column;
+  store(hn::Add(load(kInts, sum), dot), sum);
+}
+
 template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row) {
   const Cell cell = job.cell;

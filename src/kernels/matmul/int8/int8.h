@@ -32,11 +32,4 @@ void prepare_vectors(const ActivationRun& run, uint8_t* prepared);
 
 inline bool takes(const Operands& o) { return o.x == ACL_INT8 && o.weight == ACL_INT8; }
 
-HWY_INLINE void add_to_sums(Ints dot, const Multiplication& job, int64_t row, int64_t column) {
-  if constexpr (kInt8WeightsAreUnsigned)
-    dot = hn::Add(dot, splat_word(job.prepared + row * job.prepared_pitch));
-  float* sum = job.sums + row * kCellWidth + column;
-  store(hn::Add(load(kInts, sum), dot), sum);
-}
-
 }  // namespace fh::FOOTHILL_ISA::int8

@@ -4,7 +4,8 @@
 namespace fh::FOOTHILL_ISA::int8 {
 namespace {
 
-constexpr int64_t kBlocks = 8;
+constexpr int64_t kBlocks = kMaxCellBlocks / kSteps;
+constexpr int64_t kRowBytes = kHeaderBytes + kBlocks * kBlock * kSteps;
 static_assert(kBlocks * kBlock * kCellWidth * kSteps <= kKernelScratchBytes);
 
 FOOTHILL_KERNEL void fill_panel(const Cell cell, const Panel<kTileWidth> panel,
@@ -35,19 +36,32 @@ FOOTHILL_KERNEL void fill_panel(const Cell cell, const Panel<kTileWidth> panel,
   fetching = prefetcher;
 }
 
+template <int64_t kCount>
+HWY_INLINE void prefetch_bytes(const void* from) {
+  unrolled<ceil_div(kCount, kCacheLine)>(
+      [&](auto line) { prefetch(static_cast<const uint8_t*>(from) + line * kCacheLine, true); });
+}
+
 template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
                                    const int32_t* slice) {
-  const int64_t pitch = job.prepared_pitch;
-  const uint8_t* x = job.prepared + row * pitch + kHeaderBytes;
-  unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
+  const uint8_t* x = job.prepared + row * kRowBytes;
+  const uint8_t* next_rows = x + kRows * kRowBytes;
+  float* sums = job.sums + row * kCellWidth + column;
+  Prefetcher prefetcher = job.prefetcher;
   Tile<Ints, kRows> tile;
+  if constexpr (kInt8WeightsAreUnsigned)
+    tile.each([&](Ints& dot, int r, int64_t /*lane*/) { dot = splat_word(x + r * kRowBytes); });
+  x += kHeaderBytes;
   for (int64_t block = 0; block < job.cell.blocks; ++block, x += kBlock * kSteps) {
-    job.prefetcher.advance<kTileWidth / 8>();
-    tile.template accumulate<Int8Dot, kQuadsPerBlock * kSteps>([&](int r) { return x + r * pitch; },
-                                                               slice);
+    prefetcher.advance<kTileWidth / 8>();
+    if (block < kRows) prefetch_bytes<4 * kTileWidth>(sums + block * kCellWidth);
+    prefetch_bytes<kRows * kBlock * kSteps>(next_rows + block * kRows * kBlock * kSteps);
+    tile.template accumulate<Int8Dot, kQuadsPerBlock * kSteps>(
+        [&](int r) { return x + r * kRowBytes; }, slice);
   }
-  tile.each([&](Ints dot, int r, int64_t lane) { add_to_sums(dot, job, row + r, column + lane); });
+  job.prefetcher = prefetcher;
+  tile.add_to([&](int r) { return sums + r * kCellWidth; });
 }
 
 void multiply(const Multiplication& job) {
@@ -66,8 +80,8 @@ void multiply(const Multiplication& job) {
 extern constinit const MatmulKernel panels{
     .takes = [](const Operands& o) { return takes(o); },
     .max_blocks = kBlocks,
-    .header_bytes = kHeaderBytes,
-    .block_bytes = kBlock * kSteps,
+    .header_bytes = kRowBytes,
+    .block_bytes = 0,
     .prepare = prepare,
     .multiply = multiply,
 };
