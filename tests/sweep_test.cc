@@ -20,8 +20,11 @@ Placed in_rows(const Data& data, Random& random) {
   return Placed::strided(data, strides, 2 * random.between(0, 40), random.one_in(3));
 }
 
-// Mostly a few cells, but sometimes more than one span.
-int64_t swept_width(Random& random) { return random.one_in(8) ? 2112 : 64 * random.between(1, 5); }
+// Mostly a few cells, but sometimes more than one span, or enough to sweep all but a ragged one.
+int64_t swept_width(Random& random) {
+  if (random.one_in(6)) return 512 + 8 * random.between(1, 7);
+  return random.one_in(8) ? 2112 : 64 * random.between(1, 5);
+}
 
 // For operands that `path` takes: if the tier offers it for m rows, that or another sweep ran.
 void expect_sweep(const std::string& path, int64_t m, const Outcome& outcome) {

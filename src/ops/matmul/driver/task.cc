@@ -192,8 +192,10 @@ void multiply_blocks(const TaskContext& context, int64_t blocks, int64_t ranges,
   parallel_for(context.threads, blocks * ranges, [&](int64_t task, int thread) {
     const int64_t number = task / ranges, range = task % ranges;
     const RowBlock block = block_at(number);
-    const int64_t n = block.problem.n(), cells = ceil_div(n, kCellWidth);
-    const auto column = [&](int64_t at) { return std::min(cells * at / ranges * kCellWidth, n); };
+    const int64_t n = block.problem.n(), cells = ceil_div(n - block.first_column, kCellWidth);
+    const auto column = [&](int64_t at) {
+      return std::min(block.first_column + cells * at / ranges * kCellWidth, n);
+    };
     Task(context, block, number, share_of(thread))
         .run(column(range), column(range + 1), column(range + 2));
   });

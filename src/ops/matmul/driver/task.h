@@ -23,6 +23,7 @@ struct RowBlock {
   // Where this matrix of each stack starts.
   int64_t x, out, weight, scales, x_exponents, bias;
   int64_t expert = 0;  // In the other tables' stacks.
+  int64_t first_column = 0;
 };
 
 struct TaskContext {
