@@ -30,6 +30,12 @@ HWY_INLINE void for_each_tile(int64_t rows, const Use& tile) {
   }
 }
 
+template <int64_t kCount>
+HWY_INLINE void prefetch_bytes(const void* from) {
+  unrolled<ceil_div(kCount, kCacheLine)>(
+      [&](auto line) { prefetch(static_cast<const uint8_t*>(from) + line * kCacheLine, true); });
+}
+
 // A cell's weights as words, one for each column and step, in slices of kWidth columns.
 template <int kWidth>
 struct Panel {

@@ -13,13 +13,18 @@ FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64
   const auto block_of = [&](int r) -> const PreparedBlock& {
     return *reinterpret_cast<const PreparedBlock*>(x + r * sizeof(PreparedRow));
   };
-  unrolled<kRows>([&](auto r) { __builtin_prefetch(job.sums + (row + r) * kCellWidth + column); });
+  unrolled<kRows>([&](auto r) {
+    prefetch_bytes<4 * kScaledTileWidth>(job.sums + (row + r) * kCellWidth + column);
+  });
+  const auto* next_rows = reinterpret_cast<const uint8_t*>(&row_of(job, row + kRows));
   Prefetcher prefetcher = job.prefetcher;
   Tile<Floats, kRows, kVectors> parts;
   const float* scales = cell.scales + column;
   for (const float* end = scales + cell.blocks * kCellWidth; scales < end;
        scales += kCellWidth, x += sizeof(PreparedBlock)) {
     prefetcher.advance<ceil_div(kVectors * kLanes, 16)>();
+    prefetch_bytes<kRows * sizeof(PreparedBlock)>(next_rows);
+    next_rows += kRows * sizeof(PreparedBlock);
     Tile<Ints, kRows, kVectors> dots;
     dots.each([&](Ints& dot, int r, int64_t /*lane*/) { dot = start_of(block_of(r)); });
     dots.template accumulate<ByteDot, kQuadsPerBlock>([&](int r) { return block_of(r).values; },

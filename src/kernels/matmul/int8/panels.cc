@@ -36,12 +36,6 @@ FOOTHILL_KERNEL void fill_panel(const Cell cell, const Panel<kTileWidth> panel,
   fetching = prefetcher;
 }
 
-template <int64_t kCount>
-HWY_INLINE void prefetch_bytes(const void* from) {
-  unrolled<ceil_div(kCount, kCacheLine)>(
-      [&](auto line) { prefetch(static_cast<const uint8_t*>(from) + line * kCacheLine, true); });
-}
-
 template <int kRows>
 FOOTHILL_KERNEL void multiply_tile(const Multiplication& job, int64_t row, int64_t column,
                                    const int32_t* slice) {
