@@ -78,9 +78,9 @@ def set_log(enabled: bool) -> None:
 
 
 @contextmanager
-def _without_chip_rules() -> Iterator[None]:
-    """For the model tools, which judge accuracy, and hold weights as a CPU reads them fastest."""
-    before = _core.exempt_thread(True)
+def _chip_rules(apply: bool) -> Iterator[None]:
+    """The model tools judge accuracy and hold weights as a CPU reads them fastest, so obey none."""
+    before = _core.exempt_thread(not apply)
     try:
         yield
     finally:

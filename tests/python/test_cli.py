@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import foothill
-from foothill.nn import quantize_
+from foothill.nn import load, quantize_
 from tiny_models import (
     DUAL_LEVEL,
     SCHEMES,
@@ -182,6 +182,16 @@ def test_eval_of_a_checkpoint_finds_its_float_model(llama, quantized, text, repo
     moved = copy_of(quantized[W8A8], tmp_path)
     assert accuracy(moved) == [[W8A8, expected[1][1], None, expected[1][3]]]
     assert accuracy(moved, "--reference", llama) == expected
+
+
+def test_a_profile_changes_only_the_verdict(llama, quantized, text, report, tmp_path):
+    expected = report("eval", quantized[DUAL_LEVEL], *text)["results"][1]["perplexity"]
+    foothill.set_soc("a2")
+    verdicts = report("quantize", llama, tmp_path / "out", "--scheme", DUAL_LEVEL)["servers"]
+
+    assert all(reason for each in verdicts.values() for reason in each.values())
+    assert report("eval", tmp_path / "out", *text)["results"][1]["perplexity"] == expected
+    assert load(tmp_path / "out")(torch.arange(4)[None]).logits.isfinite().all()
 
 
 def test_eval_prints_a_table(tmp_path, text, cli):

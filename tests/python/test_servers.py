@@ -20,6 +20,7 @@ from tiny_models import (
     rewrite,
     save_gpt2,
     save_mixture,
+    save_model,
 )
 
 VLLM, SGLANG = BOTH = "vllm-ascend", "sglang"
@@ -207,10 +208,10 @@ def test_what_a_server_needs_in_float(tmp_path, report):
 
 @pytest.mark.parametrize(("is_tied", "loaders"), [(False, BOTH), (True, (SGLANG,))])
 def test_a_model_that_the_server_does_not_tie(is_tied, loaders, tmp_path, report):
-    model = save_mixture(tmp_path / "float", tie_word_embeddings=is_tied)
+    sizes = {"vocab_size": 96, "hidden_size": 128, "intermediate_size": 128, "num_experts": 8}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 4, "eos_token_id": 1}
+    model = save_model(tmp_path / "float", "olmoe", tie_word_embeddings=is_tied, **sizes)
     report("quantize", model, tmp_path / "out", "--scheme", W8A8)
-    assert loaders_of(report, tmp_path / "out") == BOTH
-    edit_json(tmp_path / "out/config.json", lambda config: config.update(model_type="qwen3_next"))
     assert loaders_of(report, tmp_path / "out") == loaders
 
 

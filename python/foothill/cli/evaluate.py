@@ -19,7 +19,7 @@ from foothill.cli.options import (
 from foothill.cli.report import Report, as_notes, size_in_words, table
 from foothill.schemes import FLOAT, group_sizes, written_schemes
 from foothill.schemes.recipe import Recipe
-from foothill.settings import get_isa, get_num_threads
+from foothill.settings import _chip_rules, get_isa, get_num_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="replace an earlier plot of that name")
 
 
+@_chip_rules(False)
 def run(arguments: argparse.Namespace) -> Report:
     corpus, calibration = Corpus(arguments.text), calibration_corpus(arguments)
     checkpoint = Checkpoint(arguments.model)

@@ -15,7 +15,7 @@ from foothill.schemes.recipe import Recipe
 from foothill.serving.deployment import on_chip
 from foothill.serving.problems import Serving, in_a_line
 from foothill.serving.servers import SERVERS
-from foothill.settings import get_soc
+from foothill.settings import _chip_rules, get_soc
 
 if TYPE_CHECKING:
     from foothill.nn.quantize.export import Summary
@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@_chip_rules(False)
 def run(arguments: argparse.Namespace) -> Report:
     with launched_team() as team:
         out, summary = arguments.out.expanduser(), _write(arguments, team)

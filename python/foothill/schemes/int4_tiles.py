@@ -7,18 +7,18 @@ from foothill._calls.view import Type, View, dense_strides, tiled_shape
 from foothill.arrays._backend import NUMPY, Array, aligned, array_of, view_of
 from foothill.schemes.nibbles import in_whole_words
 from foothill.schemes.scheme import Sizes, Tensors, Views, dense_bytes
-from foothill.settings import _without_chip_rules
+from foothill.settings import _chip_rules
 
 _WIDTH = 64
 
 
-@_without_chip_rules()
+@_chip_rules(False)
 def of_rows(pairs: Array, sizes: Sizes) -> Tensors:
     """`pairs` is [N, K / 2] or wider, with two signed codes in each byte."""
     return {"tiles": aligned(array_of(_calls.to_tiles(NUMPY, _as_weight(pairs, sizes), _WIDTH)))}
 
 
-@_without_chip_rules()
+@_chip_rules(False)
 def to_rows(packed: Tensors, sizes: Sizes, padding: int = 0) -> Array:
     """The inverse, with each row filled up to whole words."""
     pairs = np.full((sizes.n, in_whole_words(sizes.k) // 2), padding, np.uint8)

@@ -17,7 +17,7 @@ from foothill.schemes import SCHEMES
 from foothill.schemes.mx import BLOCK
 from foothill.schemes.scheme import SLICES, Header, Scheme, Served, Sizes
 from foothill.serving.servers import TRAITS, Server
-from foothill.settings import get_soc, set_soc, soc_family
+from foothill.settings import _chip_rules, get_soc, set_soc, soc_family
 
 _SPLIT_ALONG_N = re.compile(
     r"(^|\.)((q|k|v|qkv|q_b|kv_b|gate|up|gate_up)_proj|to_[qkv]|c_attn|c_fc|fc1|w[13]|in_proj_\w+)$"
@@ -33,7 +33,8 @@ def on_chip(soc: str | None) -> Iterator[None]:
     previous = get_soc()
     set_soc(soc or previous)
     try:
-        yield
+        with _chip_rules(True):
+            yield
     finally:
         set_soc(previous)
 

@@ -12,7 +12,7 @@ from foothill._calls.view import Type, View
 from foothill._error import refusal
 from foothill.schemes import scheme_named
 from foothill.schemes.scheme import EXTRAS, FusingScheme, GroupingScheme, Scheme, Sizes, Views
-from foothill.settings import _without_chip_rules
+from foothill.settings import _chip_rules
 from foothill.torch_npu._backends import TYPES, Torch, tensor_of
 from foothill.torch_npu._compat import call_below_autograd, has_tangents
 from foothill.torch_npu._device import plans
@@ -59,7 +59,7 @@ class Operator:
     def _kernel(self, x: Tensor, operands: Operands, *options: Any) -> Tensor:
         return self.run(Torch(x.device), x, operands, Options(*options))
 
-    @_without_chip_rules()
+    @_chip_rules(False)
     def run(self, backend: Torch, x: Tensor, operands: Operands, options: Options) -> Tensor:
         if x.numel() == 0:
             return _empty_result(x, operands, *options)

@@ -93,7 +93,7 @@ class Packed(torch.nn.Module):
             return y
         return operator.run(Torch(x.device), x, operands, options)
 
-    @settings._without_chip_rules()
+    @settings._chip_rules(False)
     def _plan(self, operator: Operator, x: Tensor, operands: Operands, options: Options) -> _Plan:
         settings._follow_threads(torch.get_num_threads())
         cache, conditions = self._cache, _conditions(operands, options)

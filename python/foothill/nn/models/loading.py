@@ -25,8 +25,10 @@ from foothill.nn.models.selection import is_in_language_part, obstacle_to, outpu
 from foothill.nn.models.stored_experts import StoredExperts
 from foothill.schemes import scheme_named
 from foothill.schemes.scheme import FLOATS
+from foothill.settings import _chip_rules
 
 
+@_chip_rules(False)
 def load(folder: PathLike | Checkpoint, dtype: torch.dtype | None = None) -> Any:
     """A causal language model whose quantized layers stay packed, from a folder or the hub.
 

@@ -30,8 +30,10 @@ from foothill.nn.models.replacing import arrays_of, half_dtype_for, replace_laye
 from foothill.nn.models.selection import select_layers
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Scheme, Tensors
+from foothill.settings import _chip_rules
 
 
+@_chip_rules(False)
 def quantize_(
     model: torch.nn.Module,
     scheme: str,
