@@ -144,15 +144,16 @@ ifeq ($(shell uname -m),x86_64)
 	FOOTHILL_TEST_BEST_TIER=portable qemu-x86_64 -cpu qemu64 build/release/tests/foothill_tests $(DISPATCH)
 endif
 
-# Each tier that qemu lacks, on a processor whose best it is. test-native covers those of the host.
+# Each tier that qemu lacks, on a processor whose best it is; avx512_bf16 shares that of amx.
+# test-native covers those of the host.
 BOCHS_CPUS := corei7_skylake_x:avx512_core corei7_icelake_u:avx512_vnni arrow_lake:avx_vnni \
-	sapphire_rapids,exclude_features=amx:avx512_bf16 sapphire_rapids:amx
+	sapphire_rapids:amx
 test-avx512: release
 	@$(call build,release,foothill_tests)
 	set -e; for pair in $(BOCHS_CPUS); do \
 		AVX512_CPU=$${pair%:*} FOOTHILL_TEST_BEST_TIER=$${pair#*:} FOOTHILL_TEST_PERCENT=$(PERCENT) \
 		CARRY=$(CURDIR)/tests/data scripts/run-on-avx512 build/release/tests/foothill_tests \
-			--gtest_brief=1 --gtest_filter="Tiers.*:*/$${pair#*:}"; \
+			--gtest_brief=1 --gtest_filter="Tiers.*:*/$${pair#*:}:*/avx512_bf16"; \
 	done
 
 # $(call conda,folder,packages)
