@@ -96,9 +96,9 @@ TEST_P(Attention, NaNReachesOnlyTheRowsThatSeeIt) {
 TEST_P(Attention, ScoresFarApartNeitherOverflowNorVanish) {
   for (const auto& [queries, sign] : {std::pair(1, 1), {1, -1}, {20, 1}, {20, -1}}) {
     Data keys(ACL_BF16, {1, 600, 1, 16}, {sign * 1e17}), values(ACL_BF16, keys.shape, {1});
-    for (const int64_t winner : {70, 590}) {
+    for (const auto& [winner, value] : {std::pair(70, 1), {590, 8}}) {
       std::fill_n(&keys.codes[winner * 16], 16, reference::cast(ACL_BF16, sign * 1e17 + 5e16));
-      std::fill_n(&values.codes[winner * 16], 16, reference::cast(ACL_BF16, winner / 70));
+      std::fill_n(&values.codes[winner * 16], 16, reference::cast(ACL_BF16, value));
     }
     const AttentionCall given{.query = Data(ACL_BF16, {1, queries, 2, 16}, {1e17}),
                               .keys = {keys},

@@ -82,7 +82,7 @@ def all_targets(bridge: Bridge) -> dict[str, list[Target]]:
         for scheme, blocks in (("w4a8", "Q4_0"), ("w4a16", "Q4_0"), ("mxfp4", "MXFP4")):
             add(f"experts {scheme} M={rows}", share, 1, native(rows, f"mul_mat_id {blocks}"))
     norms = "rms norm", "add rms norm", "add rms norm static", "add rms norm dynamic"
-    others = "quantize", "anti-quantize", "swiglu", "swiglu quant", "sort", "sort quant", "combine"
-    for case in norms + others:
+    rest = "quantize", "anti-quantize", "swiglu", "swiglu quant", "sort", "sort quant", "combine"
+    for case in norms + rest:
         add(f"rows {case}", 0.6)
     return targets

@@ -23,9 +23,9 @@ Replaceable Graph::add_replaceable(size_t branch, StreamTask task) {
   auto latest = std::make_shared<StreamTask>(std::move(task));
   add_task(branch, {latest->call, [latest](aclrtStream stream) {
                       auto lock = lock_runtime();
-                      const StreamTask current = *latest;
+                      const StreamTask now = *latest;
                       lock.unlock();
-                      current.run(stream);
+                      now.run(stream);
                     }});
   return latest;
 }

@@ -198,10 +198,10 @@ class Maker {
       };
       const aclDataType type = own == 0 || own == 2 ? type_ : ACL_FLOAT;
       const auto add = [&](Placed& argument, double lowest, double highest) {
-        const Grid grid(random_.uniform(type,
-                                        {size("B", count_), size("S", longest_key_),
-                                         size("NH", call_.key_heads), size("DH", width)},
-                                        lowest, highest));
+        Grid grid(random_.uniform(type,
+                                  {size("B", count_), size("S", longest_key_),
+                                   size("NH", call_.key_heads), size("DH", width)},
+                                  lowest, highest));
         argument = placed(
             own >= 4
                 ? by_page(type, axes, grid, 1)

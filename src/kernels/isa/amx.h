@@ -40,12 +40,7 @@ class MatrixUnit {
         [&](auto i) { load<i>(static_cast<const uint8_t*>(from) + start(i, pitch), pitch); });
   }
   HWY_INLINE void store_sums(void* to, int64_t pitch) const {
-    unrolled<4>([&](auto i) {
-      asm volatile("tilestored %%tmm%c0, (%1, %2)"
-                   :
-                   : "i"(i()), "r"(static_cast<uint8_t*>(to) + start(i, pitch)), "r"(pitch)
-                   : "memory");
-    });
+    unrolled<4>([&](auto i) { store<i>(static_cast<uint8_t*>(to) + start(i, pitch), pitch); });
   }
 
   // Adds rows of signed bytes times a slice, which has kWidth quads for each four of them.
@@ -92,6 +87,14 @@ class MatrixUnit {
     asm volatile("tileloadd (%1, %2), %%tmm%c0"
                  :
                  : "i"(kRegister), "r"(from), "r"(pitch)
+                 : "memory");
+  }
+
+  template <int kRegister>
+  static HWY_INLINE void store(void* to, int64_t pitch) {
+    asm volatile("tilestored %%tmm%c0, (%1, %2)"
+                 :
+                 : "i"(kRegister), "r"(to), "r"(pitch)
                  : "memory");
   }
 

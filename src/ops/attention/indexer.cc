@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ops/attention/reading.h"
+#include "ops/attention/sequences.h"
 #include "ops/attention/sparse.h"
 #include "runtime/threads.h"
 #include "tensor/rules.h"
