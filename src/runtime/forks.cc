@@ -1,6 +1,7 @@
 #include "runtime/forks.h"
 
 #include <link.h>
+#include <omp.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -58,9 +59,18 @@ bool parent_may_have_had_pool() {
          text_of(parent + "/maps").find(kPoolLibrary) != std::string::npos;
 }
 
+thread_local bool has_ended_pool = false;
+
+// Each thread has its own pool, and a child has only the thread that forked. This fails inside a
+// parallel region.
+void end_pool() {
+  has_ended_pool = !lost_pool && omp_pause_resource_all(omp_pause_soft) == 0;
+  proven_team_size = 1;
+}
+
 [[gnu::constructor]] void watch_forks() {
-  pthread_atfork(nullptr, nullptr, [] { lost_pool = true; });
-  // That handler misses a fork from before this library was loaded.
+  pthread_atfork(end_pool, nullptr, [] { lost_pool = !has_ended_pool; });
+  // Those handlers miss a fork from before this library was loaded.
   lost_pool = was_forked_without_exec() && pool_library_came_first() && parent_may_have_had_pool();
 }
 

@@ -15,14 +15,13 @@ namespace {
 
 // libgomp ends the process if it cannot start a thread, so try that first where failing is safe.
 bool can_start_team(int size) {
-  thread_local int proven = 1;
   try {
     std::vector<std::jthread> trial;
-    for (int thread = proven; thread < size; ++thread) trial.emplace_back([] {});
+    for (int thread = proven_team_size; thread < size; ++thread) trial.emplace_back([] {});
   } catch (const std::exception&) {
     return false;
   }
-  proven = size;
+  proven_team_size = size;
   return true;
 }
 

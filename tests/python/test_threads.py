@@ -71,6 +71,24 @@ def test_a_fork_while_another_thread_is_in_a_call():
     assert python(script).stdout == "{0}\n"
 
 
+def test_a_forked_child_and_its_parent_keep_their_threads():
+    script = """
+        import os, signal, foothill, numpy
+        def count_threads_of_a_call():
+            assert (foothill.cast(numpy.ones((1024, 4096), "float32"), "float16") == 1).all()
+            return len(os.listdir("/proc/self/task"))
+        foothill.set_num_threads(3)
+        count_threads_of_a_call()
+        for generation in range(2):
+            signal.alarm(60)
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+                break
+        print(count_threads_of_a_call() >= 3, flush=True)
+    """
+    assert python(script).stdout == "True\n" * 3
+
+
 @pytest.mark.parametrize("parent_has_pool", [True, False])
 def test_a_child_that_loads_the_library_after_the_fork(parent_has_pool):
     script = """
