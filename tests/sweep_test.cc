@@ -232,7 +232,10 @@ TEST_P(Sweeps, OfW4A8MatchTheReference) {
     const Experts expert(random, ExpertForm::kW4A8, 1, m, n,
                          32 * random.between(1, n > 999 ? 2 : 8));
     const QuantMatmulCall matmul = w4a8_sweep_call(expert, random);
-    expect_sweep("w4a8/sweep", m, matmul.run());
+    const Outcome outcome = matmul.run();
+    ASSERT_TRUE(succeeded(outcome));
+    // With more rows, short groups go to the panels.
+    if (m <= 4) expect_sweep("w4a8/sweep", m, outcome);
     EXPECT_TRUE(near_sums(matmul.out.read(), expert.product({m}), 4e-6));
   });
 }

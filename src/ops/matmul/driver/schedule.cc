@@ -104,9 +104,16 @@ int64_t plan_preparing(const MatmulProblem& problem, int64_t m, Schedule& schedu
   return kMostBlockRows;
 }
 
+// W4A8's sweep scales each group of each row in many steps, so short groups favour its panels.
+bool repays_sweeping(const MatmulProblem& problem, int64_t m) {
+  const bool is_w4a8 = problem.x_type() == ACL_INT8 && problem.weight_type() == ACL_INT4;
+  return !is_w4a8 || problem.group_size == 0 || m <= std::max<int64_t>(4, problem.group_size / 6);
+}
+
 Schedule with_kernel(const MatmulProblem& problem, const Tier& tier, int64_t m) {
   const Operands operands{problem.x_type(), problem.weight_type(), problem.weight.transposed,
-                          static_cast<bool>(problem.offsets), sweep_operands(problem)};
+                          static_cast<bool>(problem.offsets),
+                          repays_sweeping(problem, m) ? sweep_operands(problem) : SweepOperands{}};
   const Offer* offer = tier.offer_for(operands, m);
   if (offer == nullptr || !kActivationTypes.contains(operands.x) ||
       !kWeightTypes.contains(operands.weight))
