@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.overrides import BaseTorchFunctionMode
 
+from foothill import FoothillError
 from foothill.torch_npu._device.cuda import CudaIsNpu
-from foothill.torch_npu._dispatch.registry import operator
+from foothill.torch_npu._dispatch.registry import OPERATORS, operator
 from foothill.torch_npu._dispatch.signature import InPlace, Signature
 
 CALLS = mock.Mock()
@@ -91,3 +92,18 @@ def test_autograd_learns_of_a_change_in_place():
 def test_the_dispatcher_refuses_a_malformed_call(args, kwargs):
     with pytest.raises(RuntimeError, match="example_fill"):
         example_fill(*args, **kwargs)
+
+
+def test_none_for_any_required_tensor_is_refused_by_name():
+    plain = {"Tensor": torch.ones(2, 2), "int": 1, "float": 1.0, "bool": False, "str": "BSH"}
+    plain |= {f"List[{kind}]": [value] for kind, value in plain.items()}
+    tried = 0
+    for entry in OPERATORS:
+        arguments = entry.op._schema.arguments
+        required = {each.name: str(each.type) for each in arguments if not each.has_default_value()}
+        for name in (name for name, kind in required.items() if kind == "Tensor"):
+            given = {other: plain.get(kind) for other, kind in required.items()} | {name: None}
+            with pytest.raises(FoothillError, match=f"{entry.name}: {name} is None"):
+                entry.op(**given)
+            tried += 1
+    assert tried > 100

@@ -68,6 +68,10 @@ def call_below_autograd(
 _BACKEND_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1
 
 
+def arguments_of(schema: str) -> list[Any]:
+    return torch._C.parse_schema(schema).arguments
+
+
 def native_function_of(op: Any) -> Any:
     """What calling an overload of torch.ops calls."""
     return op._op

@@ -8,8 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from foothill._error import refusal
 from foothill.torch_npu import _device
 from foothill.torch_npu._compat import (
+    arguments_of,
     call_below_autograd,
     has_tangents,
     is_watched,
@@ -56,6 +58,7 @@ class Entry:
             return
         # With a device, the kernel refuses a host tensor by name.
         library.impl(name, self.kernel, "CPU")
+        library.impl(name, self.kernel, "CompositeExplicitAutograd")  # Where every tensor is None.
         torch.library.register_fake(self.op, self.kernel, lib=library)
         recording = functools.partial(self._record, self.op, self.signature)
         library.impl(name, recording, "Autograd", with_keyset=True)
@@ -105,6 +108,22 @@ def with_gradient(formula: Formula) -> Callable[[Function], Function]:
     return label
 
 
+def _refusing_none(kernel: Callable[..., Any], name: str, schema: str) -> Callable[..., Any]:
+    """The dispatcher refuses every other wrong type, but lets None pass for any tensor."""
+    arguments = arguments_of(name + schema)
+    names = [each.name for each in arguments]
+    required = {each.name for each in arguments if str(each.type) == "Tensor"}
+
+    @functools.wraps(kernel)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        for argument, value in (*zip(names, args, strict=False), *kwargs.items()):
+            if value is None and argument in required:
+                raise refusal(f"{name}: {argument} is None; it must be a tensor")
+        return kernel(*args, **kwargs)
+
+    return checked
+
+
 def _define(
     function: Callable[Parameters, Result], signature: Signature | None
 ) -> Callable[Parameters, Result]:
@@ -113,7 +132,8 @@ def _define(
     space, _, name = full_name.partition("::")
     name, _, overload = name.partition(".")
     schema = schema or Signature(function).schema
-    entry = Entry(space, name, overload or "default", schema, function, signature)
+    kernel = _refusing_none(function, name, schema)
+    entry = Entry(space, name, overload or "default", schema, kernel, signature)
     entry.define_in("foothill")
     OPERATORS.append(entry)
 
