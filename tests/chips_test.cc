@@ -47,15 +47,18 @@ TEST_F(Chips, TheNameFollowsTheProfile) {
 }
 
 TEST_F(Chips, EachHasItsFamilyAndVersion) {
-  const std::tuple<const char*, const char*, int> chips[] = {{"Ascend910B4", "A2", 224},
-                                                             {"a3", "A3", 250},
-                                                             {"Ascend950PR_1", "950", 260},
-                                                             {nullptr, nullptr, 260}};
-  for (const auto& [name, wanted_family, wanted_version] : chips) {
+  const std::tuple<const char*, const char*, int, size_t> chips[] = {
+      {"Ascend910B4", "A2", 224, 30198},
+      {"a3", "A3", 250, 62740},
+      {"Ascend950PR_1", "950", 260, 93952},
+      {nullptr, nullptr, 260, 93952}};
+  for (const auto& [name, wanted_family, wanted_version, mebibytes] : chips) {
     const char* family = "";
     int version = 0;
     ASSERT_EQ(foothillSetSoc(name), 0);
-    ASSERT_EQ(foothillDescribeSoc(&family, &version), 0);
+    size_t bytes = 0;
+    ASSERT_EQ(foothillDescribeSoc(&family, &version, &bytes), 0);
+    EXPECT_EQ(bytes >> 20, mebibytes);
     EXPECT_STREQ(family, wanted_family);
     EXPECT_EQ(version, wanted_version);
   }

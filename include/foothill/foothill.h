@@ -29,8 +29,10 @@ ACL_FUNC_VISIBILITY aclnnStatus foothillGetNumThreads(int* threads);
  * The getter gives the full name, or NULL. */
 ACL_FUNC_VISIBILITY aclnnStatus foothillSetSoc(const char* soc);
 ACL_FUNC_VISIBILITY aclnnStatus foothillGetSoc(const char** soc);
-/* That chip's family, "A2", "A3", "950" or NULL, and the number that torch_npu knows it by. */
-ACL_FUNC_VISIBILITY aclnnStatus foothillDescribeSoc(const char** family, int* version);
+/* That chip's family, "A2", "A3", "950" or NULL; the number that torch_npu knows it by; and the
+ * memory of one of its devices, whatever the host has. */
+ACL_FUNC_VISIBILITY aclnnStatus foothillDescribeSoc(const char** family, int* version,
+                                                    size_t* bytes);
 /* While it is exempt, the calling thread's operators obey no chip's rules. It is for code that is
  * not meant for a chip, such as a reference. Returns whether the thread was exempt before. */
 ACL_FUNC_VISIBILITY bool foothillExemptThread(bool exempt);

@@ -63,8 +63,9 @@ void add_device(nb::module_& core) {
   core.def("describe_soc", [] {
     const char* family = nullptr;
     int version = 0;
-    check(foothillDescribeSoc(&family, &version));
-    return nb::make_tuple(family, version);
+    size_t bytes = 0;
+    check(foothillDescribeSoc(&family, &version, &bytes));
+    return nb::make_tuple(family, version, bytes);
   });
   core.def("memory_info", [] {
     size_t available = 0, total = 0;

@@ -28,6 +28,11 @@ def soc_family() -> str | None:
     return _core.describe_soc()[0]
 
 
+def soc_memory() -> int:
+    """The bytes that each of that chip's devices offers."""
+    return _core.describe_soc()[2]
+
+
 def set_soc(name: str | None) -> None:
     """Enforces the rules of "a2", "a3", "950" or a full name. None enforces no chip's."""
     _core.set_soc(name)

@@ -48,11 +48,13 @@ aclnnStatus foothillGetSoc(const char** soc) {
   });
 }
 
-aclnnStatus foothillDescribeSoc(const char** family, int* version) {
+aclnnStatus foothillDescribeSoc(const char** family, int* version, size_t* bytes) {
   return guard(__func__, [&] {
     const Chip chip = active_chip();
     non_null(family, "family");
+    non_null(bytes, "bytes");
     *non_null(version, "version") = chip.version;
+    *bytes = static_cast<size_t>(chip.mebibytes) << 20;
     *family = chip.family != kAnyChip ? name_of(chip.family) : nullptr;
   });
 }

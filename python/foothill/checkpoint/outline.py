@@ -9,6 +9,7 @@ from foothill.checkpoint.roles import PREDICTION_MODULE, is_language
 
 _BLOCK = re.compile(r"(?P<list>(?:^|\.)(?:layers|h|blocks))\.(?P<number>\d{1,9})\.")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embed_in)\.weight$")
+_WITHOUT_CACHE = "linear_attention", "mamba", "conv"
 
 
 def in_natural_order(name: str) -> str:
@@ -33,6 +34,20 @@ class Outline:
     def _count(self, *keys: str) -> int | None:
         values = (self._config.get(key) for key in keys)
         return next((value for value in values if type(value) is int and value > 0), None)
+
+    def cached_values(self, ranks: int) -> int | None:
+        """How many numbers a token adds to the cache of each of so many tensor-parallel ranks."""
+        if self.is_diffusion or not (self._depth and self.heads and self.width):
+            return None
+        layers = self._depth // (self._count("full_attention_interval") or 1)
+        if isinstance(kinds := self._config.get("layer_types"), list):
+            layers = sum(each not in _WITHOUT_CACHE for each in kinds)
+        if latent := self._count("kv_lora_rank"):  # Every rank holds all of it.
+            beside = (self._count(key) or 0 for key in ("qk_rope_head_dim", "index_head_dim"))
+            return layers * (latent + sum(beside))
+        key = self._count("head_dim") or self.width // self.heads
+        heads = max((self.key_value_heads or self.heads) // ranks, 1)
+        return layers * heads * (key + (self._count("v_head_dim") or key))
 
     def tensors_that_predict_further(self) -> set[str]:
         """Those for multi-token prediction, which some models keep after the last block."""

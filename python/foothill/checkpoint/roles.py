@@ -21,6 +21,7 @@ EXPERT = re.compile(r"(?P<block>.*\bexperts)\.(?P<number>\d{1,9})\.(?P<leaf>\w+)
 EXPERT_LEAVES = ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
 STACKED_EXPERTS = re.compile(r"(?P<block>.*\bexperts)\.down_proj")
 """The tensor that stands for a block whose experts are stored as one."""
+VOCABULARY = re.compile(r"(^|\.)(embed_tokens|wte|embed_in|embed_out|lm_head)$")
 NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 """Of a decoder layer or an expert."""
 

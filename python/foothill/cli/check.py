@@ -4,14 +4,16 @@ import argparse
 from dataclasses import asdict
 
 from foothill.checkpoint import Checkpoint, CheckpointError
+from foothill.checkpoint.containers.contents import Problem
 from foothill.checkpoint.files.text import and_others
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.roles import EXPERT
 from foothill.cli.options import MODEL_HELP, add_serving_options, positive
-from foothill.cli.report import REFUSED, Report, as_notes, counted
+from foothill.cli.report import REFUSED, Report, as_notes, counted, size_in_words
 from foothill.serving.deployment import on_chip
+from foothill.serving.memory import Fit, Footprint
 from foothill.serving.problems import Serving, in_a_line
-from foothill.serving.servers import SERVERS
+from foothill.serving.servers import SERVERS, Server
 from foothill.settings import get_soc
 
 
@@ -60,6 +62,10 @@ def _check(arguments: argparse.Namespace) -> Report:
         serving.problems(server),
         {} if outline.is_diffusion else serving.verdicts(arguments.server),
     )
+    footprint = Footprint(checkpoint, outline)
+    fit = footprint.fit(serving.deployment)
+    if not fit.fits:
+        problems[_too_large(fit, footprint, serving, server)] = []
     lines = []
     for problem, names in problems.items():
         title = and_others(names) if names else "The whole model"
@@ -73,6 +79,8 @@ def _check(arguments: argparse.Namespace) -> Report:
         f"{verdict} would be refused {who}on {soc}, in {dtype} "
         f"with a tensor-parallel size of {tp}{ranks}."
     )
+    if fit.fits:
+        lines.append(_memory_in_words(fit))
     if outline.is_diffusion:
         lines.append("Servers: not checked, as they load diffusion models by other rules.")
     elif server is None:
@@ -85,11 +93,38 @@ def _check(arguments: argparse.Namespace) -> Report:
         "ep": ep,
         "dtype": dtype,
         "layers": len(checkpoint.layers),
+        "memory": {
+            "usable_bytes": fit.usable,
+            "weight_bytes": fit.weights,
+            "bytes_per_token": fit.token,
+            "cache_tokens": fit.cache_tokens,
+        },
         "problems": [asdict(problem) | {"layers": names} for problem, names in problems.items()],
         "servers": verdicts,
         "notes": notes,
     }
     return Report(data, lines, REFUSED if problems else 0)
+
+
+def _too_large(fit: Fit, footprint: Footprint, serving: Serving, server: Server | None) -> Problem:
+    message = (
+        f"each rank's weights take {size_in_words(fit.weights)}, and a server uses "
+        f"{size_in_words(fit.usable)} of a device of {get_soc()}"
+    )
+    larger = footprint.larger(serving.deployment, serving.has_experts)
+    fewest = serving.first_without_new_flaws(server, larger)
+    if fewest is None:
+        return Problem(message, "no --tp or --ep cures it; quantize more, or to fewer bits")
+    options = f"--tp {fewest.tp}" + f" --ep {fewest.ep}" * (fewest.ep > 1)
+    return Problem(message, f"use at least {max(fewest.tp, fewest.ep)} ranks, as in {options}")
+
+
+def _memory_in_words(fit: Fit) -> str:
+    cache = f", which leaves at most {fit.cache_tokens:,} tokens of cache" if fit.token else ""
+    return (
+        f"Memory: each rank's weights take {size_in_words(fit.weights)} "
+        f"of {size_in_words(fit.usable)}{cache}."
+    )
 
 
 def _hold_against_model(checkpoint: Checkpoint) -> str | None:

@@ -140,7 +140,7 @@ class Deployment:
                     yield Flaw(case, f"{server} does not load {scheme} {what}{how}")
 
     def _traits_of(self, kind: Kind) -> dict[str, bool]:
-        (_, k, size), parts, shares = kind.sizes, dict(kind.parts), self._shares(kind.name)
+        (_, k, size), parts, shares = kind.sizes, dict(kind.parts), self.splits_of(kind.name)
         slices = SLICES if _SPLIT_ALONG_K.search(kind.name) else 1
         return {
             "linear": kind.experts == 0,
@@ -160,7 +160,7 @@ class Deployment:
             "950": soc_family() == "950",
         }
 
-    def _shares(self, name: str) -> tuple[int, int]:
+    def splits_of(self, name: str) -> tuple[int, int]:
         """Into how many N and K are cut. Ranks beyond the key-value heads hold copies."""
         tp = max(self.tp // self.ep, 1) if EXPERT.fullmatch(name) else self.tp
         if _SPLIT_ALONG_K.search(name):
@@ -171,7 +171,7 @@ class Deployment:
         return tp if _SPLIT_ALONG_N.search(name) else 1, 1
 
     def _flaw_in_split(self, kind: Kind) -> Flaw | None:
-        shares, k = self._shares(kind.name), kind.sizes.k
+        shares, k = self.splits_of(kind.name), kind.sizes.k
         for axis, size, count in zip("NK", kind.sizes[:2], shares, strict=True):
             if size % count != 0:
                 return Flaw("split", f"{axis} is {size}, which {count} ranks cannot share equally")
@@ -186,9 +186,9 @@ class Deployment:
 
     def shares_of(self, kind: Kind) -> list[Served]:
         """A rank's share of the layer, as it is loaded and then as it runs with its neighbours."""
-        along_n, along_k = self._shares(kind.name)
+        along_n, along_k = self.splits_of(kind.name)
         own = Served(kind.sizes, dict(kind.parts), kind.sizes.n // along_n, kind.sizes.k // along_k)
-        joined = sum(n // self._shares(name)[0] for name, n in kind.fused) or own.n
+        joined = sum(n // self.splits_of(name)[0] for name, n in kind.fused) or own.n
         if kind.experts:
             count = max(kind.experts // self.ep, 1)
             return [

@@ -122,6 +122,15 @@ class Serving:
                     verdicts[name][soc] = next((each.message for each in (*own, *problems)), None)
         return verdicts
 
+    def first_without_new_flaws(
+        self, server: Server | None, others: Iterable[Deployment]
+    ) -> Deployment | None:
+        tolerated = self._breaches(replace(self.deployment, server=server))
+        return next(
+            (each for each in others if self._breaches(replace(each, server=server)) <= tolerated),
+            None,
+        )
+
     def _mixed_experts(self, server: Server | None) -> Iterator[tuple[Problem, str]]:
         for leaves in self._experts.values():
             groups = list(leaves.values())
