@@ -20,6 +20,7 @@ SERVER = f"vllm-ascend@{served.RELEASE}"
 OURS = re.compile("not implemented in Foothill|Foothill does not implement|InterpreterError")
 """A failure that says nothing about the server."""
 FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+FUSED["fused_qkv_a_proj"] = "q_a_proj", "kv_a_proj_with_mqa"
 DESCRIPTION = "quant_model_description.json"
 
 
