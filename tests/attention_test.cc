@@ -131,7 +131,7 @@ TEST(AttentionCalls, MistakesAreRefused) {
          c.mask = {ACL_BOOL, {2, 4}};
        },
        {"attenMaskOptional", "[1, 2, 2, 3]"}},
-      {[](Call& c) { c.mask = triangle().transposed(), c.sparse_mode = 2; }, {"corner"}},
+      {[](Call& c) { c.mask = triangle().transposed(), c.sparse_mode = 2; }, {"holds 0 at [0, 1]"}},
       {[](Call& c) {
          c.shift = {ACL_BF16, {1, 2, 2, 2}};
        },
@@ -173,6 +173,32 @@ void give_heads(AttentionCall& c, int64_t heads, int64_t key_heads, int64_t widt
   c.keys = c.values = {Placed(ACL_BF16, {1, 3, key_heads, width})};
 }
 
+AttentionCall packed(int64_t tokens, int64_t width, const Shape& totals) {
+  const std::vector keys{Placed(ACL_BF16, {tokens, 1, width})};
+  return {.query = {ACL_BF16, {tokens, 2, width}},
+          .keys = keys,
+          .values = keys,
+          .query_lengths = totals,
+          .key_lengths = totals,
+          .layout = "TND",
+          .out = Data(ACL_BF16, {tokens, 2, width}, {7})};
+}
+
+TEST(AttentionMask, ThatIsNotTheTemplateIsRefusedWhereAQueryWouldReadIt) {
+  const Data whole = triangle().read();
+  for (const auto& [queries, row, column] :
+       {std::tuple(40, 30, 2), {40, 7, 39}, {1, 39, 0}, {1, 39, 39}, {1, 0, 17}}) {
+    AttentionCall changed = packed(40, 16, {40});
+    changed.query = {ACL_BF16, {queries, 2, 16}}, changed.query_lengths = {queries};
+    changed.out = Data(ACL_BF16, {queries, 2, 16}, {7});
+    Data mask = whole;
+    mask.codes[row * 2048 + column] ^= 1;
+    changed.mask = mask, changed.sparse_mode = 3;
+    const std::string place = "at [" + std::to_string(row) + ", " + std::to_string(column) + "]";
+    EXPECT_TRUE(refused(changed.run(), {"attenMaskOptional", place}) && changed.wrote_nothing());
+  }
+}
+
 CHIP_VIOLATIONS(attention, list) {
   using Call = AttentionCall;
   add<Call>(list, "a2", {},
@@ -181,10 +207,33 @@ CHIP_VIOLATIONS(attention, list) {
              {"query", [](Call& c) { give_heads(c, 2, 1, 520); }},
              {"blockSize", [](Call& c) { c = on_pages(1, 528, 9); }},
              {"blockSize", [](Call& c) { c = on_pages(2, 16, 9); }},
-             {"keyAntiquantMode", [](Call& c) {
+             {"keyAntiquantMode",
+              [](Call& c) {
                 c.keys = c.values = {Placed(ACL_INT8, {1, 3, 1, 16})};
                 c.scales.fill({ACL_BF16, {1}});
                 c.modes = {2, 2};
+              }},
+             {"query", [](Call& c) { give_heads(c, 2, 1, 20); }},
+             {"value[0]",
+              [](Call& c) {
+                c.values = {Placed(ACL_BF16, {1, 3, 1, 24})}, c.out = {ACL_BF16, {1, 2, 2, 24}};
+              }},
+             {"query", [](Call& c) { c = packed(2, 512, {2}); }},
+             {"query", [](Call& c) { c = packed(2, 16, Shape(4097, 2)); }},
+             {"actualSeqLengthsOptional is a list that ends at 5, for 8",
+              [](Call& c) { c = packed(8, 16, {5}); }},
+             {"innerPrecise", [](Call& c) { c = on_pages(1, 16, 9), c.inner_precise = 2; }},
+             {"key[0]",
+              [](Call& c) {
+                c = on_pages(1, 16, 9);
+                c.keys = c.values = {Placed(ACL_BF16, {1, 1, 16, 16})};
+              }},
+             {"attenMaskOptional",
+              [](Call& c) {
+                c.mask = {ACL_BOOL, {1, 2, 2, 3}};
+              }},
+             {"attenMaskOptional", [](Call& c) {
+                c = on_pages(1, 16, 9), c.mask = {ACL_BOOL, {1, 9}};
               }}});
 }
 

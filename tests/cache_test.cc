@@ -1,5 +1,5 @@
 #include "reference/rotary.h"
-#include "support/harness.h"
+#include "support/violations.h"
 
 namespace {
 
@@ -140,6 +140,15 @@ struct ScatterCall : PagesCall {
                 nullptr, lengths, text(mode), text(scatter_mode), array_of(strides).get(), nullptr);
   }
 };
+
+CHIP_VIOLATIONS(cache, list) {
+  add<ScatterCall>(list, "950", {},
+                   {{"value",
+                     [](auto& c) {
+                       c.value = {ACL_INT8, {2, 1, 16}}, c.values = {ACL_INT8, {3, 4, 1, 16}};
+                     }},
+                    {"slotMapping", [](auto& c) { c.slots = gapped(ACL_INT32, {2}); }}});
+}
 
 TEST(PagedCache, RefusesToScatter) {
   constexpr int kLacking = ACLNN_ERR_INNER_FIND_KERNEL_ERROR;

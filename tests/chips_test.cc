@@ -50,7 +50,7 @@ TEST_F(Chips, EachHasItsFamilyAndVersion) {
   const std::tuple<const char*, const char*, int, size_t> chips[] = {
       {"Ascend910B4", "A2", 224, 30198},
       {"a3", "A3", 250, 62740},
-      {"Ascend950PR_1", "950", 260, 93952},
+      {"Ascend950PR_1", "950", 260, 126208},
       {nullptr, nullptr, 260, 93952}};
   for (const auto& [name, wanted_family, wanted_version, mebibytes] : chips) {
     const char* family = "";

@@ -370,14 +370,23 @@ TEST(RotaryInPlace, Refuses) {
 
 CHIP_VIOLATIONS(rotary, list) {
   for (const char* mode : std::initializer_list<const char*>{nullptr, "half"}) {
-    add<ApplyRotaryCall>(list, "a2", {.mode = mode},
+    add<ApplyRotaryCall>(list, "a2", {.cos = {ACL_FLOAT16, {1, 2, 1, 64}}, .mode = mode},
                          {{"layout", [](auto& c) { c.layout = 2; }},
+                          {"cos",
+                           [](auto& c) {
+                             c.cos = c.sin = {ACL_FLOAT16, {1, 1, 1, 64}};
+                           }},
+                          {"queryRef",
+                           [](auto& c) {
+                             c.query = c.key = c.cos = c.sin = {ACL_FLOAT16, {1, 0, 1, 64}};
+                           }},
                           {"queryRef", [](auto& c) { c.resize(32, 32); }},
                           {"cos", [](auto& c) { c.resize(64, 32); }}});
     add<ApplyRotaryCall>(list, "950", {.mode = mode},
                          {{"queryRef", [](auto& c) { c.resize(1026, 2); }}});
   }
-  add<ApplyRotaryCall>(list, "a3", {}, {{"rotaryMode", [](auto& c) { c.mode = "interleave"; }}});
+  add<ApplyRotaryCall>(list, "a3", {.cos = {ACL_FLOAT16, {1, 2, 1, 64}}},
+                       {{"rotaryMode", [](auto& c) { c.mode = "interleave"; }}});
   add<RopeCall>(list, "a2", {},
                 {{"headSize",
                   [](auto& c) {

@@ -305,10 +305,12 @@ struct CombineCall {
   int64_t mode = 0;
   Placed out = Data(ACL_FLOAT, {2, 3}, {7});
   enum Entry { kV2, kOldest, kUnpermute } entry = kV2;
+  Shape restored;
 
   Outcome run() const {
     if (entry == kUnpermute)
-      return call(FOOTHILL_OP(aclnnMoeTokenUnpermute), rows, index, weights, false, nullptr, out);
+      return call(FOOTHILL_OP(aclnnMoeTokenUnpermute), rows, index, weights, false,
+                  array_of(restored).get(), out);
     if (entry == kOldest)
       return call(FOOTHILL_OP(aclnnMoeFinalizeRouting), rows, first, second, bias, weights, index,
                   experts, out);
@@ -409,6 +411,11 @@ TEST(RoutingErrors, NameTheArgumentAndTheFix) {
        {"expertIdxOptional is null"},
        161001},
   });
+}
+
+TEST(Unpermute, RefusesAShapeThatItWouldNotRestore) {
+  EXPECT_TRUE(refused(CombineCall{.entry = CombineCall::kUnpermute, .restored = {99, 1}}.run(),
+                      {"restoreShapeOptional is [99, 1]"}));
 }
 
 CHIP_VIOLATIONS(routing, list) {

@@ -76,6 +76,19 @@ void record_for_chips(Call& call, const attention::FusedArguments& given,
   record("queries", problem.is_packed ? 0 : problem.query.token.size);
   record("blockSize", problem.table ? given.block_size : 0);
   record("keyAntiquantMode", given.key.mode);
+  record("innerPrecise", given.inner_precise);
+  record("value's head size", problem.query ? problem.values.of(0).column.size : 0);
+  record("packed sequences", problem.is_packed ? std::ssize(problem.sequences) : 0);
+  record("heads of the mask", problem.mask.head.size);
+  const bool is_paged_mask = problem.table && problem.mask;
+  record("keys past the mask",
+         is_paged_mask
+             ? attention::room_in(problem.table, problem.keys.of(0)) - problem.mask.column.size
+             : 0);
+  const Shape& totals = given.query_lengths.values;
+  record("actualSeqLengthsOptional", problem.is_packed && !totals.empty() ? totals.back() : 0);
+  record("packed queries", problem.is_packed ? problem.query.token.size : 0);
+  call.option("inputLayout", given.layout != nullptr ? given.layout : "BSH");
 }
 
 aclnnStatus fused_attention(const Operator& op, const Additions& more, FUSED_INPUTS_PARAMETERS,

@@ -120,10 +120,16 @@ aclnnStatus aclnnMoeTokenPermuteGetWorkspaceSize(
 aclnnStatus aclnnMoeTokenUnpermuteGetWorkspaceSize(const aclTensor* permutedTokens,
                                                    const aclTensor* sortedIndices,
                                                    const aclTensor* probsOptional, bool paddedMode,
-                                                   const aclIntArray* /*restoreShapeOptional*/,
+                                                   const aclIntArray* restoreShapeOptional,
                                                    aclTensor* out, uint64_t* workspaceSize,
                                                    aclOpExecutor** executor) {
   return first_phase(entry::aclnnMoeTokenUnpermute, workspaceSize, executor, [&](Call& call) {
+    if (restoreShapeOptional != nullptr && !paddedMode) {
+      const Shape shape = integers_of("restoreShapeOptional", restoreShapeOptional);
+      require(shape.empty() || shape == checked_tensor("out", out).shape,
+              "restoreShapeOptional is {}; without paddedMode it must be null, or out's shape",
+              shape);
+    }
     return plan_token_unpermute(
         {call.input("permutedTokens", permutedTokens), call.input("sortedIndices", sortedIndices),
          call.optional_input("probsOptional", probsOptional), paddedMode, call.output("out", out)});

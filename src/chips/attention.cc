@@ -35,6 +35,46 @@ ChipRules fused_attention_rules() {
          return call.option("keyAntiquantMode") <= 1 || queries_of(call) < 2 ||
                 queries_of(call) > 16;
        }},
+      on_tensor(kAtlas, "query", "have a head size that is a multiple of 8",
+                [](const Facts& call, const Tensor&) { return is_multiple(call, "head size", 8); }),
+      on_tensor(kAtlas, "value", "have a head size of at most the key's",
+                [](const Facts& call, const Tensor&) {
+                  return call.option("value's head size") <= call.option("head size");
+                }),
+      on_tensor(kAtlas, "query", "have rotary parts if its head size is 512 in TND",
+                [](const Facts& call, const Tensor&) {
+                  return queries_of(call) > 0 || call.option("head size") != 512 ||
+                         call.option("rotary parts") != 0;
+                }),
+      on_tensor(
+          kAtlas, "query", "hold at most 4096 sequences in TND",
+          [](const Facts& call, const Tensor&) { return call.option("packed sequences") <= 4096; }),
+      {kAtlas, "actualSeqLengthsOptional",
+       "end at the query's number of tokens in TND; count any padding as one more sequence",
+       [](const Facts& call, const Tensor*) {
+         return call.option("actualSeqLengthsOptional") == call.option("packed queries");
+       },
+       [](const Facts& call) {
+         return fmt::format("a list that ends at {}, for {} tokens",
+                            call.option("actualSeqLengthsOptional"), call.option("packed queries"));
+       }},
+      {kAtlas, "innerPrecise", "be 0 or 1 for one query outside TND",
+       [](const Facts& call, const Tensor*) {
+         return queries_of(call) != 1 || call.option("innerPrecise") <= 1;
+       }},
+      on_tensor(kAtlas, "key",
+                "be a cache of three axes, or tiles, in BSH or BSND without rotary parts",
+                [](const Facts& call, const Tensor& key) {
+                  return key.rank() != 4 || call.option("blockSize") == 0 ||
+                         call.option("rotary parts") != 0 ||
+                         !call.value_in_words("inputLayout").starts_with("\"BS");
+                }),
+      on_tensor(
+          kAtlas, "attenMaskOptional", "be shared by the heads",
+          [](const Facts& call, const Tensor&) { return call.option("heads of the mask") == 1; }),
+      on_tensor(
+          kAtlas, "attenMaskOptional", "have a column for each slot of a block table's row",
+          [](const Facts& call, const Tensor&) { return call.option("keys past the mask") <= 0; }),
   };
 }
 

@@ -18,7 +18,9 @@ std::vector<const char*> families_in(unsigned chips) {
 void enforce(const Chip& chip, const ChipRule& rule, const Tensor* tensor, const Facts& call) {
   if (rule.holds(call, tensor)) return;
   refuse("{} is {}; on {} ({}) it must {}", tensor != nullptr ? tensor->name : rule.argument,
-         tensor != nullptr ? described(*tensor) : call.value_in_words(rule.argument),
+         rule.describe       ? rule.describe(call)
+         : tensor != nullptr ? described(*tensor)
+                             : call.value_in_words(rule.argument),
          name_of(chip.family), chip.name, rule.requirement);
 }
 

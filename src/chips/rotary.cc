@@ -1,4 +1,4 @@
-// What the chips ask of the rotary embeddings.
+// What the chips ask of the rotary embeddings and the cache.
 #include "chips/rules.h"
 
 namespace fh {
@@ -29,9 +29,15 @@ ChipRules apply_rotary_rules() {
           on_tensor(
               kAtlas, "queryRef", "have a head size of 64 or 128",
               [](const Facts&, const Tensor& x) { return x.size(-1) == 64 || x.size(-1) == 128; }),
+          on_tensor(kAtlas, "queryRef", "not be empty",
+                    [](const Facts&, const Tensor& x) { return x.count() > 0; }),
           on_tensor(kAtlas, "cos", "be as wide as a head",
                     [](const Facts& call, const Tensor& cos) {
                       return cos.size(-1) == call["queryRef"].size(-1);
+                    }),
+          on_tensor(kAtlas, "cos", "have the query's batch and length",
+                    [](const Facts& call, const Tensor& cos) {
+                      return cos.count() * call["queryRef"].size(-2) == call["queryRef"].count();
                     }),
           heads_up_to(k950, "queryRef", 1024)};
 }
@@ -53,6 +59,14 @@ ChipRules rope_with_cache_rules() {
                     [](const Facts& call, const Tensor& table) {
                       return is_whole_rope_steps(call, table.size(-1));
                     })};
+}
+
+ChipRules cache_scatter_rules() {
+  return {on_tensor(kAll, "value", "have the key's dtype",
+                    [](const Facts& call, const Tensor& value) {
+                      return value.dtype == call["key"].dtype;
+                    }),
+          contiguous(k950, "slotMapping")};
 }
 
 }  // namespace fh

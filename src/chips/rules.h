@@ -25,6 +25,8 @@ struct ChipRule {
   std::string requirement;  // Follows "it must".
   // The tensor is the argument's: null if that is absent or not a tensor.
   std::function<bool(const Facts&, const Tensor*)> holds;
+  // What the argument is, where its value alone would not explain the refusal.
+  std::function<std::string(const Facts&)> describe = nullptr;
 };
 
 using ChipRules = std::vector<ChipRule>;
@@ -65,6 +67,7 @@ ChipRules rotary_embedding_rules();
 ChipRules apply_rotary_rules();
 ChipRules apply_rotary_v2_rules();
 ChipRules rope_with_cache_rules();
+ChipRules cache_scatter_rules();
 ChipRules ascend_quant_rules();
 ChipRules anti_quant_rules();
 ChipRules swiglu_quant_rules();

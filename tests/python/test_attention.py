@@ -445,7 +445,7 @@ def decode(**changes):
         ({"block_size": 128}, "blockSize is 128"),
         ({"block_table": ints([[0, 1], [2, 0]], torch.int64)}, "blockTableOptional has dtype"),
         ({"atten_mask": TEMPLATE[:20, :20]}, "2048, 2048"),
-        ({"atten_mask": 1 - TEMPLATE}, "corner"),
+        ({"atten_mask": 1 - TEMPLATE}, r"holds 1 at \[0, 0\]"),
         ({"atten_mask": None}, "given in sparseMode 3"),
         ({"atten_mask": TEMPLATE.half()}, "attenMaskOptional has dtype"),
         ({"num_heads": 3}, "have 3 heads"),
@@ -479,9 +479,26 @@ def ones(*shape, dtype=torch.float16):
     return torch.ones(shape, dtype=dtype, device=DEVICE)
 
 
+def test_training_attention_ignores_no_mask_and_no_option():
+    x, window = ones(1, 40, 8), TEMPLATE.bool() | torch.ones_like(TEMPLATE).bool().tril(-5)
+    for options, message in [
+        ({"atten_mask": window, "sparse_mode": 3}, r"atten_mask\[5, 0\] is True"),
+        ({"atten_mask": ones(1, 1, 1, 40, dtype=torch.bool)}, "expand the query"),
+        ({"inner_precise": 9}, "inner_precise is 9"),
+    ]:
+        with pytest.raises(FoothillError, match=message):
+            fusion(x, x, x, 1, "BSH", **options)
+
+
 # A call that breaks each rule, in the table's order.
 VIOLATIONS = [
     lambda: fusion(*[ones(1, 2, 776)] * 3, 1, "BSH"),
+    lambda: fusion(*[ones(1, 2, 257)] * 3, 257, "BSH"),
+    lambda: fusion(ones(1, 2, 8), ones(1, 2, 8), ones(1, 2, 16), 1, "BSH"),
+    lambda: fusion(*[ones(1, 2, 8)] * 3, 1, "BSH", atten_mask=ones(2, 2, dtype=torch.int8)),
+    lambda: torch_npu._npu_reshape_and_cache(
+        *[ones(1, 1, 16)] * 2, ones(1, 2, 1, 16), ones(1, 2, 1, 16), ones(1, dtype=torch.int64)
+    ),
 ]
 
 
@@ -489,7 +506,7 @@ VIOLATIONS = [
     ("rule", "call"), list(zip(chain(*CHIP_RULES.values()), VIOLATIONS, strict=True))
 )
 def test_every_rule_refuses_only_on_its_chips(rule, call):
-    for soc in None, *["950"] * (rule.chips != "950"):
+    for soc in None, *["950"] * ("950" not in rule.chips):
         foothill.set_soc(soc)
         call()
     for soc in rule.chips.split(", "):

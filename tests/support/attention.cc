@@ -352,8 +352,8 @@ Outcome AttentionCall::run() const {
                        table, padding, nullptr, scales[0], offsets[0], scales[1], offsets[1],
                        nullptr, nullptr, nullptr),
             tensors,
-            std::tuple(heads, scale, before, after, text(layout.c_str()), key_heads, sparse_mode, 0,
-                       page, 0, log_sums != nullptr, modes[0], modes[1]),
+            std::tuple(heads, scale, before, after, text(layout.c_str()), key_heads, sparse_mode,
+                       inner_precise, page, 0, log_sums != nullptr, modes[0], modes[1]),
             numbers, std::tuple(out, log_sums)));
   };
   const std::tuple ropes(query_rope, key_rope, nullptr);

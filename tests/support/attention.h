@@ -13,7 +13,7 @@ struct AttentionCall {
   std::array<int64_t, 2> modes{};
   Shape query_lengths, key_lengths;
   int64_t heads = 2, key_heads = 1, before = INT32_MAX, after = INT32_MAX, sparse_mode = 0,
-          page = 0;
+          page = 0, inner_precise = 0;
   double scale = 1;
   std::string layout = "BSND";
   Placed out{Data(ACL_BF16, {1, 2, 2, 16}, {7})}, log_sums;

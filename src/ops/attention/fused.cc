@@ -11,7 +11,6 @@ namespace {
 constexpr std::string_view kLayouts[] = {
     "BSH",       "BSND",     "BNSD",      "TND",      "NTD",       "TND_NTD",  "NTD_TND",
     "BNSD_BSND", "BSH_BNSD", "BSND_BNSD", "BSH_NBSD", "BSND_NBSD", "BNSD_NBSD"};
-constexpr int64_t kTemplate = 2048;
 
 std::string_view layout_of(const FusedArguments& given) {
   return given.layout != nullptr ? given.layout : "BSH";

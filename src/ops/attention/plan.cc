@@ -1,5 +1,7 @@
 // Checks what only the data shows, and shares the tasks among threads.
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <limits>
 
 #include "base/error.h"
@@ -9,14 +11,31 @@
 namespace fh::attention {
 namespace {
 
-void require_triangle(const ByHead& mask, const Addresses& memory) {
-  const auto at = [&](int64_t query, int64_t key) {
-    return mask.row(memory, 0, query, 0)[key * mask.column.stride] != 0 ? 1 : 0;
-  };
-  require(at(0, 0) == 0 && at(0, 1) == 1 && at(1, 0) == 0 && at(1, 1) == 0,
-          "the corner of {} is [[{}, {}], [{}, {}]]; it must be that of triu(ones(2048, 2048), "
-          "diagonal=1) in this sparseMode",
-          mask.name, at(0, 0), at(0, 1), at(1, 0), at(1, 1));
+void require_triangle_row(const ByHead& mask, const Addresses& memory, int64_t query,
+                          int64_t keys) {
+  const uint8_t* row = mask.row(memory, 0, query, 0);
+  if (mask.column.stride == 1 && row[0] == 0 && std::memcmp(row, row + 1, query) == 0 &&
+      std::memchr(row + query + 1, 0, keys - query - 1) == nullptr)
+    return;
+  for (int64_t key = 0; key < keys; ++key) {
+    const uint8_t value = row[key * mask.column.stride];
+    require((value != 0) == (key > query),
+            "{} holds {} at [{}, {}]; in this sparseMode it must be triu(ones(2048, 2048), "
+            "diagonal=1). Give any other mask in sparseMode 0 or 1",
+            mask.name, value, query, key);
+  }
+}
+
+// Only the rows that a sequence's queries could stand for, so that decoding reads just two.
+void require_triangle(const Problem& problem, const Addresses& memory) {
+  for (const Sequence& each : problem.sequences) {
+    const int64_t size = std::clamp<int64_t>(std::max(each.queries, each.keys), 2, kTemplate),
+                  rows = std::min(each.queries, size);
+    for (int64_t row = 0; row < rows; ++row)
+      require_triangle_row(problem.triangle, memory, row, size);
+    for (int64_t row = std::max(rows, size - rows); row < size; ++row)
+      require_triangle_row(problem.triangle, memory, row, size);
+  }
 }
 
 class Attention final : public Plan {
@@ -36,7 +55,7 @@ class Attention final : public Plan {
   void run(const Addresses& memory, uint8_t* workspace) const override {
     const Problem& problem = setting_.problem;
     require_pages(memory, problem.table, problem.keys.of(0), problem.sequences);
-    if (problem.triangle) require_triangle(problem.triangle, memory);
+    if (problem.triangle) require_triangle(problem, memory);
     write_padding(problem, memory);
     if (problem.unused_log_sum) store_unaligned(problem.unused_log_sum.row(memory, 0, 0, 0), 0.0F);
 

@@ -9,6 +9,7 @@
 namespace fh::attention {
 
 inline constexpr int64_t kRotaryWidth = 64, kLatentWidth = 512;
+inline constexpr int64_t kTemplate = 2048;  // The side of the causal modes' mask.
 // Further than any key lies from any query.
 inline constexpr int64_t kUnbounded = int64_t{1} << 50;
 

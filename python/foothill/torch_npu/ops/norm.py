@@ -1,9 +1,11 @@
 """The RMS norms."""
 
+import torch
 from torch import Tensor
 
 from foothill import _calls
 from foothill._calls.view import Type, View
+from foothill._error import refusal
 from foothill.torch_npu._backends import Torch, backend_for, tensor_of
 from foothill.torch_npu._dispatch.gradients import Gradients
 from foothill.torch_npu._dispatch.registry import operator, with_gradient
@@ -43,6 +45,8 @@ def npu_gemma_rms_norm(
     self: Tensor, gamma: Tensor, epsilon: float = 1e-06
 ) -> tuple[Tensor, Tensor]:
     """The same, times 1 + gamma."""
+    if gamma.dtype not in (self.dtype, torch.float32):
+        raise refusal(f"gamma has dtype {gamma.dtype}; it must be {self.dtype} or torch.float32")
     return _rms_norm(self, 1 + gamma.float(), epsilon)
 
 

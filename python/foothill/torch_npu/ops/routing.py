@@ -264,6 +264,9 @@ def npu_moe_finalize_routing(
         if k is None or k < 1 or count % k != 0:
             raise refusal(f"k is {k}; it must divide the index's {count} entries")
         scales = expanded_permuted_rows.new_ones(count // k, k)
+    for name, each in ("scales", scales), ("export_for_source_row", export_for_source_row):
+        if each is not None and k not in (None, 1, *each.shape[-1:]):
+            raise refusal(f"k is {k}; it must agree with {name}, of shape {list(each.shape)}")
     rows = backend.view("expanded_permuted_rows", expanded_permuted_rows)
     index = backend.view("expanded_src_to_dst_row", expanded_src_to_dst_row)
     weights = backend.view("scales", scales)

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from foothill.settings import get_soc, soc_family
-from foothill.torch_npu._dispatch.operands import require
+import torch
 
-_ATLAS = "A2, A3"
+from foothill._error import refusal
+from foothill.settings import get_soc, soc_family
+
+_ALL = "A2, A3, 950"
 
 
 class Rule(NamedTuple):
@@ -24,7 +26,26 @@ def _at_most(chips: str, argument: str, limit: int) -> Rule:
 
 
 RULES = {
-    "npu_fusion_attention": [_at_most(_ATLAS, "head_size", 768)],
+    "npu_fusion_attention": [
+        _at_most(_ALL, "head_size", 768),
+        _at_most(_ALL, "head_num", 256),
+        Rule(
+            _ALL,
+            "value_head_size",
+            "be at most the key's",
+            lambda call: call.value_head_size <= call.head_size,
+        ),
+        Rule(
+            _ALL,
+            "atten_mask",
+            "be bool or uint8, with 2 or 4 axes",
+            lambda call: call.atten_mask is None
+            or (call.atten_mask.dtype != torch.int8 and call.atten_mask.dim() != 3),
+        ),
+    ],
+    "_npu_reshape_and_cache": [
+        Rule(_ALL, "slot_indices", "be int32", lambda call: call.slot_indices.dtype == torch.int32)
+    ],
 }
 
 
@@ -33,5 +54,8 @@ def enforce(operator: str, **facts: object) -> None:
         return
     soc, call = get_soc(), SimpleNamespace(**facts)
     for rule in RULES[operator]:
-        holds = family not in rule.chips or rule.holds(call)
-        require(holds, rule.argument, facts[rule.argument], f"{rule.requirement} on {soc}")
+        if family in rule.chips and not rule.holds(call):
+            value = facts[rule.argument]
+            if isinstance(value, torch.Tensor):
+                value = f"{value.dtype} {list(value.shape)}"
+            raise refusal(f"{rule.argument} is {value}; it must {rule.requirement} on {soc}")

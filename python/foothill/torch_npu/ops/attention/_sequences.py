@@ -75,6 +75,18 @@ def sequences_of(x: Tensor, lengths: list[int]) -> list[Tensor]:
     return [each[:length] for each, length in zip(x.unbind(), lengths, strict=True)]
 
 
+def _require_triangle(mask: Tensor, queries: int, keys: int, rule: str) -> None:
+    """Only the rows that the queries could stand for, which costs less than attending does."""
+    size = min(max(queries, keys, 2), TEMPLATE)
+    count = min(queries, size)
+    for start, end in (0, count), (max(count, size - count), size):
+        rows = mask[start:end, :size].bool()
+        if (wrong := rows != torch.ones_like(rows).triu(start + 1)).any():
+            row, column = wrong.nonzero()[0].tolist()
+            value = mask[start + row, column].item()
+            require(False, f"atten_mask[{start + row}, {column}]", value, f"be that of {rule}")
+
+
 @dataclass
 class Sparsity:
     mode: int
@@ -102,8 +114,7 @@ class Sparsity:
             fits = self.has_template() and mask.numel() == TEMPLATE**2
             require(fits, "atten_mask", mask.shape, f"be {rule}")
             if has_values(mask):
-                corner = mask.flatten(0, -2)[:2, :2].bool().int().tolist()
-                require(corner == [[0, 1], [0, 0]], "atten_mask's corner", corner, f"fit {rule}")
+                _require_triangle(mask.flatten(0, -2), queries, keys, rule)
             return
         shape = mask.shape
         mask = self.mask = mask[:, None] if mask.dim() == 3 else mask[(None,) * (4 - mask.dim())]
@@ -113,6 +124,8 @@ class Sparsity:
         )
         fits = fits and mask.shape[0] in (1, batch) and mask.shape[1] in (1, heads)
         rule = f"broadcast to {[batch, heads, queries, keys]} in sparse_mode {self.mode}"
+        if (rows == 1 and queries > 1) or (columns == 1 and keys > 1):
+            rule += ", along its first two axes only; expand the query and key axes"
         require(fits, "atten_mask", shape, rule)
 
     def sight(self, sequence: int, queries: int, keys: int) -> Sight:

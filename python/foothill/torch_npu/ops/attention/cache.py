@@ -14,6 +14,7 @@ from foothill.torch_npu._dispatch.operands import (
 )
 from foothill.torch_npu._dispatch.registry import known_as, operator
 from foothill.torch_npu._dispatch.signature import InPlace
+from foothill.torch_npu.ops.attention._chip_rules import enforce
 
 __all__ = ["_npu_reshape_and_cache", "npu_gather_pa_kv_cache", "npu_scatter_pa_kv_cache"]
 
@@ -52,6 +53,7 @@ def _npu_reshape_and_cache(
 ) -> None:
     """The same, with the layout taken from the caches' shape."""
     require_tensors(key, _ATB_DTYPES, (3,), key=key, value=value)
+    enforce("_npu_reshape_and_cache", slot_indices=slot_indices)
     mode = _mode_by_shape(key_cache, key)
     _write_rows(key, value, key_cache, value_cache, "slot_indices", slot_indices, mode)
 

@@ -82,7 +82,14 @@ def npu_fusion_attention(
     heads = key.shape[layout.index("N")] if "N" in layout else max(key.shape[2] // q.shape[-1], 1)
     k, v = by_head("key", key, layout, heads), by_head("value", value, layout, heads)
     _sequences.require_matching(q, k, v)
-    enforce("npu_fusion_attention", head_size=q.shape[-1])
+    require_choice("inner_precise", inner_precise, range(4))
+    enforce(
+        "npu_fusion_attention",
+        head_size=q.shape[-1],
+        head_num=head_num,
+        value_head_size=v.shape[-1],
+        atten_mask=atten_mask,
+    )
 
     drawn_seed = torch.randint(1 << 62, (), device=q.device) if keep_prob < 1 else None
     by_token = layout != "TND" or softmax_layout == "TND"
