@@ -428,6 +428,11 @@ CHIP_VIOLATIONS(routing, list) {
                             [](auto& c) {
                               c.expert_count = 10241, c.range = {0, 4};
                             }},
+                           {"activeNum", [](auto& c) { c.active = -5; }},
+                           {"expertCapacity",
+                            [](auto& c) {
+                              c.drop_mode = 1, c.capacity = 5, c.rows = {ACL_BF16, {4, 5, 4}};
+                            }},
                            {"quantMode",
                             [](auto& c) {
                               c.quant_mode = 3, c.rows = {ACL_FLOAT8_E4M3FN, {6, 4}},

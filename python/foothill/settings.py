@@ -92,6 +92,12 @@ def _chip_rules(apply: bool) -> Iterator[None]:
         _core.exempt_thread(before)
 
 
+def _obeys_chip_rules() -> bool:
+    is_exempt = _core.exempt_thread(False)
+    _core.exempt_thread(is_exempt)
+    return not is_exempt
+
+
 def _follow_threads(count: int) -> None:
     """The OpenMP pool that we share with torch restarts its threads whenever the count changes."""
     global _threads_of_host

@@ -79,6 +79,8 @@ aclnnStatus aclnnMoeInitRoutingV3GetWorkspaceSize(
     call.option("expertNum", static_cast<double>(expertNum));
     call.option("expertTokensNumType", static_cast<double>(expertTokensNumType));
     call.option("quantMode", static_cast<double>(quantMode));
+    call.option("activeNum", static_cast<double>(activeNum));
+    call.option("expertCapacity", dropPadMode == 1 ? static_cast<double>(expertCapacity) : 0);
     const Shape range = activeExpertRangeOptional != nullptr
                             ? integers_of("activeExpertRangeOptional", activeExpertRangeOptional)
                             : Shape();

@@ -24,6 +24,12 @@ ChipRules init_routing_rules() {
          const double mode = call.option("quantMode");
          return mode != 2 && mode != 3 && mode != 9;
        }},
+      {kAtlas, "activeNum", "be at least -1",
+       [](const Facts& call, const Tensor*) { return call.option("activeNum") >= -1; }},
+      {kAtlas, "expertCapacity", "be at most the number of tokens",
+       [](const Facts& call, const Tensor*) {
+         return call.option("expertCapacity") <= static_cast<double>(call["x"].size(0));
+       }},
   };
 }
 

@@ -50,6 +50,7 @@ def totals(lengths):
 @pytest.mark.parametrize("cache", [None, "BSH", "BNSD"])
 @pytest.mark.parametrize("mode", RULES)
 def test_packed_sequences(mode, cache):
+    foothill.set_soc(None)  # A2 refuses padded queries.
     q, k, v = operands(dtype=torch.bfloat16, value_width=8)
     options = {"actual_seq_lengths_kv": totals(KEYS), "block_size": 128}
     keys, values = torch.cat(k), torch.cat(v)

@@ -191,6 +191,8 @@ def test_a_layer_agrees_with_float64(scheme, path, soc, ranks):
             quant_mode=scheme.quant_mode,
         )
         rows = down.multiply(own, *getattr(gate_up, path)(own, rows, scales, counts), counts)
+        # abs() below makes the absent slots read row 1, which may be undefined.
+        rows[counts.sum() :] = 0
         local = (weights * ((experts >= own.start) & (experts < own.stop))).bfloat16()
         total += torch_npu.npu_moe_token_unpermute(
             rows, index.abs() if soc in ATLAS else index, local
@@ -294,6 +296,26 @@ def test_none_is_the_default_of_the_fused_sum_s_options():
     names = "shared_input_weight", "shared_input_offset", "output_bs", "group_list_type"
     call = torch_npu.npu_grouped_matmul_finalize_routing
     assert torch.equal(call(*given, **options, **dict.fromkeys(names)), call(*given, **options))
+
+
+@pytest.mark.parametrize("is_checked", [False, True])
+def test_rows_past_the_groups_are_zeros_or_poison(is_checked):
+    foothill.set_check(is_checked)
+    x, weight = torch.ones(3, 32).half(), torch.ones(1, 32, 16).half()
+    (y,) = torch_npu.npu_grouped_matmul(
+        [x], [weight], group_list=torch.tensor([2]), group_type=0, split_item=2
+    )
+    assert (y[:2] == 32).all() and (y[2].isnan() if is_checked else y[2] == 0).all()
+
+
+def test_an_argument_that_would_be_ignored_is_refused():
+    rows, index = torch.ones(4, 8), torch.arange(4, dtype=torch.int32)
+    with pytest.raises(FoothillError, match=r"k is 4; it must agree with scales.*\[2, 2\]"):
+        torch_npu.npu_moe_finalize_routing(
+            rows, None, None, None, torch.ones(2, 2), index, None, k=4
+        )
+    with pytest.raises(FoothillError, match=r"gamma has dtype torch\.int64"):
+        torch_npu.npu_gemma_rms_norm(rows, torch.ones(8, dtype=torch.int64))
 
 
 def test_routing_at_its_edges():

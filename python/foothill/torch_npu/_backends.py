@@ -7,7 +7,7 @@ import torch
 from foothill._calls.backend import Backend, run
 from foothill._calls.view import NIBBLES, Shape, Type, View
 from foothill._error import refusal
-from foothill.settings import _follow_threads
+from foothill.settings import _follow_threads, get_check
 from foothill.torch_npu import _device
 from foothill.torch_npu._compat import is_fake
 from foothill.torch_npu._device import plans
@@ -71,11 +71,13 @@ class Torch(Backend):
 
 
 class Zeroing(Torch):
-    """For calls that leave part of a result unwritten."""
+    """For calls that leave part of a result unwritten. Checked mode poisons it instead."""
 
     def allocate(self, shape: Shape, type: Type) -> View:
         view = super().allocate(shape, type)
-        if view.owner.nbytes < 4 << 20:
+        if get_check():
+            view.owner.view(-1).view(torch.uint8).fill_(0xFF)
+        elif view.owner.nbytes < 4 << 20:
             view.owner.zero_()
         else:  # zero_ would hand the pages back to the system, just before they are written.
             view.owner.view(torch.uint8).fill_(0)

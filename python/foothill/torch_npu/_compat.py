@@ -68,6 +68,10 @@ def call_below_autograd(
 _BACKEND_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def arguments_of(schema: str) -> list[Any]:
     return torch._C.parse_schema(schema).arguments
 
@@ -275,12 +279,21 @@ def replace_collectives(kernel: Callable[[str, Any, dict[str, Any]], Any]) -> No
                 _COLLECTIVES.impl(name, bound, "PrivateUse1")
 
 
+def unboxed_group(boxed: Any) -> Any:
+    return torch.distributed.ProcessGroup.unbox(boxed)
+
+
+def is_product(boxed_reduction: Any) -> bool:
+    kind: Any = torch.distributed.ReduceOp
+    return boxed_reduction is not None and boxed_reduction.op() == int(kind.PRODUCT)
+
+
 def host_group(boxed: Any) -> Any:
     """A process group that gives CPU tensors to this one's npu backend."""
     if boxed is None:
         return None
     kind: Any = torch.distributed.ProcessGroup
-    group = kind.unbox(boxed)
+    group = unboxed_group(boxed)
     host = kind(group.rank(), group.size())
     backend = group._get_backend(torch.device("npu"))
     host._register_backend(torch.device("cpu"), kind.BackendType.GLOO, backend)

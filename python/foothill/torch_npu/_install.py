@@ -10,7 +10,7 @@ import torch
 from foothill import _core
 from foothill.settings import _revision, set_soc
 from foothill.torch_npu import _compat, _device, npu
-from foothill.torch_npu._device import assignment, hccl, linear, plans, recurrent
+from foothill.torch_npu._device import assignment, hccl, linear, plans, recurrent, type_rules
 from foothill.torch_npu._device.build import built_library
 from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
 from foothill.vllm_ascend import installing
@@ -61,6 +61,7 @@ def _start_device() -> None:
     _compat.name_backend(npu)
     _device.native().start(_core.capacity_function(), ctypes.addressof(_revision))
     plans.register()
+    type_rules.register()
     assignment.register()
     linear.register()
     recurrent.register()

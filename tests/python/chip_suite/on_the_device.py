@@ -144,7 +144,7 @@ def test_products_of_mixed_floats_have_the_first_argument_s_type(dtype):
     out = torch.empty(0, device="npu")
     assert torch.equal(torch.mm(a.detach(), b.detach(), out=out), a @ b) and out.shape == (3, 5)
     with pytest.raises(RuntimeError, match="dtype"):
-        a.double() @ b
+        a.cpu().double().npu() @ b
 
 
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
@@ -536,6 +536,7 @@ def test_a_model_is_quantized_where_it_is(mixture, calibration):
             assert torch.equal(model(TOKENS.npu()).logits.cpu(), logits_of(on_host))
 
 
+@foothill.settings._chip_rules(False)
 def test_a_sample_of_torch_s_operators_agrees_with_the_cpu():
     import random
 

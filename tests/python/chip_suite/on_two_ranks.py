@@ -9,6 +9,8 @@ import torch_npu
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
+import foothill
+
 rank = int(os.environ["LOCAL_RANK"])
 torch.npu.set_device(rank)
 dist.init_process_group("hccl")
@@ -127,6 +129,19 @@ plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
 torch.testing.assert_close(
     parallelize_module(model, init_device_mesh("npu", (2,)), plan)(batches), expected
 )
+
+foothill.set_soc("a2")
+for dtype, op in (torch.float64, dist.ReduceOp.SUM), (torch.bfloat16, dist.ReduceOp.PRODUCT):
+    with pytest.raises(RuntimeError, match=f"Unsupported data type {dtype} on Ascend910B1"):
+        dist.all_reduce(torch.ones(2, dtype=dtype).npu(), op)
+with pytest.raises(RuntimeError, match="view as uint8"):
+    dist.all_to_all_single(*(torch.ones(2).to(torch.float8_e4m3fn).npu() for _ in range(2)))
+dist.broadcast(x := torch.full((1,), rank, dtype=torch.float64).npu(), 1)
+assert x.item() == 1
+
+if rank == 1:
+    with pytest.raises(RuntimeError, match="ranks 0 and 1 have the same device physic id, 0"):
+        dist.all_reduce(torch.ones(1, device="npu:0"))
 
 dist.barrier()
 dist.destroy_process_group()

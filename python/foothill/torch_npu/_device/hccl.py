@@ -1,6 +1,7 @@
 """The "hccl" backend of torch.distributed, over gloo."""
 
 import os
+import socket
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -9,8 +10,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from foothill.settings import get_soc
 from foothill.torch_npu import _compat, _device, npu
-from foothill.torch_npu._device import capture
+from foothill.torch_npu._device import capture, type_rules
 
 _GLOO_TYPES = {torch.bool, torch.int8, torch.uint8, torch.int32, torch.int64}
 _GLOO_TYPES |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -18,6 +20,8 @@ _MOVED_AS = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
 # These take a stack of the ranks' tensors as well as their concatenation; gloo takes only that.
 _FLAT = {"_allgather_base_", "allgather_into_tensor_coalesced_"}
 _FLAT |= {"_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"}
+
+_claims: set[tuple[str, int, int, int]] = set()
 
 
 def register() -> None:
@@ -41,7 +45,12 @@ def _connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any
 
 def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
     """gloo gets dense host tensors, in a group of its own that takes those."""
-    _check(name, [each for each in _compat.tree_leaves(given) if isinstance(each, Tensor)])
+    tensors = [each for each in _compat.tree_leaves(given) if isinstance(each, Tensor)]
+    _check(name, tensors)
+    for dtype in {each.dtype for each in tensors}:
+        _check_type(name, dtype, given.get("reduce_op"))
+    if tensors and "process_group" in given and name != "barrier":
+        _claim_device(_compat.unboxed_group(given["process_group"]), tensors[0].device.index)
     if capture.state.tasks is not None:
         capture.record_python(
             lambda **values: _finish(_over_gloo(name, collective, values)), **given
@@ -103,6 +112,36 @@ def _check(name: str, tensors: list[Tensor]) -> None:
             raise RuntimeError(f"a tensor of {name} is {tensor.dtype}, which hccl cannot reduce")
         if any(each.dtype != tensor.dtype for each in tensors) and "coalesced" not in name:
             raise RuntimeError(f"a tensor of {name} is {tensor.dtype}; all of them must be")
+
+
+def _check_type(name: str, dtype: torch.dtype, reduction: Any) -> None:
+    if dtype in type_rules.FP8:
+        fix = "send its view as uint8"
+    elif reduction is not None and (dtype == torch.float64 or dtype.is_complex):
+        fix = "reduce float32"
+    elif dtype in (torch.int16, torch.bfloat16) and _compat.is_product(reduction):
+        fix = "take the product in 32 bits"
+    else:
+        return
+    if type_rules.applies(type_rules.ATLAS):
+        raise RuntimeError(f"HCCL {name}: Unsupported data type {dtype} on {get_soc()}; {fix}")
+
+
+def _claim_device(group: Any, index: int) -> None:
+    """The group's store tells which rank came first, so no rank has to wait for another."""
+    claim = group.group_name, group.rank(), group.size(), index
+    if claim in _claims:
+        return
+    visible = os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").split(",")
+    physical = "".join(visible[index : index + 1]).strip() or index
+    key = f"foothill/{socket.gethostname()}/{os.environ.get('GROUP_RANK')}/{physical}"
+    owner = int(group.get_group_store().compare_set(key, "", str(group.rank())))
+    if owner != group.rank():
+        raise RuntimeError(
+            f"EI0015: ranks {owner} and {group.rank()} have the same device physic id, {physical}. "
+            "Give each rank its own with torch.npu.set_device"
+        )
+    _claims.add(claim)
 
 
 def _is_contiguous(tensor: Tensor) -> bool:

@@ -4,6 +4,7 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
+from foothill.torch_npu import _device
 from foothill.torch_npu._compat import refuse_inductor
 from foothill.torch_npu._missing import missing
 from foothill.torch_npu.npu import amp, devices, graphs, memory, random, streams
@@ -32,7 +33,7 @@ class CubeMathType(Enum):
 
 def _is_in_bad_fork() -> bool:
     """torch asks before it seeds the device."""
-    return False
+    return _device.is_installed and _device.native().is_in_bad_fork()
 
 
 def _lazy_init() -> None:

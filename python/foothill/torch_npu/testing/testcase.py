@@ -30,6 +30,7 @@ def _is_array(value: object) -> bool:
 
 def _differences(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """0 where both are the same Inf or both NaN, and Inf where only one is NaN."""
+    x, y = x.cpu(), y.cpu()  # The device casts to no float64.
     if not (x.is_floating_point() or y.is_floating_point() or x.is_complex() or y.is_complex()):
         return torch.where(x.long() == y.long(), 0, (x.double() - y.double()).abs().clamp(min=1))
     x, y = x.to(torch.cdouble), y.to(torch.cdouble)

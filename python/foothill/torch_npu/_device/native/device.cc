@@ -93,6 +93,7 @@ std::tuple<at::Tensor, at::Tensor> dropout(const at::Tensor& x, double p,
 void zero(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   constexpr size_t kFewestBytes = 4 << 20;
   const at::Tensor& self = stack->back().toTensor();
+  require_chip_types(op, *stack);
   if (is_few_plain_bytes(self, kFewestBytes)) {
     submit(std::make_shared<Zeroing>(self), self);
     return;
@@ -188,6 +189,7 @@ void plan_calls(const std::string& space, const std::string& name, bool has_auto
 void start(int64_t capacity_function, int64_t revision) {
   settings_revision = std::bit_cast<decltype(settings_revision)>(revision);
   capacity_of_each = std::bit_cast<decltype(capacity_of_each)>(capacity_function);
+  pthread_atfork(nullptr, nullptr, [] { is_in_bad_fork = has_been_used; });
   c10::SetAllocator(kNpu, allocator);
   c10::impl::DeviceGuardImplRegistrar(kNpu, new Guard);  // NOLINT(bugprone-unused-raii)
   at::RegisterPrivateUse1HooksInterface(new Hooks);
@@ -244,6 +246,7 @@ TORCH_LIBRARY(foothill_device, ops) {
   ops.def("empty_cache", [] { allocator->emptyCache({}); });
   ops.def("set_tiling", set_tiling).def("get_tiling", get_tiling);
   ops.def("plan_calls", plan_calls).def("submit", submit_call).def("abandon_trace", abandon_trace);
+  ops.def("watch_type", watch_type).def("is_in_bad_fork", [] { return is_in_bad_fork; });
   register_graphs(ops);
 }
 

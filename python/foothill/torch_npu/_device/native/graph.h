@@ -6,6 +6,7 @@
 
 #include "forward.h"
 #include "steps.h"
+#include "type_rules.h"
 
 namespace foothill {
 
@@ -177,6 +178,7 @@ inline void run_or_record(const c10::OperatorHandle& op, torch::jit::Stack& stac
 }
 
 inline void on_host_twins(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  require_chip_types(op, *stack);
   run_or_record(op, *stack, false);
 }
 
@@ -191,6 +193,8 @@ inline void transfer(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   constexpr size_t kMostBytes = 256 << 10;
   const auto values = torch::jit::last(*stack, 3);
   const at::Tensor &to = values[0].toTensor(), &from = values[1].toTensor();
+  if (to.dtype() != from.dtype() && to.is_privateuseone() && from.is_privateuseone())
+    require_chip_types(op, *stack);
   if (!is_few_plain_bytes(to, kMostBytes) || !is_few_plain_bytes(from, kMostBytes) ||
       to.dtype() != from.dtype() || to.sizes() != from.sizes() || to.is_alias_of(from))
     return run_or_record(op, *stack, true);

@@ -37,7 +37,17 @@ inline void require_idle(c10::StreamId stream) {
                               "that event before the stream is used again");
 }
 
-inline void require_idle_stream() { require_idle(current_streams[current_index]); }
+// A chip's context does not survive a fork.
+inline std::atomic<bool> has_been_used = false;
+inline bool is_in_bad_fork = false;
+
+inline void require_idle_stream() {
+  TORCH_CHECK(!is_in_bad_fork,
+              "Cannot re-initialize NPU in forked subprocess. Start the process with the 'spawn' "
+              "method, or fork it before the device's first use");
+  if (!has_been_used) has_been_used = true;
+  require_idle(current_streams[current_index]);
+}
 
 inline void wait_for(c10::StreamId stream) {
   TORCH_CHECK(!is_capturing, "the host cannot wait for the device during a graph's capture");

@@ -13,6 +13,11 @@ inline bool is_chip_float(at::ScalarType type) {
   return type == at::kFloat || type == at::kHalf || type == at::kBFloat16;
 }
 
+// `to` would give float32 for float64.
+inline at::Tensor widened(const at::Tensor& tensor, at::ScalarType type) {
+  return type == at::kDouble ? at::empty_like(tensor, type).copy_(tensor) : tensor.to(type);
+}
+
 // Runs the operator's plain overload in `type`. Results of that type get `out_dtype`, else the
 // first argument's type.
 inline void run_in(at::ScalarType type, const c10::OperatorHandle& op, torch::jit::Stack& stack) {
@@ -26,7 +31,7 @@ inline void run_in(at::ScalarType type, const c10::OperatorHandle& op, torch::ji
     } else if (arguments[i].name() == "out_dtype") {
       result_type = given[i].toScalarType();
     } else {
-      wide.push_back(given[i].isTensor() ? given[i].toTensor().to(type) : given[i]);
+      wide.push_back(given[i].isTensor() ? widened(given[i].toTensor(), type) : given[i]);
     }
   }
   c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "").callBoxed(&wide);
@@ -122,7 +127,11 @@ inline void register_chip_types(torch::Library& aten, torch::Library& autograd) 
   implement<mixing_floats>(aten, {"bmm", "baddbmm"});
   implement<mixing_floats>(aten, products, {"out"});
   implement<with_out_dtype>(aten, products, {"dtype", "dtype_out"});
-  for (torch::Library* each : {&aten, &autograd}) each->impl("matmul", matmul);
+  for (torch::Library* each : {&aten, &autograd}) {
+    each->impl("matmul", matmul);
+    implement<with_chip_types>(*each, {"repeat_interleave"}, {"self_int"});
+  }
+  implement<cast_as_a_chip>(aten, {"_to_copy"});
   implement<widening<at::kDouble, at::kByte, at::kChar, at::kShort, at::kInt, at::kLong>>(
       aten, {"histc"}, {"", "out"});
   implement<widening<at::kFloat, at::kHalf, at::kBFloat16>>(aten,
