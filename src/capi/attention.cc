@@ -76,6 +76,7 @@ void record_for_chips(Call& call, const attention::FusedArguments& given,
   record("queries", problem.is_packed ? 0 : problem.query.token.size);
   record("blockSize", problem.table ? given.block_size : 0);
   record("keyAntiquantMode", given.key.mode);
+  record("sinks", given.sinks ? 1 : 0);
   record("innerPrecise", given.inner_precise);
   record("value's head size", problem.query ? problem.values.of(0).column.size : 0);
   record("packed sequences", problem.is_packed ? std::ssize(problem.sequences) : 0);

@@ -52,7 +52,9 @@ ChipRules fused_attention_rules() {
       {kAtlas, "actualSeqLengthsOptional",
        "end at the query's number of tokens in TND; count any padding as one more sequence",
        [](const Facts& call, const Tensor*) {
-         return call.option("actualSeqLengthsOptional") == call.option("packed queries");
+         // With sinks, vllm-ascend leaves the padding uncounted as it warms up.
+         return call.option("sinks") != 0 ||
+                call.option("actualSeqLengthsOptional") == call.option("packed queries");
        },
        [](const Facts& call) {
          return fmt::format("a list that ends at {}, for {} tokens",

@@ -28,8 +28,12 @@ def test_check_knows_what_a_rank_holds(kind, tp, ep, tmp_path, capsys):
     def logged(pattern):
         return float(re.search(pattern, log)[1].replace(",", ""))
 
-    weights = logged(r"Loading model weights took ([\d.]+) G") * 2**30
+    weights = re.search(r"(?:model weights|Model loading) took (\d+\.(\d+)) G", log)
     cache = logged(r"Available KV cache memory: ([\d.]+) GiB") * 2**30
     tokens = logged(r"KV cache size: ([\d,]+) tokens")
-    assert memory["weight_bytes"] == pytest.approx(weights, rel=0.1)
+    rounding = 0.5 * 10 ** -len(weights[2])  # One release logs only two decimals.
+    gibibytes = float(weights[1])
+    assert memory["weight_bytes"] / 2**30 == pytest.approx(
+        gibibytes, abs=0.1 * gibibytes + rounding
+    )
     assert memory["bytes_per_token"] == pytest.approx(cache / tokens, rel=0.02)
