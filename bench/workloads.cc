@@ -37,6 +37,7 @@ Workload matmul(Size size, unsigned operands, const Tensors& inputs,
 
 foothill::Stream& shared_stream() {
   static foothill::Stream stream;
+  foothillExemptThread(true);  // The model tools also run layouts that no chip takes.
   return stream;
 }
 

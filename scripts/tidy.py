@@ -12,7 +12,8 @@ from pathlib import Path
 Job = tuple[str, list[str]]
 
 IN_EVERY_TIER = "/int8/direct.cc"
-DEVICE = str(Path(__file__).parents[1] / "python/foothill/torch_npu/_device/build.py")
+ROOT = Path(__file__).parents[1]
+DEVICE = str(ROOT / "python/foothill/torch_npu/_device/build.py")
 
 
 def flags_of(command: str) -> list[str]:
@@ -45,7 +46,8 @@ def findings_of(job: Job) -> str:
 
 def main() -> int:
     device = runpy.run_path(DEVICE)  # CMake does not know it.
-    jobs = [(str(device["SOURCES"] / "device.cc"), device["FLAGS"]), *jobs_in(Path(sys.argv[1]))]
+    flags = [*device["FLAGS"], f"-I{ROOT}/src/order"]  # The wheel puts those headers beside it.
+    jobs = [(str(device["SOURCES"] / "device.cc"), flags), *jobs_in(Path(sys.argv[1]))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         findings = [text for text in pool.map(findings_of, jobs) if text]
     print(*findings, f"clang-tidy: {len(findings)} of {len(jobs)} files have findings", sep="\n")

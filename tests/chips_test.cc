@@ -119,6 +119,28 @@ TEST_F(Chips, EveryRuleRefusesWhatOnlyItsChipRefuses) {
   }
 }
 
+TEST_F(Chips, WithoutAProfileACallPassesIfAnyChipTakesIt) {
+  Violations violations;
+  for (const auto list : violation_listers) list(violations);
+  const AsAUser not_exempt;
+  int refusals = 0;
+  for (const Violation& violation : violations) {
+    bool is_taken = false;
+    std::vector<std::string> reasons{"no chip takes this call"};
+    for (const char* chip : {"a2", "a3", "950"}) {
+      ASSERT_EQ(foothillSetSoc(chip), 0);
+      const Outcome outcome = violation.run();
+      is_taken |= outcome.status == 0;
+      if (outcome.message.find(") it must ") != std::string::npos)
+        reasons.push_back(part_of(outcome.message, ") it must ", " (status"));
+    }
+    ASSERT_EQ(foothillSetSoc(nullptr), 0);
+    EXPECT_TRUE(is_taken ? succeeded(violation.run()) : refused(violation.run(), reasons));
+    refusals += is_taken ? 0 : 1;
+  }
+  EXPECT_TRUE(refusals > 0 && refusals < std::ssize(violations));
+}
+
 TEST_F(Chips, SizingTilesKnowsTheChipsTypes) {
   const auto size = [](aclDataType type, aclDataType partner) {
     int64_t* shape = nullptr;

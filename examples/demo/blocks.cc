@@ -44,7 +44,8 @@ std::function<void()> Int8Block::bind(Stream& stream, const Tensor& x, const Ten
   for (int64_t token = 0; token < tokens; ++token) ++counts[token / share];
   const Int8Rows input(x.shape()), gated({tokens, width_});
   const Tensor sums(ACL_INT32, {tokens, 2 * width_}),
-      group_index = experts_ > 1 ? Tensor(ACL_INT64, {experts_}, counts) : Tensor();
+      group_index = experts_ > 1 ? Tensor(ACL_INT64, {experts_}, counts) : Tensor(),
+      weight_scales = experts_ > 1 ? gate_up_.scales : slice(gate_up_.scales, 0);
 
   return [=, this, &stream] {
     const auto multiply = [&](const Tensor& rows, const Tensor& row_scales, const Int8Rows& weight,
@@ -60,7 +61,7 @@ std::function<void()> Int8Block::bind(Stream& stream, const Tensor& x, const Ten
     };
     input.quantize(stream, x);
     multiply(input.codes, {}, gate_up_, sums);
-    stream.run(FOOTHILL_OP(aclnnDequantSwigluQuant), sums, gate_up_.scales, input.scales, nullptr,
+    stream.run(FOOTHILL_OP(aclnnDequantSwigluQuant), sums, weight_scales, input.scales, nullptr,
                nullptr, nullptr, group_index, true, "dynamic", gated.codes, gated.scales);
     multiply(gated.codes, gated.scales, down_, y);
   };

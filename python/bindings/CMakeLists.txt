@@ -14,6 +14,8 @@ target_link_libraries(_core PRIVATE foothill)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/prefix/lib64)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION ${SKBUILD_PLATLIB_DIR}/foothill)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/src/order/
+    DESTINATION ${SKBUILD_PLATLIB_DIR}/foothill/torch_npu/_device/native)
 endif()
 
 # Python reads a .pth file only from the top of site-packages.

@@ -74,6 +74,7 @@ void add_device(nb::module_& core) {
   });
   core.def("capacity_function",
            [] { return std::bit_cast<uintptr_t>(&foothillGetDeviceCapacity); });
+  core.def("check_function", [] { return std::bit_cast<uintptr_t>(&foothillGetCheck); });
   core.def("register_memory", [](uintptr_t address, size_t size) {
     check(foothillRegisterMemory(std::bit_cast<void*>(address), size));
   });

@@ -42,6 +42,7 @@ from foothill.settings import (
     set_log,
     set_num_threads,
     set_soc,
+    without_chip_rules,
 )
 
 __version__ = _core.version()
@@ -84,4 +85,5 @@ __all__ = [
     "unpack_fp4",
     "unpack_int4",
     "weight_quant_matmul",
+    "without_chip_rules",
 ]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from foothill import _core
 
+ATLAS, EVERY_CHIP = "A2, A3", "A2, A3, 950"
+
 _threads_are_chosen = False
 _threads_of_host = 0
 _revision = ctypes.c_int64()  # The npu device reads it from C++.
@@ -34,7 +36,7 @@ def soc_memory() -> int:
 
 
 def set_soc(name: str | None) -> None:
-    """Enforces the rules of "a2", "a3", "950" or a full name. None enforces no chip's."""
+    """Enforces the rules of "a2", "a3", "950" or a full name. None allows what any does."""
     _core.set_soc(name)
     _revise()
 
@@ -83,6 +85,17 @@ def set_log(enabled: bool) -> None:
 
 
 @contextmanager
+def without_chip_rules() -> Iterator[None]:
+    """For code that is not meant for a chip, such as a reference. It holds for this thread."""
+    _revise()
+    try:
+        with _chip_rules(False):
+            yield
+    finally:
+        _revise()
+
+
+@contextmanager
 def _chip_rules(apply: bool) -> Iterator[None]:
     """The model tools judge accuracy and hold weights as a CPU reads them fastest, so obey none."""
     before = _core.exempt_thread(not apply)
@@ -90,6 +103,12 @@ def _chip_rules(apply: bool) -> Iterator[None]:
         yield
     finally:
         _core.exempt_thread(before)
+
+
+def rule_applies(chips: str) -> bool:
+    """For a rule of the named families. Without a profile, it must be one of every chip."""
+    family = soc_family()
+    return _obeys_chip_rules() and (family in chips if family else chips == EVERY_CHIP)
 
 
 def _obeys_chip_rules() -> bool:

@@ -41,7 +41,7 @@ Tensor checked_tensor(const char* name, const aclTensor* tensor) {
 
 Shape integers_of(const char* name, const aclIntArray* array) { return live(array, name)->values; }
 
-Call::Call(const Operator& op) : op_(op) {
+Call::Call(const Operator& op) : op_(op), is_ruled_(!is_exempt() && has_rules(chip_, op)) {
   constexpr size_t kUsualTensors = 10;
   validate_settings();
   if (chip_.family != kAnyChip) require_operator(chip_, op);
@@ -136,7 +136,7 @@ Tensor Call::add_tensor(Slot slot, const aclTensor* tensor) {
 
 void Call::read_on_host(const Tensor& input) const {
   if (is_checking())
-    require_ready(input.name, {executor_.addresses[input.slot], input}, std::nullopt);
+    require_ready(input.name, footprint_of(executor_.addresses[input.slot], input), std::nullopt);
 }
 
 void Call::option(const char* name, double value) {
@@ -156,7 +156,7 @@ double Call::scalar(const char* name, const aclScalar* scalar) {
 
 void Call::finish(PlanPointer plan, uint64_t* workspace_bytes, aclOpExecutor** handle) {
   unhandled_.require_none();
-  if (chip_.family != kAnyChip) enforce_rules(chip_, op_, facts_);
+  if (is_ruled_) enforce_rules(chip_, op_, facts_);
   plan->require_implemented();
   executor_.tensors = std::move(facts_.tensors);
   const uint64_t bytes = plan->workspace_bytes();

@@ -59,7 +59,7 @@ class Call {
   const Operator& op_;
   Executor executor_;
   Chip chip_ = ruling_chip();
-  bool keeps_facts_ = chip_.family != kAnyChip || is_checking();
+  bool is_ruled_, keeps_facts_ = is_ruled_ || is_checking();
   Facts facts_;
   UnhandledTypes unhandled_;
 };

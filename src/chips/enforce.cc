@@ -15,15 +15,6 @@ std::vector<const char*> families_in(unsigned chips) {
   return names;
 }
 
-void enforce(const Chip& chip, const ChipRule& rule, const Tensor* tensor, const Facts& call) {
-  if (rule.holds(call, tensor)) return;
-  refuse("{} is {}; on {} ({}) it must {}", tensor != nullptr ? tensor->name : rule.argument,
-         rule.describe       ? rule.describe(call)
-         : tensor != nullptr ? described(*tensor)
-                             : call.value_in_words(rule.argument),
-         name_of(chip.family), chip.name, rule.requirement);
-}
-
 std::string table_of(const ChipRules& rules) {
   if (rules.empty()) return {};
   std::string text = "| Chips | Argument | Must |\n|---|---|---|\n";
@@ -38,14 +29,53 @@ std::string section_of(const Operator& op) {
                      table_of(op.rules()));
 }
 
-void enforce_all(const Chip& chip, const ChipRules& rules, const Facts& call) {
+struct Breach {
+  const ChipRule* rule;
+  const Tensor* tensor;
+
+  std::string in_words(const Facts& call, const std::string& chips) const {
+    return fmt::format("{} is {}; on {} it must {}",
+                       tensor != nullptr ? tensor->name : rule->argument,
+                       rule->describe      ? rule->describe(call)
+                       : tensor != nullptr ? described(*tensor)
+                                           : call.value_in_words(rule->argument),
+                       chips, rule->requirement);
+  }
+  bool operator==(const Breach&) const = default;
+};
+
+std::optional<Breach> first_breach(ChipFamily family, const ChipRules& rules, const Facts& call) {
   for (const ChipRule& rule : rules) {
-    if ((rule.chips & chip.family) == 0) continue;
+    if ((rule.chips & family) == 0) continue;
     const bool every = std::string_view(rule.argument) == kEveryTensor;
     const std::span<const Tensor> tensors = every ? call.tensors : call.members(rule.argument);
-    if (tensors.empty() && !every) enforce(chip, rule, nullptr, call);
-    for (const Tensor& tensor : tensors) enforce(chip, rule, &tensor, call);
+    if (tensors.empty() && !every && !rule.holds(call, nullptr)) return Breach{&rule, nullptr};
+    for (const Tensor& tensor : tensors) {
+      if (!rule.holds(call, &tensor)) return Breach{&rule, &tensor};
+    }
   }
+  return std::nullopt;
+}
+
+std::optional<Breach> first_breach(ChipFamily family, const Operator& op, const Facts& call) {
+  const std::optional<Breach> own = first_breach(family, op.rules(), call);
+  return own || op.chips == kHostOnly ? own : first_breach(family, common_rules(), call);
+}
+
+// The message gives each chip's reason.
+void require_some_chip(const Operator& op, const Facts& call) {
+  std::vector<std::pair<Breach, unsigned>> breaches;
+  for (const ChipFamily family : {k950, kA3, kA2}) {  // The newest has the fewest rules.
+    if ((op.chips & family) == 0) continue;
+    const std::optional<Breach> breach = first_breach(family, op, call);
+    if (!breach) return;
+    if (breaches.empty() || breaches.back().first != *breach) breaches.emplace_back(*breach, 0);
+    breaches.back().second |= family;
+  }
+  std::vector<std::string> reasons;
+  for (const auto& [breach, chips] : breaches)
+    reasons.push_back(breach.in_words(call, fmt::to_string(fmt::join(families_in(chips), ", "))));
+  refuse("{}. So no chip takes this call", fmt::to_string(fmt::join(reasons, ". Also, ")));
 }
 
 }  // namespace
@@ -62,9 +92,19 @@ void require_type(const Chip& chip, const char* name, aclDataType type) {
          kNoNewFloats);
 }
 
+bool has_rules(const Chip& chip, const Operator& op) {
+  if (chip.family != kAnyChip) return true;
+  unsigned ruled = 0;
+  for (const ChipRules* rules : {&op.rules(), &common_rules()}) {
+    for (const ChipRule& rule : *rules) ruled |= rule.chips;
+  }
+  return (op.chips & ~ruled) == 0;
+}
+
 void enforce_rules(const Chip& chip, const Operator& op, const Facts& call) {
-  enforce_all(chip, op.rules(), call);
-  if (op.chips != kHostOnly) enforce_all(chip, common_rules(), call);
+  if (chip.family == kAnyChip) return require_some_chip(op, call);
+  if (const std::optional<Breach> breach = first_breach(chip.family, op, call))
+    refuse("{}", breach->in_words(call, fmt::format("{} ({})", name_of(chip.family), chip.name)));
 }
 
 std::string support_matrix() {

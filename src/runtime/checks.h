@@ -5,7 +5,7 @@
 #include <span>
 
 #include "acl/acl_base.h"
-#include "tensor/footprint.h"
+#include "order/footprint.h"
 
 namespace fh {
 

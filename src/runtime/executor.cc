@@ -12,6 +12,7 @@
 #include "runtime/handles.h"
 #include "runtime/lock.h"
 #include "runtime/messages.h"
+#include "runtime/ordering.h"
 #include "runtime/threads.h"
 
 namespace fh {
@@ -79,16 +80,16 @@ size_t slot_at(const Executor& executor, Among among, size_t index, bool whole_l
   refuse("index is {}; for {} it must be below {}", index, executor.op, seen);
 }
 
-Footprint footprint_of(const Executor& executor, std::span<const Matrix* const> matrices,
-                       const Tensor& tensor) {
+Footprint memory_of(const Executor& executor, std::span<const Matrix* const> matrices,
+                    const Tensor& tensor) {
   const auto* data = static_cast<const uint8_t*>(executor.addresses[tensor.slot]);
   for (const Matrix* matrix : matrices) {
     if (!matrix->nz || matrix->slot != tensor.slot) continue;
     const Shape padded{product(matrix->batch_shape) * matrix->padded_rows() *
                        matrix->padded_columns()};
-    return {data, Tensor{{matrix->type, ACL_FORMAT_ND, padded, {1}, padded, matrix->offset}}};
+    return footprint_of(data, {{matrix->type, ACL_FORMAT_ND, padded, {1}, padded, matrix->offset}});
   }
-  return {data, tensor};
+  return footprint_of(data, tensor);
 }
 
 std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, const void* workspace,
@@ -100,7 +101,7 @@ std::vector<Access> accesses_of(const aclOpExecutor* handle, const char* op, con
   std::vector<Access> accesses;
   for (const Tensor& tensor : executor.tensors) {
     const bool writes = executor.slots[tensor.slot].role != Role::kInput;
-    accesses.push_back({tensor.name, footprint_of(executor, matrices, tensor), writes, true});
+    accesses.push_back({tensor.name, memory_of(executor, matrices, tensor), writes, true});
   }
   accesses.push_back({"workspace", {workspace, executor.plan->workspace_bytes()}, true, true});
   return accesses;

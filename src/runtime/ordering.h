@@ -1,17 +1,19 @@
-// Checked mode's model of what a chip would still have in flight. Work is done at once here, so
-// only this bookkeeping shows a missing synchronization.
+// What the C API's streams would still have in flight on a chip: see order/order.h.
 #pragma once
 
-#include <map>
 #include <optional>
 
 #include "acl/acl_base.h"
-#include "tensor/footprint.h"
+#include "order/order.h"
+#include "tensor/tensor.h"
 
 namespace fh {
 
-// For each stream, the last of its results that is known to be complete.
-using Progress = std::map<aclrtStream, uint64_t>;
+using Progress = Order<aclrtStream>::Progress;
+
+inline Footprint footprint_of(const void* data, const Tensor& view) {
+  return Footprint(data, view.bits(), view.offset, view.shape, view.strides);
+}
 
 // Refuses if the memory holds a result that this stream, or with none the host, has not waited for.
 void require_ready(const char* name, const Footprint& memory, std::optional<aclrtStream> stream);

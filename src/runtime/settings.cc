@@ -133,7 +133,7 @@ constinit Setting chip("FOOTHILL_SOC", parse_chip);
 constinit Setting checking("FOOTHILL_CHECK", parse_switch);
 constinit Setting logging("FOOTHILL_LOG", parse_switch);
 constinit Setting device_mebibytes("FOOTHILL_DEVICE_MEMORY", parse_memory);
-constinit thread_local bool is_exempt = false;
+constinit thread_local bool exemption = false;
 
 }  // namespace
 
@@ -157,8 +157,9 @@ void set_thread_limit(int count) {
 Chip active_chip() { return chip_at(chip.get()); }
 void set_chip(const char* name) { chip.set(parse_chip("soc", name)); }
 
-Chip ruling_chip() { return chip_at(is_exempt ? 0 : chip.get()); }
-bool set_exempt(bool exempt) { return std::exchange(is_exempt, exempt); }
+Chip ruling_chip() { return chip_at(exemption ? 0 : chip.get()); }
+bool is_exempt() { return exemption; }
+bool set_exempt(bool exempt) { return std::exchange(exemption, exempt); }
 
 size_t device_capacity(int devices) {
   require(devices > 0, "devices is {}; it must be at least 1", devices);

@@ -20,6 +20,7 @@ Chip active_chip();
 void set_chip(const char* name);
 // The chip whose rules this thread's calls obey: the active one, or any while it is exempt.
 Chip ruling_chip();
+bool is_exempt();
 // Returns what it was.
 bool set_exempt(bool exempt);
 

@@ -235,6 +235,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   foothillSetNumThreads(1);
   foothillSetIsa(a.pick<const char*>({nullptr, nullptr, "portable"}));
   foothillSetSoc(a.pick<const char*>({nullptr, nullptr, nullptr, "a2", "950"}));
+  foothillExemptThread(a.pick({true, false}));
   const auto run = a.pick({swiglu,           pack,
                            dual_level,       linear,
                            scatter_nd,       weight_quant,

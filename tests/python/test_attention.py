@@ -13,7 +13,7 @@ from plain_attention import DEVICE, array, assert_near, attention, gaussian, int
 
 HEADS, KEY_HEADS, WIDTH, SCALE = 6, 2, 16, 0.3
 COUNTS = {"num_heads": HEADS, "num_key_value_heads": KEY_HEADS, "scale": SCALE}
-TEMPLATE = torch.ones(2048, 2048, dtype=torch.int8).triu(1).to(DEVICE)
+TEMPLATE = torch.ones(2048, 2048, dtype=torch.uint8).triu(1).to(DEVICE)
 # More queries than one piece; fewer keys than queries; none of either.
 QUERIES, KEYS = [300, 1, 7, 0, 2], [333, 40, 5, 3, 0]
 RULES = {
@@ -64,7 +64,7 @@ def test_packed_sequences(mode, cache):
             "block_size": 16,
             "block_table": table,
         }
-    options |= {"sparse_mode": mode, "atten_mask": TEMPLATE if mode else None}
+    options |= {"sparse_mode": mode, "atten_mask": TEMPLATE.to(torch.int8) if mode else None}
     options |= {"pre_tokens": 9, "next_tokens": 2, "softmax_lse_flag": True}
     padded = torch.cat([*q, q[2]])
     out, sums = infer(
@@ -457,7 +457,7 @@ def decode(**changes):
         ({"pse_shift": TEMPLATE}, "pseShiftOptional is given in TND; that is not implemented"),
         ({"key_antiquant_mode": 1}, "keyAntiquantMode is 1; it must be 0 unless"),
         ({"antiquant_scale": TEMPLATE}, "antiquantScaleOptional was given.* unless key is INT8"),
-        ({"query": TEMPLATE[:3, None]}, "a quantized query is not implemented"),
+        ({"query": TEMPLATE[:3, None].to(torch.int8)}, "a quantized query is not implemented"),
         ({"quant_scale2": TEMPLATE}, "quantScale2Optional is given; that is not implemented"),
         ({"query_rope": TEMPLATE}, "both or neither"),
         ({"actual_shared_prefix_len": [1]}, "actualSharedPrefixLenOptional is given"),
@@ -506,13 +506,11 @@ VIOLATIONS = [
 @pytest.mark.parametrize(
     ("rule", "call"), list(zip(chain(*CHIP_RULES.values()), VIOLATIONS, strict=True))
 )
-def test_every_rule_refuses_only_on_its_chips(rule, call):
-    for soc in None, *["950"] * ("950" not in rule.chips):
+def test_every_rule_refuses_on_its_chips_and_without_a_profile(rule, call):
+    for soc in None, *rule.chips.split(", "):
         foothill.set_soc(soc)
-        call()
-    for soc in rule.chips.split(", "):
-        foothill.set_soc(soc)
-        with pytest.raises(
-            FoothillError, match=f"{rule.argument} is .* {rule.requirement} on Ascend"
-        ):
+        with foothill.without_chip_rules():
+            call()
+        message = f"{rule.argument} is .* {rule.requirement} on {'Ascend' if soc else 'every chip'}"
+        with pytest.raises(FoothillError, match=message):
             call()

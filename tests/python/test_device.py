@@ -40,7 +40,7 @@ def test_what_code_for_the_chip_expects(tmp_path):
         "test_rotary_and_cache.py",
         "test_torch_nz.py",
     )
-    for name in "graphs.py", "plans.py", "chip_types.py":
+    for name in "graphs.py", "plans.py", "chip_types.py", "races.py":
         shutil.copy(HERE / "chip_suite" / name, tmp_path / f"test_{name}")
     for name in "conftest.py", *shared:
         shutil.copy(HERE / name, tmp_path)

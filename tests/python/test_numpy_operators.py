@@ -80,8 +80,17 @@ def test_mx_matmul(format):
         foothill.mx_quantize(rough(22, 96, seed=1), format),
     )
     exact = wide(foothill.mx_dequantize(*x)) @ wide(foothill.mx_dequantize(*w)).T
-    for codes in (w[0].T, foothill.to_nz(w[0]).T, np.ascontiguousarray(w[0].T)):
+    for codes in (w[0].T, foothill.to_nz(w[0]).T):
         assert_near(foothill.quant_matmul(x[0], codes, x[1], w[1].swapaxes(0, 1)), exact)
+    with foothill.without_chip_rules():
+        assert_near(foothill.quant_matmul(x[0], w[0].T.copy(), x[1], w[1].swapaxes(0, 1)), exact)
+
+
+def test_a_call_that_no_chip_takes_gets_each_chips_reason():
+    x, x_scale = foothill.mx_quantize(rough(8, 96), "float8_e4m3fn")
+    with pytest.raises(FoothillError, match="on 950 it must be transposed.*on A2, A3 it.*no chip"):
+        foothill.quant_matmul(x, x.T.copy(), x_scale, x_scale.swapaxes(0, 1))
+    assert foothill.quant_matmul(x, x.T.copy(), x_scale, x_scale.swapaxes(0, 1).copy()).any()
 
 
 @given(m=sizes, words=st.integers(1, 12), groups=st.integers(2, 5), form=st.integers(0, 5))

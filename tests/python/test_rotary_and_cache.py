@@ -233,7 +233,9 @@ def mrope(head_size, width):
     ],
 )
 def test_a_rule_refuses_only_on_its_chips(chips, call, argument):
-    for soc in None, *["950"] * (chips != "950"):
+    with foothill.without_chip_rules():
+        call()
+    for soc in (None, "950") if chips != "950" else ():
         foothill.set_soc(soc)
         call()
     for soc in chips.split():

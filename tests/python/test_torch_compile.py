@@ -67,7 +67,7 @@ def training(q, n):
 
 
 def grouped(q, n):
-    weights = q[:16, 0].expand(2, 16, 16)
+    weights = q[:16, 0].repeat(2, 1, 1)
     return torch_npu.npu_grouped_matmul([q[:, 0]], [weights], group_list=[2, n], split_item=2)[0]
 
 

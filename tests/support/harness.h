@@ -35,12 +35,24 @@ struct OnlyPlanning {
   static inline bool is_on = false;
 };
 
+// Kernels are tested on forms that no chip takes too. So without a profile, calls are exempt from
+// the chips' rules, unless one of these lives.
+struct AsAUser {
+  AsAUser() { is_on = true; }
+  ~AsAUser() { is_on = false; }
+  static inline bool is_on = false;
+};
+
 template <typename... Parameters, typename... Arguments>
 Outcome call(aclnnStatus (*first)(Parameters...), SecondPhase second,
              const Arguments&... arguments) {
   uint64_t bytes = 0;
   aclOpExecutor* executor = nullptr;
+  const char* soc = nullptr;
+  const bool exempts = !AsAUser::is_on && foothillGetSoc(&soc) == 0 && soc == nullptr;
+  if (exempts) foothillExemptThread(true);
   const int status = first(arguments..., &bytes, &executor);
+  if (exempts) foothillExemptThread(false);
   return status != 0 ? outcome_of(status) : launch(second, bytes, executor);
 }
 

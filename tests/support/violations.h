@@ -16,7 +16,8 @@ using Violations = std::vector<Violation>;
 
 inline std::vector<void (*)(Violations&)> violation_listers;
 
-// `base` passes on the chip; after the change it passes only without a profile.
+// `base` passes on the chip; after the change it passes only on an exempt thread, or on another
+// chip.
 template <typename Call>
 void add(Violations& list, const char* chip, const Call& base,
          const std::vector<std::pair<const char*, void (*)(Call&)>>& changes) {

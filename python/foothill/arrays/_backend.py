@@ -1,6 +1,6 @@
 """NumPy arrays as views, and the names of the number formats."""
 
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +11,7 @@ from foothill._calls.view import NIBBLES, Shape, Type, View
 from foothill._error import refusal
 
 Array = NDArray[Any]
+Order = Literal["C"] | None
 FormatLike = DTypeLike
 """A format's name, or the ml_dtypes or en_dtypes type of that name."""
 
@@ -46,14 +47,14 @@ def type_named(name: str, format: FormatLike) -> Type:
 
 
 @overload
-def view_of(name: str, array: ArrayLike) -> View: ...
+def view_of(name: str, array: ArrayLike, order: Order = None) -> View: ...
 @overload
-def view_of(name: str, array: ArrayLike | None) -> View | None: ...
-def view_of(name: str, array: ArrayLike | None) -> View | None:
-    """Copies only what the C API cannot describe, such as a reversed axis."""
+def view_of(name: str, array: ArrayLike | None, order: Order = None) -> View | None: ...
+def view_of(name: str, array: ArrayLike | None, order: Order = None) -> View | None:
+    """Copies only what the C API cannot describe, such as a reversed axis, or another order."""
     if array is None:
         return None
-    values = np.asarray(array)
+    values = np.asarray(array, order=order)
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     type = _TYPES.get(values.dtype)

@@ -58,13 +58,13 @@ def dequant_swiglu_quant(
     )
     codes, scale = _calls.dequant_swiglu_quant(
         NUMPY,
-        view_of("x", x),
+        view_of("x", x, "C"),
         glu,
-        view_of("weight_scale", weight_scale),
-        view_of("activation_scale", activation_scale),
-        view_of("bias", bias),
-        view_of("quant_scale", quant_scale),
-        view_of("quant_offset", quant_offset),
+        view_of("weight_scale", weight_scale, "C"),
+        view_of("activation_scale", activation_scale, "C"),
+        view_of("bias", bias, "C"),
+        view_of("quant_scale", quant_scale, "C"),
+        view_of("quant_offset", quant_offset, "C"),
         counts_view("group_sizes", group_sizes, np.int64),
     )
     return array_of(codes), array_of(scale) if dynamic else None

@@ -26,4 +26,4 @@ def run(arguments: argparse.Namespace) -> Report:
 def _in_words(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "none: no chip's rules are enforced" if value is None else str(value)
+    return "none: a call passes if any chip takes it" if value is None else str(value)

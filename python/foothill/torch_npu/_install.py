@@ -10,7 +10,7 @@ import torch
 from foothill import _core
 from foothill.settings import _revision, set_soc
 from foothill.torch_npu import _compat, _device, npu
-from foothill.torch_npu._device import assignment, hccl, linear, plans, recurrent, type_rules
+from foothill.torch_npu._device import assignment, hccl, linear, plans, races, recurrent, type_rules
 from foothill.torch_npu._device.build import built_library
 from foothill.torch_npu._dispatch.registry import OPERATORS, name_overloads
 from foothill.vllm_ascend import installing
@@ -59,8 +59,10 @@ def _start_device() -> None:
     _device.is_installed = True
     _device.native().raise_device_count(count)
     _compat.name_backend(npu)
-    _device.native().start(_core.capacity_function(), ctypes.addressof(_revision))
+    functions = _core.capacity_function(), _core.check_function()
+    _device.native().start(*functions, ctypes.addressof(_revision))
     plans.register()
+    races.register()
     type_rules.register()
     assignment.register()
     linear.register()

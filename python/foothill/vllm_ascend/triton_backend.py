@@ -17,7 +17,8 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from foothill.torch_npu import _compat, npu
+from foothill.settings import get_check
+from foothill.torch_npu import _compat, _device, npu
 from foothill.torch_npu._device import capture
 from foothill.vllm_ascend.installing import RELEASES
 from foothill.vllm_ascend.triton_shortcuts import SHORTCUTS
@@ -224,6 +225,10 @@ def _launch_on_the_device() -> None:
         return SimpleNamespace(restore=lambda: None)
 
     def run(self: Any, *args: Any, **kwargs: Any) -> None:
+        if get_check():
+            values = _compat.tree_leaves((args, kwargs))
+            tensors = [each for each in values if isinstance(each, torch.Tensor)]
+            _device.native().require_ready(self.fn.__name__, tensors)
         with np.errstate(all="ignore"):  # Masked lanes hold anything.
             launch(self, *args, **kwargs)
 

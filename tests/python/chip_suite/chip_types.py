@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+import torch_npu
 
 import foothill
 from foothill.torch_npu._device.type_rules import RULES
@@ -95,3 +96,13 @@ def test_a_forked_child_keeps_the_host_and_loses_the_device():
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0 and x.sum() == 2
+
+
+def test_an_exempt_call_leaves_no_plan_for_others():
+    foothill.set_soc(None)
+    x = torch.ones(1, 16384).half().npu()
+    for _ in range(2):
+        with foothill.without_chip_rules():
+            assert torch_npu.npu_swiglu_quant(x, quant_mode=1)[0].shape == (1, 8192)
+        with pytest.raises(RuntimeError, match="at most 8192. So no chip takes this call"):
+            torch_npu.npu_swiglu_quant(x, quant_mode=1)

@@ -232,7 +232,7 @@ def test_rotary_embedding_and_the_caches_replay_without_python():
     def step():
         query, key = torch_npu.npu_mrope(places, x, x, table, 64)
         torch_npu._npu_rotary_embedding(places, query, key, 64, table, False)
-        torch_npu._npu_reshape_and_cache(key.view_as(heads), heads, *caches[:2], places)
+        torch_npu._npu_reshape_and_cache(key.view_as(heads), heads, *caches[:2], places.int())
         latent = x[:, None, None], x[0, :512], angles, angles, places, *caches[2:]
         torch_npu.npu_kv_rmsnorm_rope_cache(*latent, cache_mode="PA")
         return torch_npu.npu_top_k_top_p(query, chances)

@@ -570,5 +570,5 @@ def is_seeded(op):
 def test_a_cache_in_nz_tiles_is_changed_in_place():
     rows = torch.arange(64.0).view(1, 2, 32).half().npu()
     keys, values = (npu_format_cast(rows.new_zeros(1, 4, 2, 32), 29) for _ in range(2))
-    torch_npu._npu_reshape_and_cache(rows, -rows, keys, values, torch.tensor([3]).npu())
+    torch_npu._npu_reshape_and_cache(rows, -rows, keys, values, torch.tensor([3]).int().npu())
     assert torch.equal(keys[:, 3], rows) and torch.equal(values[:, 3], -rows)

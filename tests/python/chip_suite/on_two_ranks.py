@@ -1,6 +1,7 @@
 """Run by torchrun, with FOOTHILL_DEVICE=npu."""
 
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -138,6 +139,20 @@ with pytest.raises(RuntimeError, match="view as uint8"):
     dist.all_to_all_single(*(torch.ones(2).to(torch.float8_e4m3fn).npu() for _ in range(2)))
 dist.broadcast(x := torch.full((1,), rank, dtype=torch.float64).npu(), 1)
 assert x.item() == 1
+
+# A collective follows its stream, and whichever stream waits for it follows the collective.
+foothill.set_check(True)
+dense, strided = own(1, 2), grid()[:, ::2]
+for tensor, start in (dense, dist.all_reduce), (strided, partial(dist.broadcast, src=1)):
+    with torch.npu.stream(side := torch.npu.Stream()):
+        tensor.mul_(2)
+    with pytest.raises(RuntimeError, match="aten::mul_ on stream .* may not have run yet"):
+        start(tensor)
+    with torch.npu.stream(side):
+        work = start(tensor, async_op=True)
+    work.wait()
+    assert tensor.flatten().tolist()[:2] == ([24, 28] if tensor is dense else [20, 24])
+foothill.set_check(False)
 
 if rank == 1:
     with pytest.raises(RuntimeError, match="ranks 0 and 1 have the same device physic id, 0"):

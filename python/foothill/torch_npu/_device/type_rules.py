@@ -6,10 +6,9 @@ from typing import NamedTuple
 import torch
 
 from foothill._error import refusal
-from foothill.settings import _obeys_chip_rules, get_soc, soc_family
+from foothill.settings import ATLAS, EVERY_CHIP, get_soc, rule_applies
 from foothill.torch_npu import _compat, _device
 
-ATLAS, EVERY_CHIP = "A2, A3", "A2, A3, 950"
 FP8 = torch.float8_e4m3fn, torch.float8_e5m2
 _INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 _TO_FLOAT32 = "cast it to float32"
@@ -54,12 +53,6 @@ RULES = [
 ]
 
 
-def applies(chips: str) -> bool:
-    """With no chip named, only what every chip refuses is refused."""
-    family = soc_family()
-    return _obeys_chip_rules() and (family in chips if family else chips == EVERY_CHIP)
-
-
 def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -78,7 +71,7 @@ def register() -> None:
 
 def _judge(number: int, name: str, dtype: torch.dtype) -> None:
     rule = RULES[number]
-    if applies(rule.chips):
+    if rule_applies(rule.chips):
         raise refusal(
             f"{name}: {rule.argument} is {name_of(dtype)}, which is not implemented for it on "
             f"{get_soc() or 'any chip'}; {rule.fix}"
@@ -87,7 +80,7 @@ def _judge(number: int, name: str, dtype: torch.dtype) -> None:
 
 def _narrows_float64() -> bool:
     # Autograd insists that a float64 leaf gets a gradient of its own type.
-    if narrows := applies(EVERY_CHIP) and not _compat.is_in_backward():
+    if narrows := rule_applies(EVERY_CHIP) and not _compat.is_in_backward():
         message = "Device do not support double dtype now, dtype cast replace with float."
         warnings.warn(f"{message} For float64, cast on the host.", stacklevel=1)
     return narrows

@@ -4,13 +4,14 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from foothill._error import lacking
+from foothill.settings import get_check
 from foothill.torch_npu import _device
 from foothill.torch_npu._device import capture
 from foothill.torch_npu._device.capture import Native, Tasks
@@ -113,10 +114,12 @@ def _run_replays() -> None:
     with _replaying:
         while _replays:
             replay = _replays.popleft()
-            stop, replay.tasks, replay.step = advance(replay.tasks, replay.step, replay.stream)
-            if stop >= 0:
-                with torch.inference_mode(), torch.autocast("npu", enabled=False):
-                    capture.python_steps[stop]()
+            # It may go on in the call that records an event on another stream.
+            with streams.stream(streams.numbered(replay.stream)) if get_check() else nullcontext():
+                stop, replay.tasks, replay.step = advance(replay.tasks, replay.step, replay.stream)
+                if stop >= 0:
+                    with torch.inference_mode(), torch.autocast("npu", enabled=False):
+                        capture.python_steps[stop]()
             if stop != _DONE:
                 _replays.appendleft(replay)
             if stop == _WAITING:
@@ -133,6 +136,7 @@ def graph(
 ) -> Iterator[None]:
     if auto_dispatch_capture:
         raise lacking("auto_dispatch_capture is True; that")
+    torch.accelerator.synchronize()
     with streams.stream(stream):
         npu_graph.capture_begin(pool, capture_error_mode=capture_error_mode)
         try:
@@ -151,13 +155,13 @@ class ExternalEvent:
         self._native = Native("ExternalEvent")
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        _device.native().wait_for_event(self._native.address)
+        _device.native().wait_for_event(self._native.address, stream and stream.stream_id)
 
     def reset(self, stream: torch.Stream | None = None) -> None:
-        _device.native().set_event(self._native.address, False)
+        _device.native().set_event(self._native.address, False, None)
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        _device.native().set_event(self._native.address, True)
+        _device.native().set_event(self._native.address, True, stream and stream.stream_id)
         if capture.state.tasks is None:
             _run_replays()
 

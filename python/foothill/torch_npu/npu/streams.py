@@ -39,18 +39,18 @@ class Stream(torch.Stream):
         return stream
 
 
-def _stream(device: Device, number: int | None) -> Stream:
+def numbered(number: int | None, device: Device = None) -> Stream:
     now = torch.accelerator.current_stream(index_of(device))
     place = {"device_index": now.device_index, "device_type": now.device_type}
     return Stream(stream_id=now.stream_id if number is None else number, **place)
 
 
 def default_stream(device: Device = None) -> Stream:
-    return _stream(device, 0)
+    return numbered(0, device)
 
 
 def current_stream(device: Device = None) -> Stream:
-    return _stream(device, None)
+    return numbered(None, device)
 
 
 def set_stream(stream: torch.Stream | None) -> None:

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <c10/core/StreamGuard.h>
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "runtime.h"
 
 namespace foothill {
 
@@ -21,12 +24,19 @@ class DeviceWork final : public c10d::Work {
 
   bool wait(std::chrono::milliseconds timeout) override {
     const bool is_done = host_->wait(timeout);
-    if (is_done) delivery_->make();
+    if (is_done) {
+      delivery_->make();
+      InFlight::get().stream_waits(current_stream(), delivery_->progress);
+      if (opType_ == c10d::OpType::BARRIER) InFlight::get().host_waits(delivery_->progress);
+    }
     return is_done;
   }
   bool isCompleted() override {
     const bool is_done = host_->isCompleted();
-    if (is_done && host_->isSuccess()) delivery_->make();
+    if (is_done && host_->isSuccess()) {
+      delivery_->make();
+      InFlight::get().host_waits(delivery_->progress);
+    }
     return is_done;
   }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
@@ -48,13 +58,18 @@ class DeviceWork final : public c10d::Work {
  private:
   struct Delivery {
     std::vector<at::Tensor> results, stand_ins;
+    c10::Stream stream = Guard().getStream(current_device());
+    Progress progress = InFlight::get().progress_of(stream.id());
     std::once_flag once;
 
     const std::vector<at::Tensor>& make() {
       std::call_once(once, [&] {
         const c10::InferenceMode on_any_tensor;
+        const c10::StreamGuard guard(stream);  // This may be a thread of gloo's.
         for (size_t i = 0; i < results.size(); ++i) {
-          if (stand_ins[i].defined()) results[i].copy_(stand_ins[i]);
+          if (!stand_ins[i].defined()) continue;
+          results[i].copy_(stand_ins[i]);
+          progress = InFlight::get().progress_of(stream.id());
         }
       });
       return results;

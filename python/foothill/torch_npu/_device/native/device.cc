@@ -101,13 +101,13 @@ void zero(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   abandon_trace();
   if (recording || self.nbytes() < kFewestBytes || !self.is_non_overlapping_and_dense() ||
       self.storage().data_ptr().get_deleter() != Ledger::leave)
-    return on_host_twins(op, stack);
+    return on_one_device(op, stack);
   require_idle_stream();
   const size_t page = sysconf(_SC_PAGESIZE);
   char* start = static_cast<char*>(self.mutable_data_ptr());
   const size_t lead = -std::bit_cast<uintptr_t>(start) % page;
   const size_t pages = (self.nbytes() - lead) / page * page;
-  if (madvise(start + lead, pages, MADV_DONTNEED) != 0) return on_host_twins(op, stack);
+  if (madvise(start + lead, pages, MADV_DONTNEED) != 0) return on_one_device(op, stack);
   madvise(start + lead, pages, MADV_NOHUGEPAGE);  // One token would commit two megabytes.
   std::memset(start, 0, lead);
   std::memset(start + lead + pages, 0, self.nbytes() - lead - pages);
@@ -153,8 +153,8 @@ void register_kernels(torch::Library& aten) {
   aten.impl("empty.memory_format", empty).impl("empty_strided", empty_strided);
   aten.impl("set_", set_empty).impl("native_dropout", dropout);
   aten.impl("record_stream", record_stream);
-  aten.impl("copy_", torch::CppFunction::makeFromBoxedFunction<transfer>());
-  aten.impl("zero_", torch::CppFunction::makeFromBoxedFunction<zero>());
+  aten.impl("copy_", torch::CppFunction::makeFromBoxedFunction<followed<transfer>>());
+  aten.impl("zero_", torch::CppFunction::makeFromBoxedFunction<followed<zero>>());
   aten.impl("resize_", torch::CppFunction::makeFromBoxedFunction<resize>());
   register_chip_types(aten, library("aten", c10::DispatchKey::AutogradPrivateUse1));
 
@@ -186,7 +186,8 @@ void plan_calls(const std::string& space, const std::string& name, bool has_auto
       .impl(name.c_str(), CppFunction::makeFromBoxedFunction<planned_unless_watched>());
 }
 
-void start(int64_t capacity_function, int64_t revision) {
+void start(int64_t capacity_function, int64_t check_function, int64_t revision) {
+  get_check = std::bit_cast<decltype(get_check)>(check_function);
   settings_revision = std::bit_cast<decltype(settings_revision)>(revision);
   capacity_of_each = std::bit_cast<decltype(capacity_of_each)>(capacity_function);
   pthread_atfork(nullptr, nullptr, [] { is_in_bad_fork = has_been_used; });
@@ -246,6 +247,7 @@ TORCH_LIBRARY(foothill_device, ops) {
   ops.def("empty_cache", [] { allocator->emptyCache({}); });
   ops.def("set_tiling", set_tiling).def("get_tiling", get_tiling);
   ops.def("plan_calls", plan_calls).def("submit", submit_call).def("abandon_trace", abandon_trace);
+  ops.def("require_ready", require_ready);
   ops.def("watch_type", watch_type).def("is_in_bad_fork", [] { return is_in_bad_fork; });
   register_graphs(ops);
 }

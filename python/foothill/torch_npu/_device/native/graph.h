@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "following.h"
 #include "forward.h"
 #include "steps.h"
 #include "type_rules.h"
@@ -177,9 +178,13 @@ inline void run_or_record(const c10::OperatorHandle& op, torch::jit::Stack& stac
   Call(op, transfers).run(stack);
 }
 
+inline void on_one_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  run_or_record(op, *stack, false);
+}
+
 inline void on_host_twins(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   require_chip_types(op, *stack);
-  run_or_record(op, *stack, false);
+  followed<on_one_device>(op, stack);
 }
 
 // Whether its values are some bytes in a row, too few to repay torch's kernels and their threads.

@@ -8,7 +8,7 @@
 
 #include <bit>
 
-#include "steps.h"
+#include "following.h"
 
 namespace foothill {
 
@@ -42,8 +42,7 @@ class Key {
     operands_.clear();
     const c10::FunctionSchema& schema = op.schema();
     for (size_t i = 0; i < values.size(); ++i) {
-      const c10::AliasInfo* alias = schema.arguments()[i].alias_info();
-      if (!add_value(values[i], alias != nullptr && writes(*alias))) return false;
+      if (!add_value(values[i], is_written(schema.arguments()[i]))) return false;
     }
     add_overlaps();
     argument_words_ = words_.size();
@@ -70,10 +69,6 @@ class Key {
 
   // Each value starts with its kind, and says its length, so that no two calls read alike.
   enum Kind { kNone, kBool, kInteger, kReal, kText, kList, kHostTensor, kTensor, kOverlap };
-
-  static bool writes(const c10::AliasInfo& alias) {
-    return alias.isWrite() || std::ranges::any_of(alias.containedTypes(), writes);
-  }
 
   template <typename... Words>
   void add(Words... words) {

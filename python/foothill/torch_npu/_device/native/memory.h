@@ -68,6 +68,7 @@ class Ledger {
     auto lock = lock_books();
     const Block block = ledger.blocks_.extract(data).mapped();
     ledger.count(block, -1);
+    InFlight::forget(data, block.size);
     lock.unlock();
     if (block.release != c10::free_cpu || !SpareBlocks::get().keep(data, block.size))
       block.release(data);
@@ -173,13 +174,11 @@ struct Allocator final : c10::DeviceAllocator {
   }
 };
 
-inline auto* const pinned_blocks = new Blocks<bool>;
-
 struct PinnedAllocator final : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     const size_t at_least_one = std::max<size_t>(size, 1);
     void* data = c10::alloc_cpu(at_least_one);
-    pinned_blocks->insert(data, at_least_one, true);
+    pinned_blocks->insert(data, at_least_one, data);
     const auto release = [](void* start) {
       pinned_blocks->erase(start);
       c10::free_cpu(start);

@@ -244,7 +244,7 @@ inline void call_and_plan(const c10::OperatorHandle& op, torch::jit::Stack* stac
   cache.insert(before.bytes(), is_whole ? Plan::of(trace, before.operands(), returned) : nullptr);
 }
 
-inline void planned(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+inline void run_by_plan(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   // Each thread has its own, so that neither a call nor a fork needs a lock.
   thread_local PlanCache cache;
   thread_local Key key;
@@ -260,6 +260,10 @@ inline void planned(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     const Scoped<const Failure> failing(known_failure, &*failure);
     call_function(op, stack);
   }
+}
+
+inline void planned(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  followed<run_by_plan>(op, stack);
 }
 
 inline bool needs_history(const c10::IValue& value) {

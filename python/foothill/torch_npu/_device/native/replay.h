@@ -35,20 +35,24 @@ inline void record_python_step(int64_t number) {
   recording->steps.emplace_back(number);
 }
 
-inline void set_event(int64_t event, bool is_set) {
-  const auto set = [held = object_at<ExternalEvent>(event), is_set] { held->is_set = is_set; };
+// No stream means the current one. A graph's steps are all on the stream of its replay.
+inline void set_event(int64_t event, bool is_set, std::optional<int64_t> stream) {
+  if (recording) stream.reset();
+  const auto set = [held = object_at<ExternalEvent>(event), is_set, stream] {
+    held->progress = InFlight::get().progress_of(stream.value_or(current_stream()));
+    held->is_set = is_set;
+  };
   if (!recording) return set();
   recording->steps.emplace_back(set);
 }
 
-inline void wait_for_event(int64_t address) {
+inline void wait_for_event(int64_t address, std::optional<int64_t> stream) {
   const auto event = object_at<ExternalEvent>(address);
-  if (recording) recording->steps.emplace_back(event);
-  TORCH_CHECK(recording || event->is_set,
+  if (recording) return void(recording->steps.emplace_back(event));
+  TORCH_CHECK(event->is_set,
               "an ExternalEvent that is not set is waited for outside a graph; record it first");
+  InFlight::get().stream_waits(stream.value_or(current_stream()), event->progress);
 }
-
-inline int64_t current_stream() { return current_streams[current_index]; }
 
 // Replays from a step of some tasks up to the graph's end, an unset event, or a step of Python's.
 // Returns which of them it was, the last by its number, and then the tasks and step to go on from.
@@ -66,7 +70,9 @@ inline std::tuple<int64_t, int64_t, int64_t> advance(int64_t first_tasks, int64_
         (*work)();
       } else if (const auto* number = std::get_if<2>(&next)) {
         return {*number, std::bit_cast<int64_t>(tasks), step + 1};
-      } else if (!std::get<1>(next)->is_set) {
+      } else if (std::get<1>(next)->is_set) {
+        InFlight::get().stream_waits(stream, std::get<1>(next)->progress);
+      } else {
         blocked_stream = stream;
         return {kWaiting, std::bit_cast<int64_t>(tasks), step};
       }

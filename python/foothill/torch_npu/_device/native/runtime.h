@@ -1,4 +1,5 @@
-// Devices, streams and events. Work is done when a call returns, so none waits.
+// Devices, streams and events. Work is done when a call returns, so a wait matters only to
+// checked mode.
 #pragma once
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -6,6 +7,8 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+
+#include "in_flight.h"
 
 namespace foothill {
 
@@ -17,6 +20,7 @@ inline thread_local c10::DeviceIndex current_index = 0;
 inline thread_local std::array<c10::StreamId, kMostDevices> current_streams{};
 
 inline c10::Device current_device() { return {kNpu, current_index}; }
+inline int64_t current_stream() { return current_streams[current_index]; }
 
 // -1 is the current one.
 inline c10::DeviceIndex checked_index(int64_t index) {
@@ -46,7 +50,7 @@ inline void require_idle_stream() {
               "Cannot re-initialize NPU in forked subprocess. Start the process with the 'spawn' "
               "method, or fork it before the device's first use");
   if (!has_been_used) has_been_used = true;
-  require_idle(current_streams[current_index]);
+  require_idle(current_stream());
 }
 
 inline void wait_for(c10::StreamId stream) {
@@ -55,7 +59,10 @@ inline void wait_for(c10::StreamId stream) {
 }
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-  using Time = std::chrono::steady_clock::time_point;
+  struct Event {
+    std::chrono::steady_clock::time_point time;
+    Progress progress;
+  };
 
   c10::DeviceType type() const override { return kNpu; }
   c10::DeviceIndex deviceCount() const noexcept override {
@@ -76,6 +83,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   void synchronizeDevice(c10::DeviceIndex device) const override {
     checked_index(device);
     wait_for(std::max<c10::StreamId>(blocked_stream, 0));
+    InFlight::get().host_waits_for_all();
   }
 
   c10::Stream getStream(c10::Device device) const override {
@@ -93,25 +101,43 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     c10::StreamId& current = current_streams[next.device_index() & (kMostDevices - 1)];
     return c10::Stream(c10::Stream::UNSAFE, next.device(), std::exchange(current, next.id()));
   }
-  bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& stream) const override { wait_for(stream.id()); }
+  // The answer tells the host as much as a wait would.
+  bool queryStream(const c10::Stream& stream) const override {
+    InFlight::get().host_waits_for(stream.id());
+    return true;
+  }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    wait_for(stream.id());
+    InFlight::get().host_waits_for(stream.id());
+  }
   // NOLINTNEXTLINE(modernize-use-override): older versions lack it.
-  void waitStream(const c10::Stream& /*waiter*/, const c10::Stream& /*source*/) const {}
+  void waitStream(const c10::Stream& waiter, const c10::Stream& source) const {
+    InFlight::get().stream_waits(waiter.id(), InFlight::get().progress_of(source.id()));
+  }
 
-  void record(void** event, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
               c10::EventFlag /*flag*/) const override {
-    if (*event == nullptr) *event = new Time;
-    *static_cast<Time*>(*event) = std::chrono::steady_clock::now();
+    if (*event == nullptr) *event = new Event;
+    *static_cast<Event*>(*event) = {std::chrono::steady_clock::now(),
+                                    InFlight::get().progress_of(stream.id())};
   }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
-    delete static_cast<Time*>(event);
+    delete static_cast<Event*>(event);
   }
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {}
+  void block(void* event, const c10::Stream& stream) const override {
+    if (event != nullptr)
+      InFlight::get().stream_waits(stream.id(), static_cast<Event*>(event)->progress);
+  }
+  bool queryEvent(void* event) const override {
+    synchronizeEvent(event);
+    return true;
+  }
+  void synchronizeEvent(void* event) const override {
+    if (event != nullptr) InFlight::get().host_waits(static_cast<Event*>(event)->progress);
+  }
   double elapsedTime(void* start, void* end, c10::DeviceIndex /*device*/) const override {
     TORCH_CHECK(start != nullptr && end != nullptr, "both events must have been recorded");
-    const auto elapsed = *static_cast<Time*>(end) - *static_cast<Time*>(start);
+    const auto elapsed = static_cast<Event*>(end)->time - static_cast<Event*>(start)->time;
     return std::chrono::duration<double, std::milli>(elapsed).count();
   }
 

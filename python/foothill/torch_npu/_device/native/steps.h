@@ -48,6 +48,7 @@ class Copying final : public Runnable {
 
 struct ExternalEvent : torch::CustomClassHolder {
   std::atomic<bool> is_set = false;
+  Progress progress;
 };
 
 // Work to do, an event to wait for, or the number of a step that Python holds.

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import torch
 
 from foothill._error import refusal
-from foothill.settings import get_soc, soc_family
-
-_ALL = "A2, A3, 950"
+from foothill.settings import EVERY_CHIP, get_soc, rule_applies
 
 
 class Rule(NamedTuple):
@@ -27,16 +25,16 @@ def _at_most(chips: str, argument: str, limit: int) -> Rule:
 
 RULES = {
     "npu_fusion_attention": [
-        _at_most(_ALL, "head_size", 768),
-        _at_most(_ALL, "head_num", 256),
+        _at_most(EVERY_CHIP, "head_size", 768),
+        _at_most(EVERY_CHIP, "head_num", 256),
         Rule(
-            _ALL,
+            EVERY_CHIP,
             "value_head_size",
             "be at most the key's",
             lambda call: call.value_head_size <= call.head_size,
         ),
         Rule(
-            _ALL,
+            EVERY_CHIP,
             "atten_mask",
             "be bool or uint8, with 2 or 4 axes",
             lambda call: call.atten_mask is None
@@ -44,17 +42,20 @@ RULES = {
         ),
     ],
     "_npu_reshape_and_cache": [
-        Rule(_ALL, "slot_indices", "be int32", lambda call: call.slot_indices.dtype == torch.int32)
+        Rule(
+            EVERY_CHIP,
+            "slot_indices",
+            "be int32",
+            lambda call: call.slot_indices.dtype == torch.int32,
+        )
     ],
 }
 
 
 def enforce(operator: str, **facts: object) -> None:
-    if (family := soc_family()) is None:
-        return
-    soc, call = get_soc(), SimpleNamespace(**facts)
+    soc, call = get_soc() or "every chip", SimpleNamespace(**facts)
     for rule in RULES[operator]:
-        if family in rule.chips and not rule.holds(call):
+        if not rule.holds(call) and rule_applies(rule.chips):
             value = facts[rule.argument]
             if isinstance(value, torch.Tensor):
                 value = f"{value.dtype} {list(value.shape)}"

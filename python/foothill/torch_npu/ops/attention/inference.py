@@ -190,7 +190,7 @@ def _as_views(backend: Torch, arguments: dict[str, Any]) -> dict[str, Any]:
 def _call(backend: Torch, given: dict[str, Any], out: View, log_sums: View | None) -> None:
     inputs = [given["query"], [given["key"]], [given["value"]], *map(given.get, _OPERANDS)]
     options = [given.get(name, 0) for name in _OPTIONS]
-    if soc_family() == "950":
+    if soc_family() in ("950", None):  # The 950's form has the fewest rules.
         backend.call(
             "aclnnFusedInferAttentionScoreV5", *inputs, None, None, *options, 0, out, log_sums
         )
