@@ -13,6 +13,7 @@ def section() -> str:
     lines += ["| Chips | Operators | Argument | Types |", "|---|---|---|---|"]
     for each in type_rules.RULES:
         names = ", ".join(f"`{name}`" for name in each.operators.split())
+        names += f" with `{each.flag}=True`" if each.flag else ""
         types = ", ".join(map(type_rules.name_of, each.types))
         lines.append(f"| {each.chips} | {names} | {each.argument} | {types} |")
     return "\n".join(lines) + "\n"

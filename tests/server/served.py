@@ -97,6 +97,7 @@ def check(model, folder, slack=1, caches_prefixes=True, reference=None, **option
     """Chunked prefill, batched decoding, prefix caching and sampling, in one engine."""
     log, results = start(model, folder, **options)
     assert results is not None, log[-12000:]
+    assert "may not have run yet" not in log, log[-12000:]
     reference = reference or reference_of(model)
     judge(reference, results["greedy"] + results["again"], slack)
     assert not caches_prefixes or results["again"][0]["cached"] == BLOCK

@@ -32,3 +32,9 @@ def test_two_ranks(scheme, spreads_experts, eager, tmp_path):
     served.check(
         mixture(tmp_path, scheme), tmp_path, slack, run=forking.run, enforce_eager=eager, **ranks
     )
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_checked_mode_finds_no_race(ranks, tmp_path, monkeypatch):
+    monkeypatch.setenv("FOOTHILL_CHECK", "1")
+    served.check(mixture(tmp_path, "w8a8_dynamic"), tmp_path, 2, tensor_parallel_size=ranks)

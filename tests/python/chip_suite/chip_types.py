@@ -46,6 +46,7 @@ CALLS = [
     lambda x: floats().addcmul_(floats(), x),
     lambda x: x.masked_fill(x > 0, 3),
     lambda x: torch.nn.functional.interpolate(x[None, None], scale_factor=2, mode="bilinear"),
+    lambda x: x.argsort(stable=True),
 ]
 
 
@@ -67,6 +68,7 @@ def test_float64_and_fp8_can_be_made_and_moved():
     foothill.set_soc("a2")
     x = torch.arange(3, dtype=torch.float64, device="npu")
     assert torch.outer(x, x).cos().dtype == x.cpu().npu().double().dtype == torch.float64
+    assert x.sort(descending=True).values.tolist() == [2, 1, 0]
     assert on_device(FP8).clone().cpu().float().sum() == 256
 
 

@@ -1,6 +1,7 @@
 """Run by torchrun, with FOOTHILL_DEVICE=npu."""
 
 import os
+import warnings
 from functools import partial
 
 import pytest
@@ -152,6 +153,12 @@ for tensor, start in (dense, dist.all_reduce), (strided, partial(dist.broadcast,
         work = start(tensor, async_op=True)
     work.wait()
     assert tensor.flatten().tolist()[:2] == ([24, 28] if tensor is dense else [20, 24])
+with warnings.catch_warnings():  # The other rank may have waited, and said so.
+    warnings.simplefilter("error")
+    pinned = torch.ones(2).bfloat16().pin_memory()
+    dist.all_reduce(dense.copy_(pinned, non_blocking=True))
+    pinned.zero_()
+    assert dense.tolist() == [2, 2]
 foothill.set_check(False)
 
 if rank == 1:

@@ -87,6 +87,7 @@ def by_reading_there(side):
         lambda side: side.synchronize(),
         lambda side: side.query(),
         lambda side: npu.synchronize(),
+        lambda side: npu.empty_cache(),
         lambda side: side.record_event().synchronize(),
         lambda side: side.record_event().query(),
         lambda side: side.record_event().wait(),
@@ -238,7 +239,7 @@ def test_a_pinned_buffer_that_is_rewritten_early(rewrite, wait):
     target.copy_(pinned, non_blocking=True)
     rewrite(pinned)
     target.copy_(pinned, non_blocking=True)
-    with pytest.warns(UserWarning, match=r"rewritten while .* float \[3\] to the device"):
+    with pytest.warns(UserWarning, match=r"rewritten while .* Float \[3\] to the device"):
         wait(target)
 
 

@@ -23,6 +23,8 @@ class TypeRule(NamedTuple):
     argument: str
     types: tuple[torch.dtype, ...]
     fix: str
+    flag: str = ""
+    """An argument that must be True for the rule to hold."""
 
 
 _IN_MATMULS = torch.float64, *_INTEGERS, *FP8
@@ -50,6 +52,7 @@ RULES = [
     TypeRule(ATLAS, "addcmul", "tensor2", (torch.bool,), "cast it to the result's type"),
     TypeRule(EVERY_CHIP, "masked_fill", "self", (torch.uint8,), "work on its view as int8"),
     TypeRule(EVERY_CHIP, "upsample_bilinear2d", "self", (torch.float64,), _TO_FLOAT32),
+    TypeRule(EVERY_CHIP, "sort", "self", (torch.float64,), _TO_FLOAT32, flag="stable"),
 ]
 
 
@@ -66,7 +69,9 @@ def register() -> None:
         for name in rule.operators.split():
             for dtype in rule.types:
                 for form in name, f"{name}_":
-                    _device.native().watch_type(f"aten::{form}", rule.argument, dtype, number)
+                    _device.native().watch_type(
+                        f"aten::{form}", rule.argument, dtype, number, rule.flag
+                    )
 
 
 def _judge(number: int, name: str, dtype: torch.dtype) -> None:

@@ -27,6 +27,7 @@ class DeviceWork final : public c10d::Work {
     if (is_done) {
       delivery_->make();
       InFlight::get().stream_waits(current_stream(), delivery_->progress);
+      InFlight::get().finish_uploads(current_stream());
       if (opType_ == c10d::OpType::BARRIER) InFlight::get().host_waits(delivery_->progress);
     }
     return is_done;

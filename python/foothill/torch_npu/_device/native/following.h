@@ -151,7 +151,7 @@ class Accesses {
               to.numel() != from.numel();
     if (blocks_) return;
     pinned_ = host.storage();
-    copy_ = c10::str("the non-blocking copy of ", host.dtype(), " ", host.sizes(),
+    copy_ = c10::str("the non-blocking copy of ", host.scalar_type(), " ", host.sizes(),
                      to.is_cpu() ? " to the host" : " to the device");
   }
 

@@ -119,6 +119,15 @@ class InFlight {
     if (is_followed()) finish_all();
   }
 
+  // After a collective, another rank's host can learn that these have run, and tell this one.
+  void finish_uploads(c10::StreamId stream) {
+    if (!is_followed()) return;
+    wait_and_complete([] {},
+                      [&](const Transfer& each) {
+                        return !each.is_download && order_.unready(each.token(), stream) == nullptr;
+                      });
+  }
+
   void start_transfer(const c10::Storage& host, const Footprint& memory, bool is_download,
                       std::string description, c10::StreamId stream) {
     Transfers made;
@@ -182,14 +191,17 @@ class InFlight {
 
   template <typename Wait>
   void wait_and_complete(const Wait& wait) {
+    wait_and_complete(wait, [&](const Transfer& each) {
+      return order_.unready(each.token(), std::nullopt) == nullptr;
+    });
+  }
+
+  template <typename Wait, typename Test>
+  void wait_and_complete(const Wait& wait, const Test& is_due) {
     Transfers done;  // Freed after the lock is.
     auto lock = lock_books();
     wait();
-    for (auto& [block, pending] : transfers_) {
-      complete(pending, done, [&](const Transfer& each) {
-        return order_.unready(each.token(), std::nullopt) == nullptr;
-      });
-    }
+    for (auto& [block, pending] : transfers_) complete(pending, done, is_due);
     std::erase_if(transfers_, [](const auto& each) { return each.second.empty(); });
     const std::set<std::string> copies = std::exchange(rewritten_, {});
     lock.unlock();

@@ -128,6 +128,7 @@ inline int64_t free_bytes(c10::DeviceIndex device) {
 struct Allocator final : c10::DeviceAllocator {
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
+    InFlight::get().host_waits_for_all();  // Memory is only given back once it is idle.
     SpareBlocks::get().release();
     malloc_trim(0);  // What malloc keeps after a model is loaded can be half as much again.
   }

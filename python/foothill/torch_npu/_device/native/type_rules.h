@@ -12,13 +12,16 @@ struct WatchedType {
   std::string argument;
   at::ScalarType type;
   int64_t rule;
+  std::string flag;
 };
 
 // By operator. It is filled before the device's first use.
 inline auto* const watched_types = new std::unordered_multimap<std::string, WatchedType>;
 
-inline void watch_type(std::string op, std::string argument, at::ScalarType type, int64_t rule) {
-  watched_types->emplace(std::move(op), WatchedType{std::move(argument), type, rule});
+inline void watch_type(std::string op, std::string argument, at::ScalarType type, int64_t rule,
+                       std::string flag) {
+  watched_types->emplace(std::move(op),
+                         WatchedType{std::move(argument), type, rule, std::move(flag)});
 }
 
 inline bool has_type(const c10::IValue& value, at::ScalarType type) {
@@ -33,7 +36,10 @@ inline void require_chip_types(const c10::OperatorHandle& op, const torch::jit::
   const auto& arguments = op.schema().arguments();
   const auto values = torch::jit::last(stack, arguments.size());
   for (auto [each, end] = watched_types->equal_range(op.schema().name()); each != end; ++each) {
-    const auto& [argument, type, rule] = each->second;
+    const auto& [argument, type, rule, flag] = each->second;
+    if (const auto place = op.schema().argumentIndexWithName(flag);
+        place && !values[*place].toOptional<bool>().value_or(false))
+      continue;
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (!has_type(values[i], type) || arguments[i].name() != argument) continue;
       static const auto judge =
