@@ -89,7 +89,7 @@ void add_swiglus(std::vector<Case>& cases) {
       {"hifloat8", {.y_type = ACL_HIFLOAT8, .round_mode = "round"}},
       {"e2m1", {.y_type = ACL_FLOAT4_E2M1}},
       {"e1m2 floor", {.y_type = ACL_FLOAT4_E1M2, .round_mode = "floor"}},
-      {"mode 1", {.mode = 1}},
+      {"mode 1", {.mode = 1, .groups = 1}},
       {"static", {.dynamic = false}},
       {"2048 groups, bias", {.groups = 2048, .bias = true}},
       {"axis 0", {.axis = 0, .dynamic = false}},
@@ -132,7 +132,7 @@ void add_conversions(std::vector<Case>& cases) {
   cases.push_back({"pack ND", [] { return pack(ACL_INT4, 0); }});
   cases.push_back({"pack NZ", [] { return pack(ACL_INT4, 64); }});
   cases.push_back({"pack NZ16", [] { return pack(ACL_INT4, 16); }, "pack NZ"});
-  cases.push_back({"pack fp4 NZ32", [] { return pack(ACL_FLOAT4_E2M1, 32); }, "pack NZ"});
+  cases.push_back({"pack fp4 NZ16", [] { return pack(ACL_FLOAT4_E2M1, 16); }, "pack NZ"});
   cases.push_back({"format cast int8", [] { return format_cast(ACL_INT8); }, "pack NZ"});
   const std::tuple<const char*, aclDataType, aclDataType> casts[] = {
       {"float to bf16", ACL_FLOAT, ACL_BF16},

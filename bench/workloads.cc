@@ -37,7 +37,6 @@ Workload matmul(Size size, unsigned operands, const Tensors& inputs,
 
 foothill::Stream& shared_stream() {
   static foothill::Stream stream;
-  foothillExemptThread(true);  // The model tools also run layouts that no chip takes.
   return stream;
 }
 
@@ -182,7 +181,7 @@ Workload dual_level_quant(bool smoothed) {
 Workload swiglu(int64_t rows, int64_t columns, SwigluForm form) {
   const bool integers = form.x_type == ACL_INT32;
   const Shape y_shape = form.axis == 0 ? Shape{rows / 2, columns} : Shape{rows, columns / 2},
-              tables{std::max<int64_t>(form.groups, 1), columns};
+              tables = form.groups > 0 ? Shape{form.groups, columns} : Shape{columns};
   const Tensor x = activations(form.x_type, {rows, columns}, integers ? 1000 : 1),
                y(form.y_type, y_shape), scale(ACL_FLOAT, {y_shape[0]});
   const Tensor weight_scale = integers ? scales(ACL_FLOAT, tables, 0.01F) : Tensor(),
