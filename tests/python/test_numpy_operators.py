@@ -88,7 +88,7 @@ def test_mx_matmul(format):
 
 def test_a_call_that_no_chip_takes_gets_each_chips_reason():
     x, x_scale = foothill.mx_quantize(rough(8, 96), "float8_e4m3fn")
-    with pytest.raises(FoothillError, match="on 950 it must be transposed.*on A2, A3 it.*no chip"):
+    with pytest.raises(FoothillError, match=r"on 950 it must be transposed.*on A2, A3 it.*no chip"):
         foothill.quant_matmul(x, x.T.copy(), x_scale, x_scale.swapaxes(0, 1))
     assert foothill.quant_matmul(x, x.T.copy(), x_scale, x_scale.swapaxes(0, 1).copy()).any()
 

@@ -106,5 +106,5 @@ def test_an_exempt_call_leaves_no_plan_for_others():
     for _ in range(2):
         with foothill.without_chip_rules():
             assert torch_npu.npu_swiglu_quant(x, quant_mode=1)[0].shape == (1, 8192)
-        with pytest.raises(RuntimeError, match="at most 8192. So no chip takes this call"):
+        with pytest.raises(RuntimeError, match=r"at most 8192\. So no chip takes this call"):
             torch_npu.npu_swiglu_quant(x, quant_mode=1)

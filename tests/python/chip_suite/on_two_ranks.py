@@ -147,7 +147,7 @@ dense, strided = own(1, 2), grid()[:, ::2]
 for tensor, start in (dense, dist.all_reduce), (strided, partial(dist.broadcast, src=1)):
     with torch.npu.stream(side := torch.npu.Stream()):
         tensor.mul_(2)
-    with pytest.raises(RuntimeError, match="aten::mul_ on stream .* may not have run yet"):
+    with pytest.raises(RuntimeError, match=r"aten::mul_ on stream .* may not have run yet"):
         start(tensor)
     with torch.npu.stream(side):
         work = start(tensor, async_op=True)

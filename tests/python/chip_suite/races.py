@@ -59,7 +59,7 @@ def test_the_message_names_both_calls_and_nothing_is_written():
     x, target = ready(1, 2), ready(5, 5)
     with npu.stream(npu.Stream()):
         y = norm(x)
-    with pytest.raises(RuntimeError, match="aten::add_: other holds the result of .*npu_rms_norm"):
+    with pytest.raises(RuntimeError, match=r"aten::add_: other holds the result of .*npu_rms_norm"):
         target.add_(y)
     assert target.tolist() == [5, 5]
 
