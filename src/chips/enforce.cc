@@ -73,6 +73,7 @@ void require_some_chip(const Operator& op, const Facts& call) {
     breaches.back().second |= family;
   }
   std::vector<std::string> reasons;
+  reasons.reserve(breaches.size());
   for (const auto& [breach, chips] : breaches)
     reasons.push_back(breach.in_words(call, fmt::to_string(fmt::join(families_in(chips), ", "))));
   refuse("{}. So no chip takes this call", fmt::to_string(fmt::join(reasons, ". Also, ")));
