@@ -284,8 +284,9 @@ def unboxed_group(boxed: Any) -> Any:
 
 
 def is_product(boxed_reduction: Any) -> bool:
+    """False on torch 2.9, which does not tell Python what the reduction is."""
     kind: Any = torch.distributed.ReduceOp
-    return boxed_reduction is not None and boxed_reduction.op() == int(kind.PRODUCT)
+    return hasattr(boxed_reduction, "op") and boxed_reduction.op() == int(kind.PRODUCT)
 
 
 def host_group(boxed: Any) -> Any:

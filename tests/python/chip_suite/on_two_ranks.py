@@ -133,7 +133,8 @@ torch.testing.assert_close(
 )
 
 foothill.set_soc("a2")
-for dtype, op in (torch.float64, dist.ReduceOp.SUM), (torch.bfloat16, dist.ReduceOp.PRODUCT):
+refused = (torch.float64, dist.ReduceOp.SUM), (torch.bfloat16, dist.ReduceOp.PRODUCT)
+for dtype, op in refused[: 2 if torch.__version__ >= "2.10" else 1]:
     with pytest.raises(RuntimeError, match=f"Unsupported data type {dtype} on Ascend910B1"):
         dist.all_reduce(torch.ones(2, dtype=dtype).npu(), op)
 with pytest.raises(RuntimeError, match="view as uint8"):
