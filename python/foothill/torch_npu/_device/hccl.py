@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from foothill.settings import ATLAS, get_soc, rule_applies
+from foothill.settings import ATLAS, get_check, get_soc, rule_applies
 from foothill.torch_npu import _compat, _device, npu
 from foothill.torch_npu._device import capture, type_rules
 
@@ -57,7 +57,8 @@ def _over_gloo(name: str, collective: Any, given: dict[str, Any]) -> Any:
         )
         work, first = _compat.finished_work(), next(iter(given.values()))
         return (first, work) if _compat.result_count(collective) == 2 else work
-    _device.native().require_ready(name, tensors)
+    if get_check():
+        _device.native().require_ready(name, tensors)
     group = _compat.host_group(given.get("process_group"))
     # gloo leaves partial sums in the tensors of the ranks that only contribute.
     only_contributes = name == "reduce_" and group.rank() != given["root_rank"]

@@ -96,7 +96,7 @@ class InFlight {
 
   void note(const char* call, const char* name, const Footprint& memory, c10::StreamId stream) {
     const auto lock = lock_books();
-    if (!memory.empty()) order_.note(call, name, memory, stream);
+    order_.note(call, name, memory, stream);
   }
 
   Progress progress_of(c10::StreamId stream) {
@@ -112,7 +112,10 @@ class InFlight {
   }
 
   void host_waits(const Progress& event) {
-    if (is_followed()) wait_and_complete([&] { order_.wait(event, std::nullopt); });
+    if (!is_followed()) return;
+    auto lock = lock_books();
+    order_.wait(event, std::nullopt);
+    settle(std::move(lock), std::nullopt);
   }
   void host_waits_for(c10::StreamId stream) { host_waits(progress_of(stream)); }
   void host_waits_for_all() {
@@ -121,11 +124,7 @@ class InFlight {
 
   // After a collective, another rank's host can learn that these have run, and tell this one.
   void finish_uploads(c10::StreamId stream) {
-    if (!is_followed()) return;
-    wait_and_complete([] {},
-                      [&](const Transfer& each) {
-                        return !each.is_download && order_.unready(each.token(), stream) == nullptr;
-                      });
+    if (is_followed()) settle(lock_books(), stream);
   }
 
   void start_transfer(const c10::Storage& host, const Footprint& memory, bool is_download,
@@ -189,19 +188,15 @@ class InFlight {
     }
   }
 
-  template <typename Wait>
-  void wait_and_complete(const Wait& wait) {
-    wait_and_complete(wait, [&](const Transfer& each) {
-      return order_.unready(each.token(), std::nullopt) == nullptr;
-    });
-  }
-
-  template <typename Wait, typename Test>
-  void wait_and_complete(const Wait& wait, const Test& is_due) {
+  // Completes the copies that the host has waited for, or the uploads that a stream has. Then it
+  // lets go of the lock, and reports.
+  void settle(std::unique_lock<std::mutex> lock, std::optional<c10::StreamId> stream) {
     Transfers done;  // Freed after the lock is.
-    auto lock = lock_books();
-    wait();
-    for (auto& [block, pending] : transfers_) complete(pending, done, is_due);
+    for (auto& [block, pending] : transfers_) {
+      complete(pending, done, [&](const Transfer& each) {
+        return !(stream && each.is_download) && order_.unready(each.token(), stream) == nullptr;
+      });
+    }
     std::erase_if(transfers_, [](const auto& each) { return each.second.empty(); });
     const std::set<std::string> copies = std::exchange(rewritten_, {});
     lock.unlock();
@@ -214,7 +209,9 @@ class InFlight {
   }
 
   void finish_all() {
-    wait_and_complete([&] { order_.finish_all(); });
+    auto lock = lock_books();
+    order_.finish_all();
+    settle(std::move(lock), std::nullopt);
   }
 
   static inline std::atomic<bool> is_in_use_ = false;

@@ -53,10 +53,11 @@ RULES = {
 
 
 def enforce(operator: str, **facts: object) -> None:
-    soc, call = get_soc() or "every chip", SimpleNamespace(**facts)
+    call = SimpleNamespace(**facts)
     for rule in RULES[operator]:
         if not rule.holds(call) and rule_applies(rule.chips):
             value = facts[rule.argument]
             if isinstance(value, torch.Tensor):
                 value = f"{value.dtype} {list(value.shape)}"
+            soc = get_soc() or "every chip"
             raise refusal(f"{rule.argument} is {value}; it must {rule.requirement} on {soc}")
