@@ -10,8 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
 import pytest
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers.processors import TemplateProcessing
 
 from foothill.checkpoint.files.corpus import Corpus
+from foothill.nn.calibrate.windows import first_tokens
 from tiny_models import (
     TEXT,
     W8A8,
@@ -38,14 +43,76 @@ def test_json_lines_give_their_texts(name, encoding, end, tmp_path):
     assert letters_of(tmp_path / name) == f"{PARTS[0]}\n\n{TEXT}"
 
 
+@given(st.lists(st.text('ab"\\[]{},\n é', min_size=1).map(lambda text: text * 700), max_size=6))
+def test_an_array_gives_what_json_reads(tmp_path_factory, texts):
+    path = tmp_path_factory.mktemp("array") / "a.json"
+    items = [text if n % 2 else {"of": [{}], "text": text} for n, text in enumerate(texts)]
+    path.write_text("\n " + json.dumps(items, indent=len(texts) % 2 or None), "utf-8-sig")
+    assert letters_of(path) == "\n\n".join(texts)
+
+
+def test_only_the_start_of_an_array_is_read(tmp_path):
+    (tmp_path / "a.json").write_bytes(b"[" + b'"word",' * 50_000 + b"\xff")
+    assert letters_of(tmp_path / "a.json", 10) == "word\n\nword"
+
+
+TURNS = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So."}]
+SPEAKERS = [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "So."}]
+IN_PARTS = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in TURNS]
+CHAT = "^<user>Why?<assistant>So."
+
+
+@pytest.mark.parametrize(
+    ("record", "has_template", "text"),
+    [
+        ({"prompt": "Why?", "messages": TURNS}, True, CHAT * 2),
+        ({"messages": IN_PARTS}, True, CHAT * 2),
+        ({"conversations": SPEAKERS}, True, CHAT * 2),
+        ({"prompt": TURNS[:1], "completion": TURNS[1:]}, True, CHAT * 2),
+        ({"instruction": "Why?", "input": "", "output": "So."}, True, CHAT * 2),
+        ({"instruction": "a", "input": "b", "output": "c"}, False, "^a\n\nb\n\nc\n\na\n\nb\n\nc"),
+        ({"prompt": "a", "completion": " b"}, True, "^a b\n\na b"),
+        ({"id": 0, "inputs_pretokenized": "a"}, True, "^a\n\na"),
+    ],
+)
+def test_each_form_of_record(record, has_template, text, llama, tmp_path):
+    """The tokenizer starts a text with ^, and so does the template."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(llama)
+    start = "^", tokenizer.convert_tokens_to_ids("^")
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing("^ $A", special_tokens=[start])
+    if has_template:
+        tokenizer.chat_template = (
+            "^{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+        )
+    (tmp_path / "a.json").write_text(json.dumps([record] * 2))
+    config = transformers.AutoConfig.from_pretrained(llama)
+    tokens = first_tokens(Corpus(tmp_path / "a.json"), tokenizer, config, 100)
+    assert "".join(tokenizer.convert_ids_to_tokens(tokens)) == text
+
+
+def test_a_template_s_refusal_names_the_record(llama, tmp_path, cli):
+    folder = copy_of(llama, tmp_path)
+    (folder / "chat_template.jinja").write_text("{{ raise_exception('roles must alternate') }}")
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": TURNS}))
+    result = cli("eval", folder, *SCHEME, "--text", tmp_path / "a.jsonl")
+    assert_one_line(result, "line 1 does not fit", "roles must alternate")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "fragment"),
     [
         ("a.csv", "text\nhello", "is a CSV file"),
         ("a.jsonl.gz", "", "is a GZ file"),
-        ("a.json", '[\n{"text": "a"}]', "line 1 is not a JSON object"),
-        ("a.jsonl", '{"text": "a"}\n{"messages": []}', "line 2 has messages, and no"),
-        ("a.jsonl", '{"prompt": "a"}', "line 1 has prompt, and no"),
+        ("a.jsonl", '[\n{"text": "a"}]', "line 1 is not valid JSON"),
+        ("a.jsonl", '{"text": "a"}\n{"id": 1, "body": "b"}', "line 2 has id, body, which is no"),
+        ("a.json", '["a", 7]', "item 2 is 7"),
+        ("a.json", '["a", {"text": "b', "ends within item 2"),
+        ("a.json", '["a" "b"]', "item 1 is not valid JSON"),
+        ("a.json", '["a"]\n["b"]', "no single JSON array"),
+        ("a.jsonl", '{"prompt": "a", "completion": 3}', "line 1 has 3 as its completion"),
+        ("a.jsonl", '{"messages": [{"speaker": "a"}]}', "a message with speaker"),
+        ("a.jsonl", '[{"role": "user", "content": [{"type": "image"}]}]', "only text"),
+        ("a.jsonl", '[{"role": "user", "content": "a"}]', "the model has no chat template"),
         ("a.jsonl", '{"text": "\\ud800"}', "not valid"),
     ],
 )

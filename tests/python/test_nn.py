@@ -1,5 +1,6 @@
 import copy
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -14,6 +15,8 @@ import foothill
 from emulation import error_of, rough
 from foothill import _core
 from foothill.nn import QuantizedLinear, W8A8FeedForward, load, quantize_
+from foothill.nn.models.selection import select_layers
+from foothill.schemes.recipe import Recipe
 from tiny_models import DUAL_LEVEL, SCHEMES, TOKENS, W4A16, W8A8, float_model, logits_of
 
 
@@ -90,8 +93,32 @@ def test_skip(llama):
 
 
 @pytest.mark.parametrize(
+    ("pattern", "skipped"),
+    [
+        ("re:.*[qk]_proj$", r"[qk]_proj"),
+        ("re:model.layers.1.self", r"1\.self_attn"),
+        (r"re:.*\.experts\..*", "experts"),
+        ("model.layers.{1,7}.self_attn.{q, o}_proj", r"1\.self_attn\.[qo]"),
+        ("layers.{0..1}.self_attn", "self_attn"),
+        ("*o_proj*", "o_proj"),
+        *((router, "^$") for router in ("mlp.gate", "*gate", "re:.*mlp.gate$", "*layernorm*")),
+    ],
+)
+def test_skip_takes_other_tools_patterns(pattern, skipped, mixture):
+    every, left = (
+        select_layers(float_model(mixture), Recipe.of(W8A8, None, skip, None, False)).schemes
+        for skip in ((), pattern)
+    )
+    assert left.keys() == {name for name in every if not re.search(skipped, name)}
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"scheme": W4A16, "skip": "re:q_proj"}, "or re: and a regular expression"),
+        ({"scheme": W4A16, "skip": "re:("}, "no valid pattern"),
+        ({"scheme": W4A16, "skip": "{0..999999999}"}, "the limit is 4096"),
+        ({"scheme": "w8a8"}, "--calibration FILE, or take w8a8_dynamic"),
         ({"scheme": "w2"}, "scheme is 'w2'; it must be one of"),
         ({"scheme": W4A16, "skip": ["proj"]}, "skip has 'proj'; it must match"),
         ({"scheme": W4A16, "skip": ["*"]}, "no float linear layer"),

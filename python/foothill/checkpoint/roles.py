@@ -19,6 +19,7 @@ FUSED_INTO = {member: fused for fused, members in _FUSED.items() for member in m
 EXPERT = re.compile(r"(?P<block>.*\bexperts)\.(?P<number>\d{1,9})\.(?P<leaf>\w+)")
 """A routed expert's layer."""
 EXPERT_LEAVES = ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
+RENAMED_BY_TRANSFORMERS = ("mixtral", "minimax", "minimax_m2")
 STACKED_EXPERTS = re.compile(r"(?P<block>.*\bexperts)\.down_proj")
 """The tensor that stands for a block whose experts are stored as one."""
 VOCABULARY = re.compile(r"(^|\.)(embed_tokens|wte|embed_in|embed_out|lm_head)$")
@@ -31,6 +32,12 @@ PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
 _NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
 ROUTER = re.compile(r"(^|\.)(gate|router|router_gate)(\.\w+)*$")
 _STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate|indexer\.(wk|weights_proj))$")
+
+
+def first_name_of(name: str, model_type: object) -> str:
+    """What servers know a layer by, where transformers renames it as it stacks the experts."""
+    is_renamed = model_type in RENAMED_BY_TRANSFORMERS
+    return name.replace(".mlp.", ".block_sparse_moe.") if is_renamed else name
 
 
 def is_language(name: str) -> bool:

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         type=Path,
         metavar="FILE",
-        help="plain text or JSON lines, to predict",
+        help="plain text or JSON records, to predict",
     )
     add(
         "--scheme", nargs="+", action="extend", default=[], type=str.lower, choices=scheme_choices()

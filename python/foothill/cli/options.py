@@ -51,7 +51,7 @@ def add_layer_options(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="LAYER",
-        help="layers to keep in float, such as down_proj or 'layers.2?.mlp'",
+        help="layers to keep in float, such as down_proj, 'layers.{0,1}.mlp' or 're:.*gate$'",
     )
     defaults = (
         f"{name} (default: {each.group_size})"
@@ -65,7 +65,7 @@ def add_layer_options(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         type=Path,
         metavar="FILE",
-        help="plain text or JSON lines, to fit the weights to",
+        help="plain text or JSON records, to fit the weights to",
     )
     parser.add_argument(
         "--calibration-tokens",

@@ -44,7 +44,8 @@ class Recipe:
             )
         if linear and linear.needs_calibration and not is_calibrated:
             raise ValueError(
-                f"{linear.name} stores its inputs' range, so it needs calibration text"
+                f"{linear.name} stores its inputs' range, so it needs calibration text; give "
+                f"--calibration FILE, or take {linear.wider}, which scales each token as it runs"
             )
         return recipe
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from foothill.checkpoint.files.corpus import Corpus
+from foothill.checkpoint.files.records import Chat
 from foothill.checkpoint.files.text import CheckpointError
 
 CONTEXT = 512
@@ -19,7 +20,17 @@ def longest_context(config: Any) -> int:
 
 
 def first_tokens(corpus: Corpus, tokenizer: Any, config: Any, count: int) -> Tensor:
-    tokens = corpus.first_tokens(lambda text: tokenizer(text, verbose=False)["input_ids"], count)
+    def template(chat: Chat) -> str:
+        return str(tokenizer.apply_chat_template(chat.messages, chat.tools, tokenize=False))
+
+    has_template = bool(getattr(tokenizer, "chat_template", None))
+    # A template writes the first special token itself.
+    options = {"add_special_tokens": not (has_template and corpus.starts_with_a_chat)}
+    tokens = corpus.first_tokens(
+        lambda text: tokenizer(text, verbose=False, **options)["input_ids"],
+        count,
+        template if has_template else None,
+    )
     if max(tokens, default=0) >= config.get_text_config().vocab_size:
         raise ValueError("the model has a tokenizer with more tokens than it knows")
     return torch.tensor(tokens, dtype=torch.int64)

@@ -3,15 +3,22 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import starmap
 from typing import Any
 
 import torch
 
 from foothill.checkpoint.files.text import and_others
-from foothill.checkpoint.roles import EXPERT, EXPERT_LEAVES, ROUTER, is_language, is_needed_in_float
+from foothill.checkpoint.roles import (
+    EXPERT,
+    EXPERT_LEAVES,
+    ROUTER,
+    first_name_of,
+    is_language,
+    is_needed_in_float,
+)
 from foothill.nn.layers.expert_layout import Layout, is_stack, obstacle_to_experts, stacked_experts
+from foothill.nn.models.patterns import SYNTAX, matcher_of
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Scheme
 
@@ -72,11 +79,13 @@ def select_layers(model: Any, recipe: Recipe, barred: Mapping[str, str] | None =
     layers = linear_layers(model) | stacks
     output = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
     skipped = {name for name, layer in layers.items() if layer is output}
+    aliases = dict(_names_for_skipping(model)) if recipe.skip else {}
     for pattern in recipe.skip:
-        matching = {name for name in layers if _is_named_by(pattern, name, name in stacks)}
+        matches = matcher_of(pattern)
+        matching = {name for name, each in aliases.items() if any(map(matches, each))}
         if not matching:
             example = f", such as {next(iter(layers))}" if layers else ""
-            raise ValueError(f"skip has {pattern!r}; it must match a linear layer{example}")
+            raise ValueError(f"skip has {pattern!r}; it must match a layer{example}: {SYNTAX}")
         skipped |= matching
     if recipe.names_experts and not (stacks or any(map(EXPERT.fullmatch, layers))):
         raise ValueError("a scheme for the experts is given, but the model has none")
@@ -105,14 +114,15 @@ def select_layers(model: Any, recipe: Recipe, barred: Mapping[str, str] | None =
     return Selection(selected, notes)
 
 
-def _is_named_by(pattern: str, name: str, is_stacked: bool) -> bool:
-    """Servers stack a block's experts, so one of their layers stands for all."""
-    names = (
-        [f"{name}.0.{leaf}" for leaves in EXPERT_LEAVES for leaf in leaves]
-        if is_stacked
-        else [name]
-    )
-    return any(fnmatchcase(f".{each}.", f"*.{pattern}.*") for each in names)
+def _names_for_skipping(model: Any) -> Iterator[tuple[str, list[str]]]:
+    """Recipes also name what always stays in float, such as a router, and use the file's names."""
+    model_type = getattr(getattr(model, "config", None), "model_type", None)
+    for name, module in model.named_modules():
+        if name and next(module.parameters(recurse=False), None) is not None:
+            # Servers stack a block's experts, so one of their layers stands for all.
+            members = [f"{name}.0.{leaf}" for leaves in EXPERT_LEAVES for leaf in leaves]
+            names = [name, *members * is_stack(module)]
+            yield name, names + [first_name_of(each, model_type) for each in names]
 
 
 def _holders_of(model: torch.nn.Module, name: str) -> Iterator[tuple[Any, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 from foothill.arrays._backend import Array
 from foothill.checkpoint.containers.kinds import Container
 from foothill.checkpoint.files.shards import Entry
-from foothill.checkpoint.roles import EXPERT_LEAVES
+from foothill.checkpoint.roles import EXPERT_LEAVES, RENAMED_BY_TRANSFORMERS, first_name_of
 from foothill.nn.calibrate.stash import DiskStash
 from foothill.nn.layers.expert_layout import ROLES, FloatLayer
 from foothill.nn.models.matching import Match
@@ -18,9 +18,6 @@ from foothill.nn.models.stored_experts import StoredExperts, read_floats
 from foothill.schemes import FLOAT
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import FLOATS, Scheme
-
-# Servers know these by their first names, which transformers changes when it stacks the experts.
-_RENAMED_BY_TRANSFORMERS = ("mixtral", "minimax", "minimax_m2")
 
 
 class Output(NamedTuple):
@@ -49,11 +46,12 @@ class Conversion:
             for name, each in match.experts.items()
             if name in schemes or (each.stacks and container.SPLITS_FLOAT_EXPERTS)
         }
-        is_renamed = self._source.config["model_type"] in _RENAMED_BY_TRANSFORMERS
+        self._model_type = self._source.config.get("model_type")
+        is_renamed = self._model_type in RENAMED_BY_TRANSFORMERS
         self._restores_names = is_renamed and any(each.stacks for each in self._split.values())
 
     def served_name(self, name: str) -> str:
-        return name.replace(".mlp.", ".block_sparse_moe.") if self._restores_names else name
+        return first_name_of(name, self._model_type) if self._restores_names else name
 
     def jobs(self) -> list[Job]:
         """In the source's order."""
