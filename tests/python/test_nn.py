@@ -14,7 +14,7 @@ import emulation
 import foothill
 from emulation import error_of, rough
 from foothill import _core
-from foothill.nn import QuantizedLinear, W8A8FeedForward, load, quantize_
+from foothill.nn import QuantizedLinear, W8A8FeedForward, quantize_
 from foothill.nn.models.selection import select_layers
 from foothill.schemes.recipe import Recipe
 from tiny_models import DUAL_LEVEL, SCHEMES, TOKENS, W4A16, W8A8, float_model, logits_of
@@ -181,25 +181,3 @@ def test_row_counts_that_alternate_are_each_planned_once(llama, monkeypatch):
     for _ in range(3):
         assert all(map(torch.equal, map(layer, inputs), expected))
     assert replay.call_count == len(inputs)
-
-
-@pytest.mark.parametrize("way", ["whole", "child", "one layer", "loaded", "copied"])
-def test_save_pretrained_raises_before_it_writes(way, llama, quantized, tmp_path):
-    model = load(quantized[W4A16]) if way == "loaded" else float_model(llama)
-    if way != "loaded":
-        quantize_({"child": model.model, "one layer": model.model.layers[1]}.get(way, model), W8A8)
-    model = copy.deepcopy(model) if way == "copied" else model
-    for each in model, model.model:
-        with pytest.raises(NotImplementedError, match="foothill quantize MODEL OUT"):
-            each.save_pretrained(tmp_path / "out")
-    assert not list(tmp_path.iterdir()) and model.state_dict()
-
-
-def test_only_a_model_with_quantized_layers_is_not_saved(llama, quantized, tmp_path):
-    model = load(llama)
-    layer = load(quantized[W8A8]).model.layers[0]
-    model.save_pretrained(tmp_path / "float")
-    model.model.layers[0] = layer
-    with pytest.raises(NotImplementedError, match="foothill quantize MODEL OUT"):
-        model.save_pretrained(tmp_path / "mixed")
-    assert [path.parent.name for path in tmp_path.rglob("*.safetensors")] == ["float"]

@@ -15,7 +15,6 @@ from tiny_models import (
     W4A16,
     W8A8,
     assert_one_line,
-    copy_of,
     edit_json,
     rewrite,
     save_gpt2,
@@ -329,14 +328,6 @@ def test_patterns_are_not_passed_over_without_regex(llama, tmp_path, cli, monkey
     monkeypatch.setitem(sys.modules, "regex", None)
     assert_one_line(cli("check", tmp_path, "--soc", "a2", "--server", VLLM), "pip install regex")
     assert cli("inspect", tmp_path)[0] == 0
-
-
-def test_a_diffusion_model_gets_no_verdict_of_a_language_model(quantized, tmp_path, cli, report):
-    folder = copy_of(quantized["w4a4_mxfp4_dualscale"], tmp_path)
-    (folder / "config.json").write_text('{"_class_name": "WanTransformer3DModel"}')
-    command = "check", folder, "--soc", "950"
-    assert_one_line(cli(*command, "--server", SGLANG), "is a diffusion model", "not implemented")
-    assert report(*command)["servers"] == {} and "Servers: not checked" in cli(*command)[1]
 
 
 def test_only_a_mix_s_linear_layers_mind_the_float_type(llama, mixture, tmp_path, report):

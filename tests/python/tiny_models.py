@@ -22,11 +22,15 @@ def save(model, folder, dtype, **options):
         for parameter in model.parameters():
             parameter.add_(0.03 * torch.randn_like(parameter))
     model.to(dtype).save_pretrained(folder, **options)
+    letter_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def letter_tokenizer():
     letters = ["?", *(letter for letter in map(chr, range(32, 127)) if letter != "?"), "\n"]
     tokenizer = Tokenizer(models.BPE(dict(zip(letters, range(96), strict=True)), [], unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split("", "isolated")
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-    return folder
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
 
 
 def save_llama(folder, dtype=torch.bfloat16, shard_size="1GB", **changes):

@@ -5,7 +5,7 @@ from typing import Any
 
 from foothill.checkpoint.files.text import CheckpointError, read_json
 from foothill.checkpoint.reader import Checkpoint
-from foothill.checkpoint.roles import PREDICTION_MODULE, is_language
+from foothill.checkpoint.roles import DRAFT_ROTATION, PREDICTION_MODULE, is_language
 
 _BLOCK = re.compile(r"(?P<list>(?:^|\.)(?:layers|h|blocks))\.(?P<number>\d{1,9})\.")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embed_in)\.weight$")
@@ -26,7 +26,7 @@ class Outline:
             if (match := _BLOCK.search(name)) and is_language(name):
                 self._blocks.setdefault(int(match["number"]), []).append(name)
         self._depth = self._count("num_hidden_layers", "n_layer")
-        self.is_diffusion = "_class_name" in checkpoint.config  # diffusers writes that key.
+        self.is_diffusion = checkpoint.is_diffusion
         self.width = self._count("hidden_size", "n_embd")
         self.heads = self._count("num_attention_heads", "n_head")
         self.key_value_heads = self._count("num_key_value_heads") or self.heads
@@ -52,6 +52,7 @@ class Outline:
     def tensors_that_predict_further(self) -> set[str]:
         """Those for multi-token prediction, which some models keep after the last block."""
         names = set(filter(PREDICTION_MODULE.search, self._checkpoint.entries))
+        names |= {DRAFT_ROTATION} & self._checkpoint.entries.keys()
         stated = self._count("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
         for number, block in self._blocks.items():
             if self._depth is not None and number >= self._depth:

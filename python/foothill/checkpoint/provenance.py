@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+from foothill.checkpoint.files.location import Location, locate
 from foothill.checkpoint.files.text import CheckpointError
 from foothill.checkpoint.reader import SOURCE_KEY, Checkpoint
 
@@ -31,7 +32,9 @@ class Digest:
 
 
 def origin_of(source: Checkpoint, target: Path) -> dict[str, str]:
-    name, commit = source.location.hub_name, source.location.commit
+    """A pipeline's transformer on the hub records its pipeline."""
+    whole = source.location.pipeline or source.location
+    name, commit = whole.hub_name, whole.commit
     if name and commit:
         return {SOURCE_KEY: name, _COMMIT_KEY: commit}
     path = os.path.join(".", os.path.relpath(source.folder.resolve(), target.resolve()))
@@ -39,13 +42,13 @@ def origin_of(source: Checkpoint, target: Path) -> dict[str, str]:
     return {SOURCE_KEY: path.encode(errors="replace").decode()}
 
 
-def find_source(checkpoint: Checkpoint) -> Checkpoint:
+def find_source(checkpoint: Checkpoint) -> Location:
     recorded, commit = checkpoint.metadata.get(SOURCE_KEY), checkpoint.metadata.get(_COMMIT_KEY)
     if not recorded or "\0" in recorded:
         raise CheckpointError(checkpoint.folder, "does not record its float model")
     if recorded.startswith("."):
-        return Checkpoint(checkpoint.folder / recorded)
-    return Checkpoint(f"{recorded}@{commit}" if commit else recorded)
+        return locate(checkpoint.folder / recorded)
+    return locate(f"{recorded}@{commit}" if commit else recorded)
 
 
 def was_made_from(checkpoint: Checkpoint, source: Checkpoint) -> bool | None:

@@ -14,6 +14,7 @@ _FUSED = {
     "in_proj_ba": ("in_proj_b", "in_proj_a"),
 }
 FUSED_INTO = {member: fused for fused, members in _FUSED.items() for member in members}
+FOLLOWED_IN_FUSION = {member for members in _FUSED.values() for member in members[:-1]}
 
 
 EXPERT = re.compile(r"(?P<block>.*\bexperts)\.(?P<number>\d{1,9})\.(?P<leaf>\w+)")
@@ -29,9 +30,15 @@ NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 
 _OTHER_TOWER = re.compile(r"vis(ual|ion)|audio|encoder|multi_modal|vqmodel")
 PREDICTION_MODULE = re.compile(r"(^|\.)mtp(_\w+)?\.")
+DRAFT_ROTATION = "rot.weight"
+"""QuaRot's, for the layer that predicts further."""
 _NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
 ROUTER = re.compile(r"(^|\.)(gate|router|router_gate)(\.\w+)*$")
 _STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate|indexer\.(wk|weights_proj))$")
+
+
+def is_diffusion(config: Mapping[str, object]) -> bool:
+    return "_class_name" in config  # diffusers writes that key.
 
 
 def first_name_of(name: str, model_type: object) -> str:

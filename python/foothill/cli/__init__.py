@@ -46,9 +46,11 @@ def _parser() -> argparse.ArgumentParser:
 def _explain(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
         return f"this command needs {error.name}: pip install 'foothill[models]'"
+    if isinstance(error, ModuleNotFoundError) and error.name == "diffusers":
+        return "this model needs diffusers: pip install 'foothill[diffusion]'"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, ValueError):
+    if isinstance(error, ValueError | NotImplementedError):
         return first_line(error)
     return f"{type(error).__name__}: {first_line(error)}"
 
@@ -56,6 +58,7 @@ def _explain(error: Exception) -> str:
 def main(argv: list[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("DIFFUSERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

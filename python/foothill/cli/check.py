@@ -2,14 +2,15 @@
 
 import argparse
 from dataclasses import asdict
+from functools import partial
 
-from foothill.checkpoint import Checkpoint, CheckpointError
+from foothill.checkpoint import Checkpoint
 from foothill.checkpoint.containers.contents import Problem
 from foothill.checkpoint.files.text import and_others
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.roles import EXPERT
 from foothill.cli.options import MODEL_HELP, add_serving_options, positive
-from foothill.cli.report import REFUSED, Report, as_notes, counted, size_in_words
+from foothill.cli.report import REFUSED, Report, as_notes, counted, for_each_model, size_in_words
 from foothill.serving.deployment import on_chip
 from foothill.serving.memory import Fit, Footprint
 from foothill.serving.problems import Serving, in_a_line
@@ -31,37 +32,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     with on_chip(arguments.soc):
-        return _check(arguments)
+        if get_soc() is None:
+            raise ValueError("no chip is named; give --soc a2, a3 or 950")
+        return for_each_model(arguments.checkpoint, partial(_check, arguments))
 
 
-def _check(arguments: argparse.Namespace) -> Report:
+def _check(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Report:
     soc, tp, ep, server = get_soc(), arguments.tp, arguments.ep, SERVERS.get(arguments.server)
-    if soc is None:
-        raise ValueError("no chip is named; give --soc a2, a3 or 950")
-    checkpoint = Checkpoint(arguments.checkpoint, headers_only=True)
     outline = Outline(checkpoint)
     outline.require_whole()
-    checkpoint.require_known_schemes()
-    if not checkpoint.layers:
-        raise CheckpointError(checkpoint.folder, "has no quantized layer; run `foothill quantize`")
-    if server and outline.is_diffusion:
-        raise CheckpointError(
-            arguments.checkpoint,
-            f"is a diffusion model, and {server.name}'s rules for those are not implemented; "
-            "leave out --server to check it against the chip's",
-        )
-    dtype = arguments.dtype or checkpoint.served_dtype
-    notes = list(checkpoint.notes)
-    if obstacle := _hold_against_model(checkpoint):
-        notes.append(f"only the layers' number and width were held against the config: {obstacle}")
-
+    checkpoint.require_described()
+    dtype, strays = arguments.dtype or checkpoint.served_dtype, list(checkpoint.strays())
     serving = Serving(checkpoint, outline, dtype, tp, ep)
     if ep > 1 and not serving.has_experts:
         raise ValueError(f"--ep is {ep}; it must be 1, as the model has no experts")
-    problems, verdicts = (
-        serving.problems(server),
-        {} if outline.is_diffusion else serving.verdicts(arguments.server),
-    )
+    notes = [*checkpoint.notes, *serving.notes(server)]
+    notes += [f"`eval` and `load` refuse it, as {error}" for error in checkpoint.lacking[:1]]
+    is_plain = not (checkpoint.foreign or checkpoint.lacking or strays)
+    obstacle = _hold_against_model(checkpoint) if is_plain else "Foothill cannot run it"
+    if obstacle:
+        notes.append(f"only the layers' number and width were held against the config: {obstacle}")
+
+    problems, verdicts = serving.problems(server), serving.verdicts(arguments.server)
     footprint = Footprint(checkpoint, outline)
     fit = footprint.fit(serving.deployment)
     if not fit.fits:
@@ -70,9 +62,12 @@ def _check(arguments: argparse.Namespace) -> Report:
     for problem, names in problems.items():
         title = and_others(names) if names else "The whole model"
         lines += [title, f"  {problem.message}", f"  Fix: {problem.fix}."]
-    refused = {name for names in problems.values() for name in names} & checkpoint.layers.keys()
-    layers = counted(len(checkpoint.layers), "quantized layer")
+    quantized = checkpoint.layers.keys() | serving.others.keys()
+    refused = {name for names in problems.values() for name in names} & quantized
+    layers = counted(len(quantized), "quantized layer")
     verdict = "The model" if problems and not refused else f"{len(refused) or 'None'} of {layers}"
+    if not (quantized or problems):
+        verdict = "The model has no quantized layer, and nothing in it"
     who, ranks = f"by {server} " * bool(server), f" and an expert-parallel size of {ep}" * (ep > 1)
     lines += as_notes(notes)
     lines.append(
@@ -81,9 +76,7 @@ def _check(arguments: argparse.Namespace) -> Report:
     )
     if fit.fits:
         lines.append(_memory_in_words(fit))
-    if outline.is_diffusion:
-        lines.append("Servers: not checked, as they load diffusion models by other rules.")
-    elif server is None:
+    if server is None:
         lines.append(in_a_line(verdicts))
     data = {
         "ok": not problems,
@@ -92,7 +85,7 @@ def _check(arguments: argparse.Namespace) -> Report:
         "tp": tp,
         "ep": ep,
         "dtype": dtype,
-        "layers": len(checkpoint.layers),
+        "layers": len(quantized),
         "memory": {
             "usable_bytes": fit.usable,
             "weight_bytes": fit.weights,
@@ -131,7 +124,7 @@ def _hold_against_model(checkpoint: Checkpoint) -> str | None:
     """Every tensor, against transformers' model. Returns why that could not be done."""
     try:
         from foothill.nn.models.architecture import UnknownModelError, skeleton_of
-        from foothill.nn.models.matching import match_tensors
+        from foothill.nn.models.matching import UnplacedLayerError, match_tensors
 
         skeleton = skeleton_of(checkpoint)
         has_experts = any(name.endswith("experts") for name, _ in skeleton.named_modules())
@@ -139,7 +132,10 @@ def _hold_against_model(checkpoint: Checkpoint) -> str | None:
             return "transformers' model has no place for experts"
         match_tensors(checkpoint, skeleton).require_all_placed()
     except ImportError:
-        return "for the rest, pip install 'foothill[models]'"
+        extra = "diffusion" if checkpoint.is_diffusion else "models"
+        return f"for the rest, pip install 'foothill[{extra}]'"
     except UnknownModelError:
-        return "transformers has no such language model"
+        return f"{'diffusers' if checkpoint.is_diffusion else 'transformers'} has no such model"
+    except UnplacedLayerError as error:
+        return str(error)
     return None

@@ -8,7 +8,10 @@ from typing import Any
 
 from foothill.checkpoint import Checkpoint, CheckpointError
 from foothill.checkpoint.files.corpus import Corpus
-from foothill.checkpoint.provenance import find_source, was_made_from
+from foothill.checkpoint.files.location import locate
+from foothill.checkpoint.pipeline import Pipeline
+from foothill.cli import evaluate_diffusion
+from foothill.cli.comparison import find_reference, recipes_for
 from foothill.cli.options import (
     MODEL_HELP,
     add_layer_options,
@@ -17,27 +20,23 @@ from foothill.cli.options import (
     scheme_choices,
 )
 from foothill.cli.report import Report, as_notes, size_in_words, table
-from foothill.schemes import FLOAT, group_sizes, written_schemes
-from foothill.schemes.recipe import Recipe
+from foothill.schemes import FLOAT
 from foothill.settings import _chip_rules, get_isa, get_num_threads
+
+_MAX_TOKENS, _PLOT = 8192, Path("layer-errors.png")
+_FOR_LANGUAGE = "text", "max_tokens", "context"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=f"float or quantized: {MODEL_HELP}")
-    add(
-        "--text",
-        required=True,
-        type=Path,
-        metavar="FILE",
-        help="plain text or JSON records, to predict",
-    )
+    add("--text", type=Path, metavar="FILE", help="plain text or JSON records, to predict")
     add(
         "--scheme", nargs="+", action="extend", default=[], type=str.lower, choices=scheme_choices()
     )
     add_layer_options(parser)
     add("--reference", metavar="MODEL", help="the float model of a quantized one, if it has moved")
-    add("--max-tokens", type=positive, default=8192, metavar="N", help="(default: %(default)s)")
+    add("--max-tokens", type=positive, metavar="N", help=f"(default: {_MAX_TOKENS})")
     add("--context", type=positive, metavar="N", help="tokens in each window (default: 512)")
     add(
         "--dtype",
@@ -48,10 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--plot",
         nargs="?",
-        const="layer-errors.png",
+        const=True,
         type=Path,
         metavar="FILE",
-        help="draw each layer's error (default: %(const)s)",
+        help=f"draw each layer's error (default: {_PLOT}), or a diffusion model's results",
     )
     add(
         "--no-speed",
@@ -59,15 +58,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="leave out the speeds, which need whole models in memory",
     )
     add("--force", action="store_true", help="replace an earlier plot of that name")
+    evaluate_diffusion.add_arguments(parser)
 
 
 @_chip_rules(False)
 def run(arguments: argparse.Namespace) -> Report:
-    corpus, calibration = Corpus(arguments.text), calibration_corpus(arguments)
-    checkpoint = Checkpoint(arguments.model)
-    recipes = _recipes(arguments, checkpoint)
+    corpus, calibration = arguments.text and Corpus(arguments.text), calibration_corpus(arguments)
+    location = locate(arguments.model)
+    model = Pipeline.at(location) or Checkpoint(location)
+    if isinstance(model, Pipeline) or model.is_diffusion:
+        _refuse(arguments, _FOR_LANGUAGE, "is a diffusion model")
+        return evaluate_diffusion.run(arguments, model)
+    _refuse(arguments, evaluate_diffusion.OPTIONS, "is no diffusion model")
+    if corpus is None:
+        raise ValueError("a language model is scored on a text, so give --text FILE")
+    arguments.max_tokens = arguments.max_tokens or _MAX_TOKENS
+    arguments.plot = _PLOT if arguments.plot is True else arguments.plot
+    return _score(arguments, model, corpus, calibration)
+
+
+def _refuse(arguments: argparse.Namespace, options: tuple[str, ...], cause: str) -> None:
+    for name in options:
+        if getattr(arguments, name) is not None:
+            option = name.replace("_", "-")
+            raise CheckpointError(arguments.model, f"{cause}, so --{option} does not apply")
+
+
+def _score(
+    arguments: argparse.Namespace,
+    checkpoint: Checkpoint,
+    corpus: Corpus,
+    calibration: Corpus | None,
+) -> Report:
+    recipes = recipes_for(arguments, checkpoint)
     notes: list[str] = []
-    reference = _find_reference(arguments, checkpoint, notes) if checkpoint.layers else checkpoint
+    reference = checkpoint if recipes else find_reference(arguments, checkpoint, notes)
     if arguments.plot is not None:
         from foothill.cli import plot
 
@@ -79,7 +104,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
     windows = _windows(arguments, checkpoint, corpus)
     stored = {} if reference is None else {FLOAT: reference}
-    if checkpoint.layers:
+    if not recipes:
         stored[versions.name_of(checkpoint)] = checkpoint
     # So the figures are those of the very checkpoint that `quantize` writes.
     with tempfile.TemporaryDirectory(prefix="foothill-") as folder:
@@ -134,66 +159,6 @@ def run(arguments: argparse.Namespace) -> Report:
         plot.draw({each["scheme"]: each["layer_errors"] for each in results[1:]}, arguments.plot)
         lines.append(f"Each layer's error is in {arguments.plot}.")
     return Report(data, lines)
-
-
-def _recipes(arguments: argparse.Namespace, checkpoint: Checkpoint) -> list[Recipe]:
-    checkpoint.require_known_schemes()
-    experts, skip, size = arguments.expert_scheme, arguments.skip, arguments.group_size
-    if checkpoint.layers:
-        if arguments.scheme or experts or skip or size or arguments.calibration:
-            cause = "is already quantized, so --scheme and the options that go with it do not apply"
-            raise CheckpointError(arguments.model, cause)
-        return []
-    if arguments.reference:
-        raise CheckpointError(arguments.model, "is a float model, so --reference does not apply")
-    if not arguments.scheme:
-        raise CheckpointError(
-            arguments.model, f"is a float model; give --scheme {' or '.join(written_schemes())}"
-        )
-    sizes = group_sizes(
-        [name for name in (*arguments.scheme, experts or FLOAT) if name != FLOAT], size
-    )
-    return [
-        Recipe.of(
-            name,
-            experts,
-            skip,
-            size if sizes.get(name) or sizes.get(experts) else None,
-            bool(arguments.calibration),
-        )
-        for name in dict.fromkeys(arguments.scheme)
-    ]
-
-
-def _find_reference(
-    arguments: argparse.Namespace, checkpoint: Checkpoint, notes: list[str]
-) -> Checkpoint | None:
-    advice = "give --reference MODEL to compare with it"
-    if arguments.reference:
-        reference = Checkpoint(arguments.reference)
-    else:
-        try:
-            reference = find_source(checkpoint)
-        except CheckpointError as error:
-            notes.append(f"the float model was not found ({error}); {advice}")
-            return None
-    name = reference.location.hub_name or reference.folder.resolve()
-    is_source = was_made_from(checkpoint, reference)
-    if is_source is False and not arguments.reference:
-        notes.append(f"{name} has changed since it was quantized; {advice} all the same")
-        return None
-    if reference.layers:
-        raise CheckpointError(reference.folder, "is quantized; --reference must be a float model")
-    for key in ("model_type", "vocab_size", "hidden_size", "intermediate_size", "n_embd"):
-        if reference.config.get(key) != checkpoint.config.get(key):
-            raise CheckpointError(
-                reference.config_path, f"has another {key} than {arguments.model}"
-            )
-    if is_source is False:
-        notes.append(f"{name} is not the model that was quantized: its tensors or config differ")
-    elif is_source is None and not arguments.reference:
-        notes.append(f"the checkpoint does not record which revision of {name} it was made from")
-    return reference
 
 
 def _windows(arguments: argparse.Namespace, checkpoint: Checkpoint, corpus: Corpus) -> list[Any]:

@@ -2,11 +2,15 @@
 
 import argparse
 from collections import Counter
+from textwrap import shorten
 
 from foothill.checkpoint import Checkpoint
 from foothill.checkpoint.outline import in_natural_order
 from foothill.cli.options import MODEL_HELP
-from foothill.cli.report import Report, as_notes, counted, size_in_words, table
+from foothill.cli.report import Report, as_notes, counted, for_each_model, size_in_words, table
+
+# The totals have each label whole.
+_LABEL_WIDTH = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    checkpoint = Checkpoint(arguments.checkpoint, headers_only=True)
+    return for_each_model(arguments.checkpoint, _inspect)
+
+
+def _inspect(checkpoint: Checkpoint) -> Report:
     schemes = dict(checkpoint.foreign)
     is_decoded = (
         name for name, each in checkpoint.stored.items() if checkpoint.entries.get(name) is not each
     )
     schemes |= dict.fromkeys(is_decoded, "block-scaled FP8")
+    for attention in checkpoint.attention.values():
+        schemes |= {entry.name: attention.form for entry in attention.entries}
     for layer in checkpoint.layers.values():
         schemes |= {entry.name: layer.scheme for entry in layer.parts.values()}
 
@@ -32,7 +41,15 @@ def run(arguments: argparse.Namespace) -> Report:
         sizes[scheme] += entry.nbytes
         counts[scheme] += 1
         shape = list(entry.shape)
-        rows.append([name, scheme, entry.dtype, str(shape), size_in_words(entry.nbytes)])
+        rows.append(
+            [
+                name,
+                shorten(scheme, _LABEL_WIDTH, placeholder="..."),
+                entry.dtype,
+                str(shape),
+                size_in_words(entry.nbytes),
+            ]
+        )
         tensors.append(
             {
                 "name": name,

@@ -2,14 +2,13 @@
 
 import argparse
 import math
-import re
 from pathlib import Path
 
 from foothill.checkpoint.files.corpus import Corpus
+from foothill.checkpoint.files.limits import byte_count
 from foothill.schemes import FLOAT, written_schemes
 from foothill.serving.servers import SERVERS
 
-_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30}
 MODEL_HELP = "a folder, or NAME or NAME@REVISION on the Hugging Face hub"
 
 
@@ -30,11 +29,10 @@ def scheme_choices() -> list[str]:
 
 
 def byte_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]I?)?B?", text.strip().upper())
-    size = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
-    if size < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
-    return size
+    try:
+        return byte_count(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from error
 
 
 def add_layer_options(parser: argparse.ArgumentParser) -> None:
@@ -79,6 +77,13 @@ def calibration_corpus(arguments: argparse.Namespace) -> Corpus | None:
     if arguments.calibration is None and arguments.calibration_tokens is not None:
         raise ValueError("--calibration-tokens is given, so give --calibration FILE too")
     return arguments.calibration and Corpus(arguments.calibration.expanduser())
+
+
+def refuse_calibration(arguments: argparse.Namespace) -> None:
+    if arguments.calibration is not None:
+        raise ValueError(
+            "calibrating a diffusion model is not implemented; leave out --calibration"
+        )
 
 
 def add_serving_options(parser: argparse.ArgumentParser) -> None:

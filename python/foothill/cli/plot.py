@@ -1,10 +1,11 @@
-"""The picture of each layer's error."""
+"""The pictures that `eval --plot` draws."""
 
 import io
 import os
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.backend_bases import FigureCanvasBase
@@ -60,6 +61,34 @@ def draw(errors_by_scheme: dict[str, dict[str, float | None]], path: Path) -> No
             curves, list(lines), loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small"
         )
 
+    _save(figure, path)
+
+
+@rc_context({"text.parse_math": False, "text.usetex": False})
+def draw_side_by_side(pictures: dict[str, Any], results: list[dict[str, Any]], path: Path) -> None:
+    """Each version's result, and under them the error after each step."""
+    figure = Figure(figsize=(4 * len(pictures), 7), layout="constrained")
+    grid = figure.add_gridspec(2, len(pictures), height_ratios=(3, 2))
+    curves = figure.add_subplot(grid[1, :])
+    for column, each in enumerate(results):
+        axes, name, errors = (
+            figure.add_subplot(grid[0, column]),
+            each["scheme"],
+            each["step_errors"],
+        )
+        axes.imshow(pictures[name])
+        axes.set_title(name if each["psnr"] is None else f"{name}, {each['psnr']:.1f} dB")
+        axes.set_axis_off()
+        if column:
+            curves.plot(range(1, len(errors) + 1), errors, marker=".", label=name)
+    curves.set(xlabel="step", ylabel="error of the latents", ylim=(0, None))
+    curves.xaxis.set_major_locator(MaxNLocator(integer=True))
+    curves.yaxis.set_major_formatter(PercentFormatter(1))
+    curves.legend(fontsize="small")
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     picture, format = io.BytesIO(), path.suffix[1:].lower()
     metadata = {"Creator": _MARK} if format in _FORMATS_WITH_METADATA else None
     figure.savefig(picture, format=format, dpi=100, metadata=metadata)

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foothill.checkpoint import Checkpoint
+from foothill.checkpoint.files.location import locate
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.output.team import Team, launched_team
+from foothill.checkpoint.pipeline import Pipeline
 from foothill.cli import options
-from foothill.cli.report import REFUSED, Report, as_notes, counted, progress, size_in_words
+from foothill.cli.report import REFUSED, Report, as_notes, counted, merged, progress, size_in_words
 from foothill.schemes.recipe import Recipe
 from foothill.serving.deployment import on_chip
 from foothill.serving.problems import Serving, in_a_line
@@ -51,10 +53,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @_chip_rules(False)
 def run(arguments: argparse.Namespace) -> Report:
     with launched_team() as team:
-        out, summary = arguments.out.expanduser(), _write(arguments, team)
+        summaries = _write(arguments, team)
     if team.rank > 0:
         return Report(None, [])
-    written = Checkpoint(out)
+    reports = {name: _report(arguments, name, each) for name, each in summaries.items()}
+    return reports.get("") or merged(reports)
+
+
+def _report(arguments: argparse.Namespace, component: str, summary: "Summary") -> Report:
+    written = Checkpoint(arguments.out.expanduser() / component)
     with on_chip(arguments.soc):
         verdicts = Serving(written, Outline(written), written.served_dtype).verdicts(
             arguments.server
@@ -71,7 +78,8 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report(data, [*_in_words(arguments, summary), in_a_line(verdicts)], status)
 
 
-def _write(arguments: argparse.Namespace, team: Team) -> "Summary":
+def _write(arguments: argparse.Namespace, team: Team) -> dict[str, "Summary"]:
+    """By a pipeline's components. A model alone has the empty name."""
     with on_chip(arguments.soc):
         soc = get_soc()
     if arguments.max_kl is not None and arguments.calibration is None:
@@ -88,15 +96,20 @@ def _write(arguments: argparse.Namespace, team: Team) -> "Summary":
     from foothill.nn.calibrate.tuning import Tuning
     from foothill.nn.models.progress import silently
     from foothill.nn.quantize.export import Export
+    from foothill.nn.quantize.pipelines import write_pipeline
 
-    source, tuning = Checkpoint(arguments.model), None
+    location, shown = locate(arguments.model), progress if team.rank == 0 else silently
+    how = out, arguments.shard_size, arguments.force, shown, team
+    if pipeline := Pipeline.at(location):
+        options.refuse_calibration(arguments)
+        return write_pipeline(pipeline, recipe, *how)
+    source, tuning = Checkpoint(location), None
+    if source.is_diffusion:
+        options.refuse_calibration(arguments)
     if corpus is not None:
         windows = Tuning.windows_of(corpus, source, arguments.calibration_tokens)
         tuning = Tuning(corpus.path, windows, arguments.max_kl, SERVERS.get(arguments.server), soc)
-    shown = progress if team.rank == 0 else silently
-    return Export(source, recipe, tuning).write(
-        out, arguments.shard_size, arguments.force, shown, team
-    )
+    return {"": Export(source, recipe, tuning).write(*how)}
 
 
 def _in_words(arguments: argparse.Namespace, summary: "Summary") -> list[str]:

@@ -1,10 +1,13 @@
 """What a command returns, and the helpers that word it."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from foothill.checkpoint import Checkpoint
+from foothill.checkpoint.files.location import locate
 from foothill.checkpoint.files.text import printable
+from foothill.checkpoint.pipeline import Pipeline
 
 REFUSED = 1
 _LOG_SECONDS = 60
@@ -17,6 +20,23 @@ class Report(NamedTuple):
     """None if another rank reports."""
     lines: list[str]
     status: int = 0
+
+
+def for_each_model(model: str, work: Callable[[Checkpoint], Report]) -> Report:
+    """A pipeline may have several transformers. Only their headers are fetched."""
+    location = locate(model, headers_only=True)
+    if (pipeline := Pipeline.at(location)) is None:
+        return work(Checkpoint(location))
+    reports = {name: work(each) for name, each in pipeline.transformers().items()}
+    return merged(reports)
+
+
+def merged(reports: dict[str, Report]) -> Report:
+    """Of a pipeline's transformers. The data of the first with the worst status is at the top."""
+    worst = max(reports.values(), key=lambda each: each.status)
+    lines = [line for name, each in reports.items() for line in (f"{name}:", *each.lines)]
+    data = {"components": {name: each.data for name, each in reports.items()}}
+    return Report(worst.data and worst.data | data, lines, worst.status)
 
 
 def size_in_words(size: float) -> str:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from foothill._core import memory_info
 from foothill.checkpoint import Checkpoint
+from foothill.checkpoint.containers import block_fp8
 from foothill.checkpoint.files.corpus import Corpus
 from foothill.checkpoint.output.team import Team
 from foothill.checkpoint.reader import CALIBRATED_KEY
@@ -29,7 +30,9 @@ _TELLING_PHRASE = 32
 
 
 def name_of(checkpoint: Checkpoint) -> str:
-    return "+".join(sorted({layer.scheme for layer in checkpoint.layers.values()}))
+    schemes = sorted({layer.scheme for layer in checkpoint.layers.values()})
+    forms = sorted({each.form for each in checkpoint.attention.values()})
+    return "+".join(schemes + [block_fp8.LABEL] * bool(checkpoint.blocks) + forms)
 
 
 def tuning_for(
@@ -80,7 +83,9 @@ def accuracies(
     def measured(by_layers: bool) -> list[Accuracy]:
         shared: dict[object, Tensor] = {}
         models = {
-            name: Loaded(each, getattr(torch, dtype), by_layers, shared)
+            name: Loaded(
+                each, getattr(torch, dtype), by_layers, shared, rounds_block_inputs=name != FLOAT
+            )
             for name, each in versions.items()
         }
         notes.extend(note for each in models.values() for note in each.notes)

@@ -3,7 +3,8 @@
 from foothill.nn.layers.experts import QuantizedExperts
 from foothill.nn.layers.feed_forward import W8A8FeedForward
 from foothill.nn.layers.linear import QuantizedLinear
-from foothill.nn.models.loading import load
+from foothill.nn.opening import load
 from foothill.nn.quantize.in_memory import quantize_
+from foothill.nn.quantize.saving import save
 
-__all__ = ["QuantizedExperts", "QuantizedLinear", "W8A8FeedForward", "load", "quantize_"]
+__all__ = ["QuantizedExperts", "QuantizedLinear", "W8A8FeedForward", "load", "quantize_", "save"]

@@ -16,7 +16,6 @@ from foothill._error import FoothillError
 from foothill.arrays._backend import Array, aligned
 from foothill.arrays.layout import cast, pack_fp4
 from foothill.arrays.nz import NZ, from_nz, to_nz
-from foothill.arrays.quantize import dual_level_quantize
 from foothill.schemes.grid import Grid, Gridded, best_of, in_groups, nearest_float
 from foothill.schemes.mx import exponents_of, fp4_scales, without_padding
 from foothill.schemes.scheme import (
@@ -50,14 +49,9 @@ class DualLevel(Gridded):
     def obstacle(self, n: int, k: int) -> str | None:
         return f"{self.name} needs an even number of inputs" if k % 2 else super().obstacle(n, k)
 
-    def quantize_rows(self, rows: Array, half: np.dtype[Any], group_size: int) -> Tensors:
-        n, k = rows.shape
-        codes, level0, level1 = dual_level_quantize(cast(rows, half))
-        return {
-            "weight": np.asarray(codes),
-            "weight_scale": without_padding(level1, n, k),
-            "weight_dual_scale": level0[..., None],
-        }
+    def for_diffusion(self, stored: Tensors) -> Tensors:
+        values = cast(stored["weight"].view(np.uint8), np.float32, format="float4_e2m1fn")
+        return stored | {"weight": cast(values, ml_dtypes.float8_e4m3fn)}
 
     def nearest(self, values: Array) -> Array:
         return nearest_float(values, Type.float4_e2m1fn)
@@ -65,11 +59,12 @@ class DualLevel(Gridded):
     def fit(
         self, rows: Array, half: np.dtype[Any], group_size: int, importance: Array | None
     ) -> Grid:
-        """Level 1 is a power of two, so level 0 tries the steps between two of them."""
+        """Level 1 is the better of two powers of two. Calibration tries level 0's steps too."""
         blocks, per_group = in_groups(rows, BLOCK), LEVEL0_BLOCK // BLOCK
         peaks = np.abs(blocks).max(2)
         plain = nonzero(in_groups(peaks, per_group).max(2) / np.float32(6))
-        weights = None if importance is None else in_groups(importance[None], BLOCK)[0]
+        alike = np.ones(rows.shape[1], np.float32)
+        weights = in_groups((alike if importance is None else importance)[None], BLOCK)[0]
 
         def spread(table: Array) -> Array:
             return np.repeat(table, per_group, 1)[:, : peaks.shape[1]]

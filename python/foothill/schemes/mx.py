@@ -35,8 +35,8 @@ class Mx(Gridded, GroupingScheme):
     container_settings: ClassVar[dict[str, Any]] = {
         "description": {"version": "1.0.0", "group_size": BLOCK}
     }
-    parts = "weight", "weight_scale"
-    optional_parts = ("mul_scale",)
+    parts: ClassVar[tuple[str, ...]] = "weight", "weight_scale"
+    optional_parts: ClassVar[tuple[str, ...]] = ("mul_scale",)
     packed = "codes", "scale"
     applies = ("bias",)
 
@@ -65,7 +65,7 @@ class Mx(Gridded, GroupingScheme):
         }
 
     def sizes_of(self, parts: Mapping[str, Header], group_sizes: tuple[int, ...]) -> Sizes:
-        n, columns = parts["weight"].shape
+        n, columns = parts[self.parts[0]].shape
         return Sizes(n, 2 * columns if self.weight_type == FP4 else columns)
 
     def forms(self, sizes: Sizes) -> dict[str, Form]:
@@ -77,18 +77,18 @@ class Mx(Gridded, GroupingScheme):
             if self.weight_type == FP4
             else Form(("F8_E4M3",), [(n, k)])
         )
-        return {"weight": weight, "weight_scale": Form(("U8", "F8_E8M0"), blocks)}
+        return {self.parts[0]: weight, "weight_scale": Form(("U8", "F8_E8M0"), blocks)}
 
     def checked(self, stored: Tensors, sizes: Sizes) -> Tensors:
         exponents = without_padding(stored["weight_scale"], sizes.n, sizes.k)
         if (exponents == 0xFF).any():
             raise PartError("weight_scale", "holds the byte 255, which is NaN")
-        return stored | {"weight_scale": exponents}
+        return {"weight": stored.pop(self.parts[0])} | stored | {"weight_scale": exponents}
 
     def pack(self, stored: Tensors, group_size: int) -> tuple[Sizes, Tensors]:
         codes, exponents = stored["weight"], stored["weight_scale"]
         pairs = np.pad(exponents, ((0, 0), (0, exponents.shape[1] % 2))).reshape(len(codes), -1, 2)
-        sizes = self.sizes_of({"weight": Header("", codes.shape)}, ())
+        sizes = self.sizes_of({self.parts[0]: Header("", codes.shape)}, ())
         return sizes, {"codes": aligned(codes), "scale": aligned(pairs)}
 
     def unpack(self, packed: Tensors, sizes: Sizes) -> Tensors:
@@ -161,6 +161,47 @@ class MxFp4ByFp8(Mx):
         )
 
 
+def _of_compressed_tensors(format: str, bits: int, input_bits: int | None) -> dict[str, Any]:
+    blocks = {"type": "float", "symmetric": True, "strategy": "group", "group_size": BLOCK}
+    return {
+        "format": format,
+        "weights": blocks | {"num_bits": bits},
+        "strategies": ("group",),
+        "input_activations": input_bits and blocks | {"num_bits": input_bits, "dynamic": True},
+    }
+
+
+class MxFp8OfCompressedTensors(MxFp8):
+    name = "w8a8_mxfp8_ct"
+    container = "compressed-tensors"
+    container_settings = _of_compressed_tensors("mxfp8-quantized", 8, 8)
+    optional_parts = ()
+    is_written = False
+
+
+class MxFp4OfCompressedTensors(MxFp4):
+    name = "w4a4_mxfp4_ct"
+    container = "compressed-tensors"
+    container_settings = _of_compressed_tensors("mxfp4-pack-quantized", 4, 4)
+    parts, optional_parts = ("weight_packed", "weight_scale"), ()
+    is_written = False
+
+
+class MxFp4ByFp8OfCompressedTensors(MxFp4ByFp8):
+    name = "w4a8_mxfp_ct"
+    container = "compressed-tensors"
+    container_settings = _of_compressed_tensors("mxfp4-pack-quantized", 4, 8)
+    parts, optional_parts = ("weight_packed", "weight_scale"), ()
+    is_written = False
+
+
+class MxFp4Alone(MxFp4ByFp8OfCompressedTensors):
+    """It names no activations, and Ascend's servers round them to MXFP8."""
+
+    name = "w4a16_mxfp4_ct"
+    container_settings = _of_compressed_tensors("mxfp4-pack-quantized", 4, None)
+
+
 def fp4_scales(peaks: Array) -> Iterator[Array]:
     """msmodelslim's, and the power of two on the other side of the peak over 6."""
     plain = np.maximum(power_below(peaks * np.float32(8 / 7)) / np.float32(4), _LEAST_SCALE)
@@ -178,4 +219,12 @@ def without_padding(exponents: Array, n: int, k: int) -> Array:
     return exponents.view(np.uint8).reshape(n, -1)[:, : ceil_div(k, BLOCK)]
 
 
-FORMS = MxFp8(), MxFp4(), MxFp4ByFp8()
+FORMS = (
+    MxFp8(),
+    MxFp4(),
+    MxFp4ByFp8(),
+    MxFp8OfCompressedTensors(),
+    MxFp4OfCompressedTensors(),
+    MxFp4ByFp8OfCompressedTensors(),
+    MxFp4Alone(),
+)

@@ -111,4 +111,22 @@ class Fp8(PerToken):
         return super().forms(sizes) | {"weight": Form(("F8_E4M3",), [(sizes.n, sizes.k)])}
 
 
-FORMS = W4A4(), Fp8()
+class Fp8OfModelslim(Fp8):
+    name = "w8a8_fp8"
+    container = "modelslim"
+    container_settings: ClassVar[dict[str, Any]] = {"label": "WFP8AFP8_DYNAMIC"}
+    optional_parts = "weight_offset", "mul_scale"
+
+    def checked(self, stored: Tensors, sizes: Sizes) -> Tensors:
+        require_zeros(stored, "weight_offset", self.name)
+        return stored
+
+
+class Fp8OfVllmAscend(Fp8OfModelslim):
+    """The same, under the label that the server knows."""
+
+    name = "w8a8fp8_dynamic"
+    container_settings: ClassVar[dict[str, Any]] = {}
+
+
+FORMS = W4A4(), Fp8(), Fp8OfModelslim(), Fp8OfVllmAscend()

@@ -54,7 +54,8 @@ class Recipe:
         return [each for each in dict.fromkeys((self.linear, self.experts)) if each]
 
     def group_size_of(self, scheme: Scheme) -> int:
-        return scheme.checked_group_size(self.group_size)
+        """A repacked source may have 0, for a scale for each channel."""
+        return 0 if self.group_size == 0 else scheme.checked_group_size(self.group_size)
 
     def rounded(self, scheme: Scheme, name: str, weight: Array, bias: Array | None) -> Tensors:
         """A layer's tensors, without calibration."""

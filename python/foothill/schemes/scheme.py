@@ -120,6 +120,13 @@ class Scheme(ABC):
     """For sensitive layers, in the same container."""
     output_axis: ClassVar[int] = 0
     """Of the stored tensors."""
+    derived: ClassVar[tuple[str, ...]] = ()
+    """The packed tensors that follow from the others."""
+
+    @property
+    def runs_as(self) -> str:
+        """Schemes that have the same one differ only in how they are stored."""
+        return str([vars(each)["name"] for each in type(self).__mro__ if "name" in vars(each)][-1])
 
     def checked_group_size(self, given: int | None) -> int:
         if given is None or not self.group_size:
@@ -154,6 +161,14 @@ class Scheme(ABC):
     def completed(self, stored: Tensors, around: Surroundings) -> Tensors:
         """All of a layer's tensors, from those of its weight."""
         return stored if around.bias is None else stored | {"bias": around.bias.astype(np.float32)}
+
+    def for_servers(self, stored: Tensors, name: str) -> Tensors:
+        """What unpack() gave, with what else a server needs of the layer of that name."""
+        return stored
+
+    def for_diffusion(self, stored: Tensors) -> Tensors:
+        """As the loader of those models reads them."""
+        return stored
 
     @abstractmethod
     def quantize_rows(self, rows: Array, half: np.dtype[Any], group_size: int) -> Tensors:

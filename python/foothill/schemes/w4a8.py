@@ -25,6 +25,7 @@ from foothill.schemes.scheme import (
     Tensors,
     Views,
     fitting_group_size,
+    half_for,
     require_whole_blocks,
     require_zeros,
 )
@@ -37,6 +38,7 @@ class W4A8(Gridded, GroupingScheme):
     """`scale_bias` is 8 times each row's sum: see docs/operators/grouped-matmul.md."""
 
     name = "w4a8_dynamic"
+    derived = ("scale_bias",)
     container = "modelslim"
     container_settings: ClassVar[dict[str, Any]] = {
         "has_version": True,
@@ -71,6 +73,11 @@ class W4A8(Gridded, GroupingScheme):
         if around.name.rpartition(".")[2] not in _SPLIT_ALONG_K:
             stored = stored | {"scale_bias": _total(stored["scale_bias"])[:, None]}
         return super().completed(stored, around)
+
+    def for_servers(self, stored: Tensors, name: str) -> Tensors:
+        codes = nibbles.signed(nibbles.split(stored["weight"], 0)).astype(np.float32)
+        half, grid = half_for(codes.dtype), Grid(stored["weight_scale"], codes.shape[1])
+        return self.completed(self.encode(codes, grid, half), Surroundings(name, half))
 
     def sizes_of(self, parts: Mapping[str, Header], group_sizes: tuple[int, ...]) -> Sizes:
         rows, k = parts["weight"].shape

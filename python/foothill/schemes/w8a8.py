@@ -175,7 +175,9 @@ class OfCompressedTensors(W8A8):
     is_written = holds_bias = False
 
     def forms(self, sizes: Sizes) -> dict[str, Form]:
-        return super().forms(sizes) | {"input_zero_point": _ONE._replace(dtypes=("I8", "I32"))}
+        return super().forms(sizes) | {
+            "input_zero_point": _ONE._replace(dtypes=("I8", "I32", *FLOATS))
+        }
 
     def checked(self, stored: Tensors, sizes: Sizes) -> Tensors:
         """As vllm-ascend, it multiplies the two scales in their own type."""
@@ -183,9 +185,11 @@ class OfCompressedTensors(W8A8):
             stored.pop("weight_scale").reshape(-1),
             stored.pop("input_zero_point", np.zeros(1)),
         )
+        if not (-128 <= (value := float(zero.item())) <= 127 and value.is_integer()):
+            raise PartError("input_zero_point", f"is {value}; it must be a whole -128 to 127")
         product = (scale * stored["input_scale"].astype(scale.dtype)).astype(np.float32)
         stored["deq_scale"] = _as_stored(product, half_for(scale.dtype))
-        stored["quant_bias"] = stored["weight"].sum(1, np.int32) * np.int32(-zero.item())
+        stored["quant_bias"] = stored["weight"].sum(1, np.int32) * np.int32(-value)
         return super().checked(stored | {"input_offset": zero}, sizes)
 
     def has_zero_points(self, read: Callable[[str], Array]) -> bool:

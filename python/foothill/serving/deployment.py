@@ -9,22 +9,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from foothill._calls import LEVEL0_BLOCK
 from foothill._calls.backend import Backend
 from foothill._calls.view import Type, View
 from foothill._error import FoothillError
-from foothill.checkpoint.roles import EXPERT, is_language, is_needed_in_float
-from foothill.schemes import SCHEMES
+from foothill.checkpoint.roles import EXPERT, FOLLOWED_IN_FUSION, is_language, is_needed_in_float
+from foothill.schemes import SCHEMES, dual_level
 from foothill.schemes.mx import BLOCK
 from foothill.schemes.scheme import SLICES, Header, Scheme, Served, Sizes
-from foothill.serving.servers import TRAITS, Server
+from foothill.serving.diffusion import DiffusionModel
+from foothill.serving.servers import DIFFUSION_SERVER, SERVERS, TRAITS, Server
 from foothill.settings import _chip_rules, get_soc, set_soc, soc_family
 
 _SPLIT_ALONG_N = re.compile(
-    r"(^|\.)((q|k|v|qkv|q_b|kv_b|gate|up|gate_up)_proj|to_[qkv]|c_attn|c_fc|fc1|w[13]|in_proj_\w+)$"
+    r"(^|\.)((q|k|v|qkv|q_b|kv_b|gate|up|gate_up)_proj|to_[qkv]|c_attn|c_fc|fc1|w[13]|in_proj_\w+"
+    r"|add_[qkv]_proj|net\.0\.proj|proj_mlp)$"
 )
-_SPLIT_ALONG_K = re.compile(r"(^|\.)((o|out|down|c)_proj|to_out(\.0)?|fc2|w2)$")
+_SPLIT_ALONG_K = re.compile(
+    r"(^|\.)((o|out|down|c)_proj|to_out(\.0)?|fc2|w2|to_add_out|net\.2|\d\.proj_out)$"
+)
 _KEY_OR_VALUE = re.compile(r"(^|\.)[kv]_proj$")
 _TOKENS = 16
+_NARROW_FLOAT = re.compile(r"FP[468]", re.IGNORECASE)
 
 
 @contextmanager
@@ -37,6 +43,11 @@ def on_chip(soc: str | None) -> Iterator[None]:
             yield
     finally:
         set_soc(previous)
+
+
+def needs_a_950(label: str) -> bool:
+    """Which the chip in force is not."""
+    return bool(_NARROW_FLOAT.search(label)) and soc_family() != "950"
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,12 @@ class Kind:
     experts: int = 0
     """How many its block has, if it is an expert's."""
     has_zero_points: bool = False
+    label: str | None = None
+    """In place of a scheme, for a form whose calls are not known. It is split in whole groups."""
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.scheme or self.label)
 
     @property
     def leaf(self) -> str:
@@ -72,7 +89,14 @@ class Kind:
         if "scale_bias" in parts and not _SPLIT_ALONG_K.search(self.name):
             parts["scale_bias"] = Header("F32", (sizes.n, 1))
         changes = {"sizes": sizes, "parts": tuple(parts.items()), "has_zero_points": False}
-        return replace(self, scheme=scheme and scheme.name, **changes)  # type: ignore[arg-type]
+        return replace(self, scheme=scheme and scheme.name, label=None, **changes)  # type: ignore[arg-type]
+
+    def for_diffusion(self) -> "Kind":
+        """As `quantize` writes it for those models."""
+        parts = dict(self.parts)
+        if self.scheme == dual_level.SCHEME.name:
+            parts["weight"] = Header("F8_E4M3", self.sizes[:2])
+        return replace(self, parts=tuple(parts.items()))
 
 
 @dataclass(frozen=True)
@@ -96,6 +120,8 @@ class Deployment:
 
     def flaws_of_the_model(self) -> Iterator[Flaw]:
         heads, shared, tp, ep = self.heads, self.key_value_heads, self.tp, self.ep
+        if self.server and not self.server.linear:
+            yield Flaw("diffusion", f"{self.server} does not serve diffusion models")
         if heads and heads % tp != 0:
             yield Flaw(
                 "heads", f"there are {heads} attention heads, which {tp} ranks cannot share equally"
@@ -113,8 +139,10 @@ class Deployment:
             )
 
     def flaws_of(self, kind: Kind) -> Iterator[Flaw]:
-        if kind.scheme and self.server:
-            yield from self._flaws_for_server(kind, kind.scheme, self.server)
+        if kind.scheme and self.server and self.server.linear:
+            yield from self.flaws_for_server(kind, kind.scheme, self.server)
+        if kind.label:
+            yield from self._flaws_of_label(kind, kind.label)
         if kind.experts % self.ep != 0:
             yield Flaw(
                 "experts",
@@ -126,7 +154,25 @@ class Deployment:
         if kind.scheme:
             yield from (replace(self, tp=1) if flaw else self).flaws_in_calls(kind)
 
-    def _flaws_for_server(self, kind: Kind, scheme: str, server: Server) -> Iterator[Flaw]:
+    def _flaws_of_label(self, kind: Kind, label: str) -> Iterator[Flaw]:
+        what, size = "experts" if kind.experts else "linear layers", kind.sizes.group_size
+        servers = [self.server] if self.server else SERVERS.values()
+        if needs_a_950(label):
+            yield Flaw("scheme", f"the {what} are in {label}, which needs a 950")
+        elif not any(
+            each.loads_other(label, kind.experts > 0, self.model_type) for each in servers
+        ):
+            who = f"{self.server} does not load" if self.server else "no server loads"
+            yield Flaw("scheme", f"{who} {what} in {label}")
+        elif size:
+            shares = self.splits_of(kind.name)
+            for axis, length, count in zip("NK", kind.sizes[:2], shares, strict=True):
+                is_followed = axis == "N" and kind.leaf in FOLLOWED_IN_FUSION
+                if (count > 1 or is_followed) and length // count % size:
+                    cause = f"a rank has {length // count} of {axis}, which cuts a block of {size}"
+                    yield Flaw("split", cause)
+
+    def flaws_for_server(self, kind: Kind, scheme: str, server: Server) -> Iterator[Flaw]:
         what = "experts" if kind.experts else "linear layers"
         if is_needed_in_float(kind.name) or kind.leaf in server.float_in.get(self.model_type, ()):
             yield Flaw("float", f"{server} needs {kind.leaf} in float")
@@ -150,6 +196,8 @@ class Deployment:
             "short_group": size > 0 and k % size != 0,
             "short_block": k % BLOCK != 0,
             "odd_blocks": k // shares[1] % (2 * BLOCK) == BLOCK,
+            "short_outer_group": k // shares[1] % LEVEL0_BLOCK != 0,
+            "pairs": "weight" in parts and parts["weight"].shape[1] < k,
             "zero_points": kind.has_zero_points,
             "smoothing": "mul_scale" in parts,
             "bias": "bias" in parts,
@@ -210,3 +258,17 @@ class Deployment:
             if message := scheme.flaw_in_serving(share, self.dtype):
                 yield Flaw("calls", message)
                 return
+
+
+def obstacle_in_diffusion(
+    model: DiffusionModel, name: str, scheme: Scheme, n: int, k: int
+) -> str | None:
+    """Why a layer must stay in float for the model to be served."""
+    server = DIFFUSION_SERVER
+    if not model.can_quantize(name):
+        return f"{server} needs it so"
+    if not server.loads(scheme.name, False):
+        return None
+    kind = Kind(name, None, Sizes(n, k)).in_scheme(scheme, 0).for_diffusion()
+    flaws = Deployment(Type.bfloat16).flaws_for_server(kind, scheme.name, server)
+    return next((each.message for each in flaws), None)

@@ -1,10 +1,12 @@
 """What a rank's device has to hold: its share of the weights, and each token of the cache."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
+from foothill.checkpoint.containers.attention import INT8_CACHE
 from foothill.checkpoint.files.shards import Entry
 from foothill.checkpoint.outline import Outline
 from foothill.checkpoint.reader import Checkpoint
@@ -17,6 +19,7 @@ _USED_SHARE = 0.92
 """vLLM's default for --gpu-memory-utilization."""
 _MOST_RANKS = 256
 _HALF_BYTES = 2
+_PART = re.compile(r"\.(q?weight\w*|bias|scales?)$")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Fit:
 class Footprint:
     def __init__(self, checkpoint: Checkpoint, outline: Outline) -> None:
         self._outline = outline
+        forms = {each.form for each in checkpoint.attention.values()}
+        self._value_bytes = 1 if forms == {INT8_CACHE} else _HALF_BYTES
         # By a layer's name without its numbers, and whether a split by inputs divides them.
         self._bytes: Counter[tuple[str, bool]] = Counter()
         unloaded = outline.tensors_that_predict_further()
@@ -48,9 +53,11 @@ class Footprint:
                 for entry in layer.parts.values():
                     has_inputs = prod(entry.shape) > layer.n
                     self._bytes[NUMBER.sub("0", name), has_inputs] += entry.nbytes
-        for name, entry in checkpoint.unquantized.items():
+        others = {name: checkpoint.entries[name] for name in checkpoint.foreign}
+        others |= {name: each.codes for name, each in checkpoint.blocks.items()}
+        for name, entry in (checkpoint.unquantized | others).items():
             if name not in unloaded:
-                layer_name = NUMBER.sub("0", name).removesuffix(".weight").removesuffix(".bias")
+                layer_name = _PART.sub("", NUMBER.sub("0", name))
                 self._bytes[layer_name, len(entry.shape) > 1] += _served_bytes(entry)
 
     def fit(self, deployment: Deployment) -> Fit:
@@ -58,7 +65,7 @@ class Footprint:
             size // _ranks_that_share(deployment, *key) for key, size in self._bytes.items()
         )
         values = self._outline.cached_values(deployment.tp)
-        return Fit(int(_USED_SHARE * soc_memory()), weights, values and values * _HALF_BYTES)
+        return Fit(int(_USED_SHARE * soc_memory()), weights, values and values * self._value_bytes)
 
     def larger(self, deployment: Deployment, has_experts: bool) -> Iterator[Deployment]:
         """Those that fit, fewest ranks first."""

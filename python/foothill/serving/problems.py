@@ -1,5 +1,6 @@
 """What would be refused in a checkpoint, each with fixes that were tried and break nothing else."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -17,15 +18,17 @@ from foothill.checkpoint.roles import (
     STACKED_EXPERTS,
     float_matrices,
     fused_with,
+    is_needed_in_float,
 )
 from foothill.schemes import SCHEMES, written_schemes
 from foothill.schemes.scheme import Scheme, Sizes
-from foothill.serving.deployment import Deployment, Flaw, Kind, on_chip
-from foothill.serving.servers import SERVERS, Server
+from foothill.serving.deployment import Deployment, Flaw, Kind, needs_a_950, on_chip
+from foothill.serving.servers import DIFFUSION_SERVER, SERVERS, Server
 from foothill.settings import get_soc
 
 _RANKS = range(1, 17)
 _USUAL_GROUP_SIZES = (32, 64, 128)
+_NOMINAL = 6144
 _MOST_KINDS = 256
 """Trying fixes takes the square of it."""
 _CHIPS = ("a2", "a3", "950")
@@ -48,6 +51,9 @@ class Serving:
         floats = float_matrices(checkpoint.unquantized, layers)
         self._schemes: dict[str, str | None] = dict.fromkeys(floats)
         self._schemes |= {name: each.scheme for name, each in layers.items()}
+        self._strays = [entry for entry, _ in checkpoint.strays()]
+        self.others = _other_layers(checkpoint)
+        self._schemes |= {name: each.label for name, each in self.others.items()}
         self._experts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for each in filter(None, map(EXPERT.fullmatch, self._schemes)):
             self._experts[each["block"]][each["leaf"]].append(each[0])
@@ -61,11 +67,14 @@ class Serving:
             count = len(self._experts[expert["block"]][expert["leaf"]]) if expert else 0
             if name in layers:
                 kind = self._kind_of(name, count)
+            elif name in self.others:
+                kind = replace(self.others[name], experts=count or self.others[name].experts)
             else:
                 kind = Kind(NUMBER.sub("0", name), None, Sizes(*floats[name].shape), experts=count)
             self._kinds[kind].append(name)
         for name, entry in checkpoint.entries.items():
-            if (stack := STACKED_EXPERTS.fullmatch(name)) and len(entry.shape) == 3:
+            stack = STACKED_EXPERTS.fullmatch(name)
+            if stack and len(entry.shape) == 3 and stack["block"] not in self.others:
                 # Either of its last axes may be the inner one.
                 inner = entry.shape[1] * entry.shape[2] // (outline.width or entry.shape[1] or 1)
                 member = NUMBER.sub("0", f"{stack['block']}.0.down_proj")
@@ -83,6 +92,7 @@ class Serving:
         return Kind(fused[0][0], layer.scheme, layer.sizes, parts, fused, experts, has_zero_points)
 
     def problems(self, server: Server | None = None, with_fixes: bool = True) -> Problems:
+        server = self._rules_of(server)
         now = replace(self.deployment, server=server)
         found: Problems = defaultdict(list)
         lapses = (
@@ -96,15 +106,50 @@ class Serving:
             message = f"{server} does not tie a {now.model_type}'s lm_head to its embeddings"
             fix = "save the model with its own lm_head.weight and tie_word_embeddings false"
             found[Problem(message, fix)] = []
+        if server and server.models and self._class_name not in server.models:
+            message = f"{server} may not load {self._class_name}, whose rules Foothill lacks"
+            fix = f"none is known; the rules are for {_listed(server.models, 'and')}"
+            found[Problem(message, fix)] = []
         for flaw in now.flaws_of_the_model():
             found[Problem(flaw.message, self._fix(now, None, flaw) if with_fixes else "")] = []
-        for problem, name in (*mixed_fusions(self._schemes), *self._mixed_experts(server)):
+        for problem, name in self._problems_by_name(server):
             found[problem].append(name)
         for kind, names in self._kinds.items():
             for flaw in self._flaws_of(now, kind, get_soc()):
                 fix = self._fix(now, kind, flaw) if with_fixes else ""
                 found[Problem(flaw.message, fix, flaw.status)] += names
         return dict(found)
+
+    def notes(self, server: Server | None) -> Iterator[str]:
+        """What the verdict leaves out, and what the server does with the attention."""
+        for label in sorted({str(each.label) for each in self.others.values()}):
+            yield f"the calls of layers in {label} were not held against the chip's rules"
+        for form in sorted({each.form for each in self._checkpoint.attention.values()}):
+            advice = server and server.attention.get(form)
+            yield f"the model has {form}" + f"; {server} loads it, but {advice}" * bool(advice)
+
+    @property
+    def _class_name(self) -> str:
+        return str(self._checkpoint.config.get("_class_name"))
+
+    def _rules_of(self, server: Server | None) -> Server | None:
+        return server.for_diffusion if server and self._checkpoint.is_diffusion else server
+
+    def _problems_by_name(self, server: Server | None) -> Iterator[tuple[Problem, str]]:
+        yield from mixed_fusions(self._schemes)
+        yield from self._mixed_experts(server)
+        if server and (model := server.models.get(self._class_name)):
+            yield from model.problems(self._checkpoint, server, self.deployment.tp)
+        for entry in self._strays:
+            owner, _, part = entry.name.rpartition(".")
+            message = f"servers have no place for a layer's {part}"
+            yield Problem(message, "quantize the model again, without the step that adds it"), owner
+        fix = "quantize the model again, with its attention in float"
+        for name, each in self._checkpoint.attention.items():
+            if needs_a_950(each.form):
+                yield Problem(f"the model has {each.form}, which needs a 950", fix), name
+            elif server and each.form not in server.attention:
+                yield Problem(f"{server} does not load {each.form}", fix), name
 
     def verdicts(self, named: str | None = None) -> dict[str, dict[str, str | None]]:
         """By server and chip, a reason why it would refuse. A set chip is the only one.
@@ -125,6 +170,7 @@ class Serving:
     def first_without_new_flaws(
         self, server: Server | None, others: Iterable[Deployment]
     ) -> Deployment | None:
+        server = self._rules_of(server)
         tolerated = self._breaches(replace(self.deployment, server=server))
         return next(
             (each for each in others if self._breaches(replace(each, server=server)) <= tolerated),
@@ -160,6 +206,10 @@ class Serving:
 
     def _fix(self, now: Deployment, kind: Kind | None, flaw: Flaw) -> str:
         """Tries other settings on the library, rather than reason about its rules or messages."""
+        if flaw.rule == "diffusion":
+            return f"serve it with {DIFFUSION_SERVER.name}"
+        if flaw.rule == "pairs":
+            return "store each value as F8_E4M3, as `foothill quantize` does"
         if len(self._kinds) > _MOST_KINDS:
             return f"none was tried, as the model has over {_MOST_KINDS} kinds of layer"
         tolerated = self._breaches(now) - {(kind, flaw.rule)}
@@ -186,6 +236,8 @@ class Serving:
             ways.append(f"use an expert-parallel size of {_listed(sizes)}")
         if kind and kind.scheme:
             ways += self._other_forms(now, kind, flaw, cures)
+        elif kind and kind.label:
+            ways += self._other_schemes(now, kind, cures)
         return ", or ".join(ways) or "no one change of the ranks, the type or the scheme cures it"
 
     def _other_forms(
@@ -207,14 +259,8 @@ class Serving:
             and (sizes := [size for size in _USUAL_GROUP_SIZES if cures(now, regrouped(size))])
         ):
             yield f"quantize with a --group-size of {_listed(sizes)}"
-        elif flaw.rule not in ("float", "experts") and (
-            names := [
-                name
-                for name, each in written_schemes().items()
-                if self._can_take(each, kind) and cures(now, self._requantized(each, kind))
-            ]
-        ):
-            yield f"quantize with --{'expert-' * bool(kind.experts)}scheme {_listed(names)}"
+        elif flaw.rule not in ("float", "experts"):
+            yield from self._other_schemes(now, kind, cures)
 
         neighbours = {name for name, _ in kind.fused}
 
@@ -231,6 +277,16 @@ class Serving:
             for name in sorted(written_schemes().keys() & of_experts):
                 yield f"quantize only the experts with --scheme float --expert-scheme {name}"
 
+    def _other_schemes(
+        self, now: Deployment, kind: Kind, cures: Callable[[Deployment, _Change], bool]
+    ) -> Iterator[str]:
+        if names := [
+            name
+            for name, each in written_schemes().items()
+            if self._can_take(each, kind) and cures(now, self._requantized(each, kind))
+        ]:
+            yield f"quantize with --{'expert-' * bool(kind.experts)}scheme {_listed(names)}"
+
     def _can_take(self, scheme: Scheme, kind: Kind) -> bool:
         """For experts, beside the schemes of the other layers."""
         if scheme.obstacle(*kind.sizes[:2]) or (kind.experts and scheme.for_experts):
@@ -242,10 +298,12 @@ class Serving:
         """--scheme also changes the experts."""
 
         def change(each: Kind) -> Kind:
-            if each.scheme is None or (kind.experts and not each.experts):
+            if not each.is_quantized or (kind.experts and not each.experts):
                 return each
             new = SCHEMES[scheme.for_experts] if each.experts and scheme.for_experts else scheme
-            return each.in_scheme(None if new.obstacle(*each.sizes[:2]) else new, new.group_size)
+            is_kept = new.obstacle(*each.sizes[:2]) or is_needed_in_float(each.name)
+            changed = each.in_scheme(None if is_kept else new, new.group_size)
+            return changed.for_diffusion() if self._checkpoint.is_diffusion else changed
 
         return change
 
@@ -259,6 +317,22 @@ class Serving:
             if self._experts
             else _leaves_of(names)
         )
+
+
+def _other_layers(checkpoint: Checkpoint) -> dict[str, Kind]:
+    """Those without a scheme. Unless the sizes are known, nominal ones serve to try schemes."""
+    blocks = checkpoint.blocks
+    labels = checkpoint.foreign | {name: each.label for name, each in blocks.items()}
+    kinds = {}
+    for entry in sorted(map(checkpoint.entries.__getitem__, labels), key=lambda each: each.nbytes):
+        name = re.sub(r"\.(weight\..*|\w+)$", "", entry.name)
+        *experts, n, k = (_NOMINAL,) * (2 - len(entry.shape)) + entry.shape
+        block = blocks.get(entry.name)
+        sizes = Sizes(n, k, block.block[1]) if block else Sizes(_NOMINAL, _NOMINAL)
+        own = NUMBER.sub("0", f"{name}.0.down_proj" if name.endswith("experts") else name)
+        count = experts[0] if experts and name.endswith("experts") else 0
+        kinds[name] = Kind(own, None, sizes, experts=count, label=labels[entry.name])
+    return kinds
 
 
 def _leaves_of(names: list[str]) -> list[str]:

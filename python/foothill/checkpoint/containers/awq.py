@@ -22,12 +22,8 @@ _FLOAT_LAYERS = "modules_to_not_convert"
 
 
 def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
-    settings = config.get(KEY)
-    is_ours = isinstance(settings, dict) and str(settings.get("quant_method")).lower() in (
-        NAME,
-        "gptq",
-    )
-    return [STEM] if is_ours else None
+    method = settings_in(folder, config).content.get("quant_method")
+    return [STEM] if str(method).lower() in (NAME, "gptq") else None
 
 
 def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Contents:
@@ -49,14 +45,15 @@ def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Con
         elif part in ("qweight", "weight_packed"):
             zeros = " without zero points" * (bits == _BITS and not is_plain)
             contents.foreign[name] = f"{method} of {bits} bits in the format {format}{zeros}"
+    contents.note_if_unused()
     if not (contents.layers or contents.foreign):
-        contents.notes.append(f"config.json has a {KEY}, but no tensor is quantized; it is unused")
         return contents
 
-    contents.lacking += settings.lacking("dynamic", "rotation")
+    contents.lacking += settings.lacking("dynamic")
+    contents.refuse(settings.lacking("rotation"), "quantize without it")
     has_groups = any(0 < each.group_size < each.k for each in contents.layers.values())
     if has_groups and not settings.get("static_groups", bool):  # Else every input keeps its scale.
-        contents.lacking += settings.lacking("desc_act")
+        contents.refuse(settings.lacking("desc_act"), "quantize without it")
     listed = settings.names(_FLOAT_LAYERS)
     for name in float_linear_layers(entries, contents.layers):
         if not any(each in name for each in listed):
@@ -72,7 +69,7 @@ def describe(config: dict[str, Any], written: Written) -> dict[str, dict[str, An
     settings = {
         "quant_method": NAME,
         "bits": _BITS,
-        "group_size": group_size,
+        "group_size": group_size or -1,
         "zero_point": True,
         "version": scheme.container_settings["format"],
         _FLOAT_LAYERS: written.float_layers + written.float_experts,

@@ -12,14 +12,16 @@ from foothill.checkpoint.containers.settings import Section
 from foothill.checkpoint.files.safetensors_file import DTYPES, Entry
 from foothill.schemes.scheme import FLOATS
 
-_SUFFIX = "_scale_inv"
+LABEL = "block FP8"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Decoded(Entry):
+class Decoded(Entry):
     codes: Entry
     scales: Entry
     block: tuple[int, int]
+    label: str
+    """As servers.toml names its form."""
 
     def member(self, index: int) -> Entry:
         parts = {"codes": self.codes.member(index), "scales": self.scales.member(index)}
@@ -39,26 +41,30 @@ class _Decoded(Entry):
         return values
 
 
-def decode(settings: Section, entries: dict[str, Entry], contents: Contents) -> None:
-    block = settings.get("weight_block_size", list)
+def block_in(settings: Section, key: str) -> tuple[int, int] | None:
+    block = settings.get(key, list)
     if block is None:
-        return
+        return None
     if len(block) != 2 or not all(type(size) is int and 0 < size < 2**31 for size in block):
-        raise settings.error("weight_block_size", "must be two sizes above 0")
-    for name, codes in entries.items():
-        scales = entries.get(name + _SUFFIX)
-        if scales is None or codes.dtype != "F8_E4M3" or len(codes.shape) not in (2, 3):
-            continue
-        shape = *codes.shape[:-2], *map(ceil_div, codes.shape[-2:], block)
-        if scales.shape != shape or scales.dtype not in (*FLOATS, "F8_E8M0"):
-            found = f"{scales.dtype} {list(scales.shape)}"
-            raise scales.error(
-                f"is {found}; for blocks of {block} it must be floats of {list(shape)}"
-            )
-        place = name, "BF16", codes.shape, codes.path, codes.start
-        contents.decoded[name] = _Decoded(*place, codes=codes, scales=scales, block=tuple(block))
-        contents.decoded[scales.name] = None
-    if contents.decoded:
-        contents.notes.append(
-            "its block-scaled FP8 weights are read as bfloat16, and no input is rounded"
+        raise settings.error(key, "must be two sizes above 0")
+    return block[0], block[1]
+
+
+def decode(
+    codes: Entry, scales: Entry | None, block: tuple[int, int], label: str, contents: Contents
+) -> bool:
+    """Whether these are such a weight."""
+    if scales is None or codes.dtype != "F8_E4M3" or len(codes.shape) not in (2, 3):
+        return False
+    shape = *codes.shape[:-2], *map(ceil_div, codes.shape[-2:], block)
+    if scales.shape != shape or scales.dtype not in (*FLOATS, "F8_E8M0"):
+        found = f"{scales.dtype} {list(scales.shape)}"
+        raise scales.error(
+            f"is {found}; for blocks of {list(block)} it must be floats of {list(shape)}"
         )
+    place = codes.name, "BF16", codes.shape, codes.path, codes.start
+    contents.decoded[codes.name] = Decoded(
+        *place, codes=codes, scales=scales, block=block, label=label
+    )
+    contents.decoded[scales.name] = None
+    return True

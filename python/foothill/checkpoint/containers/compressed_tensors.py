@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foothill.checkpoint.containers import block_fp8
+from foothill.checkpoint.containers import attention, block_fp8
 from foothill.checkpoint.containers.contents import Contents, Problem, Written
 from foothill.checkpoint.containers.layer import StoredLayer, find_layer
-from foothill.checkpoint.containers.settings import KEY, Section, settings_in
+from foothill.checkpoint.containers.settings import KEY, NOT_IMPLEMENTED, Section, settings_in
 from foothill.checkpoint.containers.targets import Targets
 from foothill.checkpoint.files import limits
 from foothill.checkpoint.files.shards import Entry
@@ -24,10 +24,13 @@ SPLITS_FLOAT_EXPERTS = False
 
 _WEIGHTS = ("weight", "weight_packed", "qweight")
 _MXFP4_PARTS = ("_blocks", "_scales")
+_ATTENTION = re.compile(r"(Attention|attn)\$?$")
 _MIXED = "mixed-precision"
-_FIELDS = {"num_bits": int, "type": str, "symmetric": bool, "strategy": str}
+_FIELDS = {"num_bits": int, "type": str, "symmetric": bool, "strategy": str, "group_size": int}
 _DEFAULTS = {"type": "int", "symmetric": True, "dynamic": False}
 _SERVED_GROUP_SIZE = 32
+_FP8_BLOCKS = f"{block_fp8.LABEL} of {NAME}"
+_IN_THE_WEIGHTS = "weight_input", "weight_output"
 
 
 class _Group(NamedTuple):
@@ -35,29 +38,55 @@ class _Group(NamedTuple):
     """A label, if Foothill lacks it."""
     size: int
     targets: Targets
+    block: tuple[int, int] | None
 
 
 def stems_in(folder: Path, config: dict[str, Any]) -> list[str] | None:
-    return [STEM] if config.get(KEY) else None
+    return [STEM] if settings_in(folder, config).content else None
 
 
 def read(folder: Path, config: dict[str, Any], entries: dict[str, Entry]) -> Contents:
     settings, contents = settings_in(folder, config), Contents()
-    contents.lacking += settings.lacking("transform_config", "kv_cache_scheme")
+    contents.refuse(_rotations_at_run_time(settings), "rotate only the weights, as R1 and R2 do")
     if settings.section("sparsity_config").get("format", str) not in (None, "dense"):
-        contents.lacking += settings.lacking("sparsity_config")
-    method = settings.get("quant_method", str) or "unnamed"
-    if method == NAME:
+        contents.refuse(settings.lacking("sparsity_config"), "save the weights dense")
+    if settings.get("quant_method", str) == NAME:
         _read_layers(settings, entries, contents)
     else:
-        if method == "fp8":
-            block_fp8.decode(settings, entries, contents)
-        for name, entry in entries.items():
-            if entry.dtype not in (*FLOATS, "F64", "I64", "BOOL") and name not in contents.decoded:
-                contents.foreign[name] = "MXFP4" if method == "mxfp4" else method
-    if not (contents.layers or contents.foreign or contents.decoded):
-        contents.notes.append(f"config.json has a {KEY}, but no tensor is quantized; it is unused")
+        _read_another_method(settings, entries, contents)
+    contents.note_if_unused()
     return contents
+
+
+def _rotations_at_run_time(settings: Section) -> list[CheckpointError]:
+    groups, errors = settings.section("transform_config").section("config_groups"), []
+    for name in groups.content:
+        for step in groups.section(name).get("apply", list) or ():
+            place = step.get("location") if isinstance(step, dict) else step
+            if place not in _IN_THE_WEIGHTS:
+                errors.append(groups.error(name, f"rotates {place} at run time{NOT_IMPLEMENTED}"))
+    return errors[:1]
+
+
+def _read_another_method(settings: Section, entries: dict[str, Entry], contents: Contents) -> None:
+    method = settings.get("quant_method", str) or "unnamed"
+    label = {"mxfp4": "MXFP4", "fp8": "FP8"}.get(method, method)
+    if isinstance(algorithm := settings.content.get("quant_algo"), str):
+        label += f" {algorithm}"
+    block = block_fp8.block_in(settings, "weight_block_size") if method == "fp8" else None
+    if block:
+        label = block_fp8.LABEL + " in powers of two" * (
+            settings.content.get("scale_fmt") == "ue8m0"
+        )
+        label += " with static inputs" * (settings.content.get("activation_scheme") == "static")
+        for name, entry in entries.items():
+            block_fp8.decode(entry, entries.get(f"{name}_scale_inv"), block, label, contents)
+    for name, entry in entries.items():
+        if entry.dtype not in (*FLOATS, "F64", "I64", "BOOL") and name not in contents.decoded:
+            # DeepSeek-V4 has scales of another name, and FP4 experts.
+            is_scaled = not block or f"{name.rpartition('.')[0]}.scale" in entries
+            contents.foreign[name] = label if is_scaled else "FP8"
+    contents.lacking += settings.lacking("kv_cache_scheme")
 
 
 def describe(config: dict[str, Any], written: Written) -> dict[str, dict[str, Any]]:
@@ -89,13 +118,19 @@ def _within(blocks: list[str]) -> list[str]:
 def _read_layers(settings: Section, entries: dict[str, Entry], contents: Contents) -> None:
     listed = settings.section("config_groups", required=True)
     require_at_most(settings.path, len(listed.content), "groups of layers", limits.GROUP_SIZES)
-    groups = []
+    groups, queries = [], Section(settings.path, "", {})
     for name in listed.content:
         group = listed.section(name, required=True)
-        contents.lacking += group.lacking("output_activations")
-        format = group.get("format", str) or settings.get("format", str)
-        size = group.section("weights").group_size()
-        groups.append(_Group(_scheme_of(group, format), size, Targets(group, "targets")))
+        contents.refuse(group.lacking("output_activations"), "quantize without it")
+        weights, targets = group.section("weights"), group.names("targets")
+        if targets and not weights.content and all(_ATTENTION.search(each) for each in targets):
+            queries = group.section("input_activations")
+            continue
+        scheme = _scheme_of(group, group.get("format", str) or settings.get("format", str))
+        block = block_fp8.block_in(weights, "block_structure") if scheme == _FP8_BLOCKS else None
+        groups.append(_Group(scheme, weights.group_size(), Targets(group, "targets"), block))
+    _read_attention(settings, queries, entries, contents)
+    block = next((each.block for each in groups if each.block), None)
 
     for name, entry in entries.items():
         prefix, _, part = name.rpartition(".")
@@ -106,10 +141,15 @@ def _read_layers(settings: Section, entries: dict[str, Entry], contents: Content
                 if is_reordered
                 else _find_layer(entries, entry, groups)
             )
-            if isinstance(found, str):
-                contents.foreign[name] = found
-            else:
+            scales = entries.get(f"{name}_scale")
+            if not isinstance(found, str):
                 contents.add(found)
+            elif not (
+                found == _FP8_BLOCKS
+                and block
+                and block_fp8.decode(entry, scales, block, found, contents)
+            ):
+                contents.foreign[name] = found
         elif part == "weight_shape" and not any(f"{prefix}.{each}" in entries for each in _WEIGHTS):
             raise CheckpointError(entry.path, f"the tensor {prefix}.weight_packed is missing")
     if contents.layers:
@@ -118,6 +158,18 @@ def _read_layers(settings: Section, entries: dict[str, Entry], contents: Content
         except ModuleNotFoundError as error:  # `inspect` can do without the patterns.
             cause = f"has `re:` patterns, and matching them needs {error.name}: pip install regex"
             contents.lacking.append(CheckpointError(settings.path, cause))
+
+
+def _read_attention(
+    settings: Section, queries: Section, entries: dict[str, Entry], contents: Contents
+) -> None:
+    cache = settings.section("kv_cache_scheme")
+    if cache.content or queries.content:
+        found = attention.of_compressed_tensors(cache, queries, entries)
+        contents.attention = found or {}
+        if found is None:
+            error = settings.error("kv_cache_scheme", f"is set{NOT_IMPLEMENTED}")
+            contents.refuse([error], "quantize without it")
 
 
 def _scheme_of(group: Section, format: str | None) -> Scheme | str:
@@ -133,6 +185,12 @@ def _scheme_of(group: Section, format: str | None) -> Scheme | str:
             and (wanted["input_activations"] or {}).items() <= inputs.items()
         ):
             return scheme
+    fp8 = {"num_bits": 8, "type": "float", "symmetric": True}
+    by_groups = fp8 | {"strategy": "group", "dynamic": True}
+    if (fp8 | {"strategy": "block"}).items() <= weights.items() and (
+        by_groups.items() <= inputs.items()
+    ):
+        return _FP8_BLOCKS
     sides = [
         _in_words(each, side) for each, side in ((weights, "weights"), (inputs, "inputs")) if each
     ]
@@ -149,9 +207,8 @@ def _stated(side: Section) -> dict[str, Any]:
 
 def _in_words(side: dict[str, Any], noun: str) -> str:
     kinds = "dynamic " * bool(side["dynamic"]) + "asymmetric " * (not side["symmetric"])
-    return (
-        f"{kinds}{side['num_bits']}-bit {side['type']} {noun} by {side.get('strategy', 'tensor')}"
-    )
+    type = f"{side['type'].upper().replace('FLOAT', 'FP')}{side['num_bits']}"
+    return f"{kinds}{type} {noun} by {side.get('strategy', 'tensor')}"
 
 
 def _find_layer(
@@ -207,7 +264,8 @@ def _note_lapses(
     def is_targeted(name: str) -> bool:
         return any(each.targets.closeness(name) for each in groups) and not ignored.closeness(name)
 
-    for name in filter(is_targeted, float_linear_layers(entries, contents.layers)):
+    quantized = {name.rpartition(".")[0] for name in (*contents.foreign, *contents.decoded)}
+    for name in filter(is_targeted, float_linear_layers(entries, {*contents.layers, *quantized})):
         message = f"{name} is in float, but the config's targets take it as quantized"
         contents.lapses["float layers are listed"] = Problem(
             message, "add every float layer and expert to ignore"

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from foothill.checkpoint.containers.attention import StoredAttention
 from foothill.checkpoint.containers.layer import StoredLayer
+from foothill.checkpoint.containers.settings import NOT_IMPLEMENTED
 from foothill.checkpoint.files.shards import Entry
 from foothill.checkpoint.files.text import CheckpointError
 from foothill.schemes.scheme import Scheme
@@ -18,9 +20,13 @@ class Problem:
     """None if the framework would fail before it calls the chip."""
 
 
+_UNUSED = Problem("config.json has a quantization_config, but no tensor is quantized", "remove it")
+
+
 @dataclass
 class Contents:
     layers: dict[str, StoredLayer] = field(default_factory=dict)
+    attention: dict[str, StoredAttention] = field(default_factory=dict)
     foreign: dict[str, str] = field(default_factory=dict)
     """The label of each tensor in a scheme that Foothill lacks."""
     lacking: list[CheckpointError] = field(default_factory=list)
@@ -32,6 +38,22 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     decoded: dict[str, Entry | None] = field(default_factory=dict)
     """Tensors that are read as floats, and None for the scales that go into them."""
+    float_labels: set[str] = field(default_factory=set)
+    """The names that a description lists as float."""
+    draft_files: list[str] = field(default_factory=list)
+    """The settings that name files for a speculative draft model."""
+
+    def refuse(self, errors: list[CheckpointError], fix: str) -> None:
+        """For settings that no server applies either."""
+        self.lacking += errors
+        for error in errors:
+            setting = error.args[1].removesuffix(NOT_IMPLEMENTED)
+            self.problems.append(Problem(f"{setting}, and no server applies it", fix))
+
+    def note_if_unused(self) -> None:
+        if not (self.layers or self.foreign or self.decoded or self.attention):
+            self.notes.append(f"{_UNUSED.message}; it is unused")
+            self.problems.append(_UNUSED)
 
     def add(self, layer: StoredLayer) -> None:
         self.layers[layer.name] = layer
@@ -49,6 +71,8 @@ class Written:
     """The names of their blocks."""
     tied_outputs: list[str]
     """The output layer's weight, if it is not stored."""
+    float_aliases: list[str]
+    """Other names by which a server looks float layers up."""
 
     def layers_in(self, scheme: Scheme) -> list[str]:
         end = f".{scheme.parts[0]}"

@@ -8,6 +8,7 @@ from foothill.checkpoint.files import limits
 from foothill.checkpoint.files.text import CheckpointError, require_at_most
 
 KEY = "quantization_config"
+NOT_IMPLEMENTED = ", which changes the result and is not implemented"
 
 _KINDS = {
     dict: "an object",
@@ -52,9 +53,21 @@ class Section:
         return CheckpointError(self.path, f"{self.name}{key} {cause}")
 
     def lacking(self, *keys: str) -> list[CheckpointError]:
-        cause = "is set, which changes the result and is not implemented"
-        return [self.error(key, cause) for key in keys if self.content.get(key)]
+        return [
+            self.error(key, f"is set{NOT_IMPLEMENTED}") for key in keys if self.content.get(key)
+        ]
 
 
 def settings_in(folder: Path, config: dict[str, Any]) -> Section:
-    return Section(folder / "config.json", "", config).section(KEY)
+    """A model that also sees may keep them with its language part's."""
+    whole = Section(folder / "config.json", "", config)
+    is_inner = not config.get(KEY) and isinstance(config.get("text_config"), dict)
+    return (whole.section("text_config") if is_inner else whole).section(KEY)
+
+
+def without_settings(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_settings(value) if key == "text_config" and isinstance(value, dict) else value
+        for key, value in config.items()
+        if key != KEY
+    }

@@ -22,11 +22,21 @@ COUNT = 65_536
 TABLE_BYTES = 1 << 32
 """Of the masks and position tables that a model computes from its config."""
 
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "KI": 1 << 10, "MI": 1 << 20, "GI": 1 << 30}
 _LONGEST_COUNT_KEY = 64
 _COUNTS = (
     (re.compile(r"n(um)?_\w*(layers?|blocks)(_per_\w+)?|(en|de)coder_layers|depth"), LAYERS),
     (re.compile(r"(\w+_)?n(um)?_\w*(experts|heads?|labels|codebooks)"), COUNT),
 )
+
+
+def byte_count(text: str) -> int:
+    """Of a limit that the user sets."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]I?)?B?", text.strip().upper())
+    size = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    if size < 1:
+        raise ValueError(f"{text!r} is not a size such as 500MB or 2GiB")
+    return size
 
 
 def excesses_in(config: dict[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -65,6 +65,8 @@ class Location:
     hub_name: str | None = None
     remote: dict[str, RemoteFile] = field(default_factory=dict)
     """The weights that are left on the hub."""
+    pipeline: "Location | None" = None
+    """The one that it is a component of."""
 
     @property
     def commit(self) -> str | None:
@@ -75,6 +77,11 @@ class Location:
         if self.hub_name and not self.remote:
             # The client complains if nothing matches.
             _download(self.hub_name, self.commit, [*patterns, "config.json"])
+
+    def fetch_folder(self, name: str) -> None:
+        if self.hub_name:
+            patterns = [f"{name}/{each}" for each in (*_SMALL_FILES, "*.safetensors")]
+            _download(self.hub_name, self.commit, patterns, ignored=())
 
     def files(self, pattern: str) -> list[Path]:
         elsewhere = (each.path for name, each in self.remote.items() if fnmatchcase(name, pattern))
@@ -116,13 +123,15 @@ def _weights_on_hub(name: str, folder: Path) -> dict[str, RemoteFile]:
     }
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+def _download(
+    name: str, revision: str | None, patterns: list[str], ignored: Sequence[str] = _NESTED
+) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     shown = f"{name}@{revision}" if revision else name
     try:
         folder = snapshot_download(
-            name, revision=revision, allow_patterns=patterns, ignore_patterns=_NESTED
+            name, revision=revision, allow_patterns=patterns, ignore_patterns=list(ignored)
         )
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         causes = error, error.__cause__

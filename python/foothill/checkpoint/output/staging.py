@@ -7,31 +7,44 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from foothill.checkpoint.files.companions import TEMPLATES
 from foothill.checkpoint.files.text import CheckpointError
 from foothill.checkpoint.output.ownership import checkpoint_files, digest_of, keep_private
 from foothill.checkpoint.output.signals import postponed
 from foothill.checkpoint.output.writer import write_file
-from foothill.checkpoint.reader import Checkpoint
+from foothill.checkpoint.pipeline import INDEX
 
 _PARTIAL = re.compile(r"\.(?P<name>.*)\.[0-9a-f]{8}\.partial")
+_WEIGHTS = re.compile(r".*\.safetensors(\.index\.json)?|pytorch_model.*|quant_model_description.*")
 # Leaves room in a name of 255 bytes.
 _NAME_LENGTH = 50
+
+
+class Source(Protocol):
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def paths(self) -> set[Path]:
+        """What the new weights are made from."""
 
 
 @contextmanager
 def staged(
     target: Path,
     force: bool,
-    source: Checkpoint,
+    source: Source | None,
     copies: Mapping[str, bytes | Path],
     texts: Sequence[Path] = (),
 ) -> Iterator[Path]:
     """Gives a hidden folder with the source's `copies`, whose files become the target's in the end.
 
     An existing target is filled rather than replaced, so it keeps its mount and its permissions.
+    For a model in memory there is no source, and the target may hold anything but weights.
     """
     place = Path(os.path.realpath(target))
     if place.exists() and not place.is_dir():
@@ -39,8 +52,12 @@ def staged(
     home = place if place.exists() else place.parent
     stage = home / f".{place.name[:_NAME_LENGTH]}.{secrets.token_hex(4)}.partial"
     new_parents = [folder for folder in stage.parents if not folder.exists()]
-    model = {source.folder, source.config_path, *(each.path for each in source.stored.values())}
-    inputs = [*source.folder.iterdir(), *source.folder.glob(f"{TEMPLATES}/*"), *texts]
+    model, inputs = set[Path](), list(texts)
+    if source:
+        model = {source.folder, *source.paths}
+        inputs += [*source.folder.iterdir(), *source.folder.glob(f"{TEMPLATES}/*"), *model]
+        inputs += [each for each in copies.values() if isinstance(each, Path)]
+    replaceable = partial(_files_to_replace, target, stage, force, inputs, source is None)
     try:
         stage.mkdir(parents=True)
         keep_private(stage, model)
@@ -51,17 +68,18 @@ def staged(
             _remove_abandoned(place)
             for name, content in copies.items():
                 write_file(stage / name, b"")
-                origin = source.folder / name
-                keep_private(stage / name, [origin, origin.parent, source.folder])
+                if source:
+                    origin = source.folder / name
+                    keep_private(stage / name, [origin, origin.parent, source.folder])
                 write_file(stage / name, content)
-            _files_to_replace(target, stage, force, inputs)  # Before the long work too.
+            replaceable()  # Before the long work too.
             yield stage
             for path in filter(Path.is_file, stage.rglob("*")):
                 if path.relative_to(stage).as_posix() not in copies:
                     keep_private(path, model)
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
-            replaced = _files_to_replace(target, stage, force, inputs)
+            replaced = replaceable()
             with postponed():
                 _commit(stage, place, replaced)
     except OSError as error:
@@ -77,13 +95,19 @@ def staged(
                     folder.rmdir()
 
 
-def _files_to_replace(target: Path, stage: Path, force: bool, inputs: list[Path]) -> set[Path]:
+def _files_to_replace(
+    target: Path, stage: Path, force: bool, inputs: list[Path], is_shared: bool
+) -> set[Path]:
     """Raises unless the stage's files can take their place with nothing of the user's lost."""
     place = Path(os.path.realpath(target))
     if not place.exists() or not _contents(place):
         return set()
     replaced = checkpoint_files(place)
-    if not replaced:
+    for path in sorted(place.iterdir()) if is_shared else ():
+        if path not in replaced and _WEIGHTS.fullmatch(path.name):
+            cause = "belongs to weights that Foothill did not write; choose another folder"
+            raise CheckpointError(target / path.name, cause)
+    if not (replaced or is_shared):
         cause = "has files, and no checkpoint that Foothill wrote; choose a new or an empty folder"
         raise CheckpointError(target, cause)
     for new in stage.iterdir():
@@ -157,7 +181,7 @@ def _commit(stage: Path, place: Path, replaced: set[Path]) -> None:
 
     # A folder without its config does not load, so that goes first and comes last.
     def is_config(path: Path) -> bool:
-        return path.name == "config.json"
+        return path.name in ("config.json", INDEX)
 
     moves = [(path, old / path.name) for path in sorted(replaced, key=is_config, reverse=True)]
     moves += [(path, place / path.name) for path in sorted(stage.iterdir(), key=is_config)]

@@ -29,7 +29,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 def write_file(path: Path, content: bytes | dict[str, Any] | Path) -> None:
     with _writing(path):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, Path):
             shutil.copyfile(content, path)
         else:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from foothill.nn.layers.experts import QuantizedExperts, StreamedExperts
 from foothill.nn.layers.linear import QuantizedLinear
+from foothill.nn.layers.rounding import Fp8Inputs
 from foothill.nn.models.layerwise import Layered, Run, Stepper, hidden_of
 from foothill.nn.models.progress import Progress, silently
 
@@ -167,14 +168,14 @@ def _comparing(
     floats = dict(exact.named_modules(prefix=prefix))
 
     def compare(name: str, layer: Any, _: object, args: Any, kwargs: Any, output: Tensor) -> None:
-        errors[name] = _error_of(layer(*args, **kwargs), output)
+        errors[name] = _error_of(hidden_of(layer(*args, **kwargs)), hidden_of(output))
 
     with ExitStack() as hooks:
         for name, layer in rounded.named_modules(prefix=prefix):
             if (
-                isinstance(layer, QuantizedLinear | QuantizedExperts | StreamedExperts)
-                and name in floats
-            ):
+                isinstance(layer, QuantizedLinear | Fp8Inputs | QuantizedExperts | StreamedExperts)
+                or hasattr(layer, "rounding")
+            ) and name in floats:
                 hooks.enter_context(
                     floats[name].register_forward_hook(
                         partial(compare, name, layer), with_kwargs=True

@@ -1,4 +1,4 @@
-"""The transformers model that a checkpoint's config describes. None of its own code is run."""
+"""The model that a checkpoint's config describes. None of its own code is run."""
 
 import itertools
 import tempfile
@@ -22,7 +22,7 @@ _SPARE_PARAMETERS = 4096
 
 
 class UnknownModelError(CheckpointError):
-    """A config that transformers has no causal language model for."""
+    """A config that has no causal language model in transformers, and no model in diffusers."""
 
 
 @contextmanager
@@ -58,13 +58,29 @@ def model_class_and_config(checkpoint: Checkpoint) -> tuple[Any, Any]:
     return model_class, config
 
 
+def diffusion_model_of(checkpoint: Checkpoint) -> Any:
+    import diffusers
+
+    name = checkpoint.config["_class_name"]
+    kind: Any = getattr(diffusers, str(name), None)
+    if not (isinstance(kind, type) and issubclass(kind, diffusers.ModelMixin)):
+        cause = f"has _class_name {name!r}, which diffusers lacks, and remote code is never run"
+        raise UnknownModelError(checkpoint.config_path, cause)
+    return kind.from_config(_trusted(checkpoint.config))
+
+
 def skeleton_of(checkpoint: Checkpoint) -> Any:
     """The model without its weights."""
-    model_class, config = model_class_and_config(checkpoint)
     path = checkpoint.config_path
+    model_class, config = (
+        (None, None) if checkpoint.is_diffusion else model_class_and_config(checkpoint)
+    )
     with blaming(path, "is not a valid config"), _no_larger_than(checkpoint), torch.device("meta"):
-        model = model_class(config)
-        model.tie_weights()
+        if model_class is None:
+            model = diffusion_model_of(checkpoint)
+        else:
+            model = model_class(config)
+            model.tie_weights()
     tables = sum(buffer.nbytes for buffer in model.buffers())
     require_at_most(path, tables, "bytes of masks and position tables", limits.TABLE_BYTES)
     return model

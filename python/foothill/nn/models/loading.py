@@ -1,8 +1,7 @@
 """A checkpoint as a transformers model."""
 
 import hashlib
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,42 +9,24 @@ import torch
 from torch import Tensor
 
 from foothill.checkpoint import Checkpoint, CheckpointError
-from foothill.checkpoint.containers.layer import StoredLayer
 from foothill.checkpoint.files.shards import Entry
-from foothill.checkpoint.files.text import PathLike, read_json
-from foothill.nn.layers._arrays import to_array, to_tensor
-from foothill.nn.layers.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
-from foothill.nn.layers.linear import QuantizedLinear
-from foothill.nn.layers.saving import forbid_saving
+from foothill.checkpoint.files.text import read_json
+from foothill.nn.layers._arrays import to_tensor
+from foothill.nn.layers.experts import sharing_copy
+from foothill.nn.models import diffusion
 from foothill.nn.models.architecture import blaming, model_class_and_config, skeleton_of
+from foothill.nn.models.filling import Filler
 from foothill.nn.models.layerwise import decoder_layers
 from foothill.nn.models.matching import Match, match_tensors
-from foothill.nn.models.replacing import half_dtype_for, replace_layers
-from foothill.nn.models.selection import is_in_language_part, obstacle_to, outputs_and_inputs
-from foothill.nn.models.stored_experts import StoredExperts
-from foothill.schemes import scheme_named
+from foothill.nn.models.selection import is_in_language_part
 from foothill.schemes.scheme import FLOATS
-from foothill.settings import _chip_rules
-
-
-@_chip_rules(False)
-def load(folder: PathLike | Checkpoint, dtype: torch.dtype | None = None) -> Any:
-    """A causal language model whose quantized layers stay packed, from a folder or the hub.
-
-    `dtype` is for the parts in float; by default it is the checkpoint's. What the folder holds and
-    the model does not use gets a warning.
-    """
-    loaded = Loaded(folder if isinstance(folder, Checkpoint) else Checkpoint(folder), dtype)
-    forbid_saving(loaded.model)
-    for note in loaded.notes:
-        warnings.warn(note, stacklevel=2)
-    return loaded.model
 
 
 class Loaded:
     """A whole model, or with `by_layers` one whose decoder layers are read only when asked for.
 
-    Models that are given the same `shared` hold equal float32 tensors once.
+    Models that are given the same `shared` hold equal float32 tensors once. Block-scaled FP8 is a
+    float model's weights, unless `rounds_block_inputs`.
     """
 
     def __init__(
@@ -55,14 +36,15 @@ class Loaded:
         by_layers: bool = False,
         shared: dict[object, Tensor] | None = None,
         allows_unplaced: bool = False,
+        rounds_block_inputs: bool = False,
     ) -> None:
         checkpoint.require_known_schemes()
-        own_dtype = getattr(torch, checkpoint.dtype)
-        self._dtype, self._half = dtype or own_dtype, half_dtype_for(own_dtype)
+        self._dtype = dtype or getattr(torch, checkpoint.dtype)
         skeleton = skeleton_of(checkpoint)
         self._match = match = match_tensors(checkpoint, skeleton)
         if not allows_unplaced:
             match.require_all_placed()
+        self._filler = Filler(match, skeleton, self._dtype, rounds_block_inputs)
         self.notes = checkpoint.notes + match.notes
         self.blocks = decoder_layers(skeleton) if by_layers else []
         inside, is_used = tuple(f"{name}." for name in self.blocks), is_in_language_part(skeleton)
@@ -87,22 +69,19 @@ class Loaded:
             if entry.name not in state:
                 state[entry.name] = _read(entry, shared if self._dtype == torch.float32 else None)
         _require_equal_ties(match, state)
-        self.model = _assemble(checkpoint, state, self._dtype)
-        for name, entry in match.added_biases.items():
-            _add_bias(self.model.get_submodule(name), to_tensor(entry.read()).to(self._dtype))
-        self._fill(self.model, "", is_resident, is_streamed=False)
+        assemble = diffusion.assemble if checkpoint.is_diffusion else _assemble
+        self.model = assemble(checkpoint, state, self._dtype)
+        self._filler.complete(self.model, is_resident)
 
     def block(self, name: str) -> torch.nn.Module:
         block: torch.nn.Module = sharing_copy(self.model.get_submodule(name))
-        self._fill(block, name, lambda _: True, is_streamed=True)
+        self._filler.fill(block, name, lambda _: True, self._later)
         return block
 
     def _stand_ins(self, skeleton: Any) -> dict[str, Tensor]:
         """For transformers' loader. They take no memory, and any use of one shows."""
         shapes = {entry.name: entry.shape for entry in self._later.values()}
         for name, stored in self._match.layers.items():
-            if reason := obstacle_to(skeleton, name, scheme_named(stored.scheme)):
-                raise stored.weight.error(f"is quantized, which is not implemented where {reason}")
             shapes |= {
                 key: each.shape
                 for key, each in skeleton.get_submodule(name).named_parameters(stored.name)
@@ -116,55 +95,6 @@ class Loaded:
             name: torch.full((), torch.nan, dtype=self._dtype).expand(shape)
             for name, shape in shapes.items()
         }
-
-    def _fill(
-        self,
-        root: torch.nn.Module,
-        prefix: str,
-        is_wanted: Callable[[str], bool],
-        is_streamed: bool,
-    ) -> None:
-        new: dict[torch.nn.Module, torch.nn.Module] = {}
-        for name, module in root.named_modules(prefix=prefix):
-            if not is_wanted(name):
-                continue
-            for part, old in list(module.named_parameters(recurse=False)):
-                if is_streamed and (entry := self._later.get(f"{name}.{part}")):
-                    setattr(module, part, torch.nn.Parameter(to_tensor(entry.read()).to(old.dtype)))
-            if stored := self._match.layers.get(name):
-                new[module] = _read_layer(stored, outputs_and_inputs(module), self._half)
-            elif experts := self._match.experts.get(name):
-                new[module] = self._experts(module, experts, is_streamed)
-        replace_layers(root, new)
-
-    def _experts(
-        self, module: torch.nn.Module, stored: StoredExperts, is_streamed: bool
-    ) -> torch.nn.Module:
-        def members(number: int) -> list[torch.nn.Module]:
-            return [
-                _read_layer(each, shape, self._half)
-                if isinstance(each, StoredLayer)
-                else float_linear(each, self._dtype)
-                for each, shape in zip(stored.read(number), stored.layout.shapes, strict=True)
-            ]
-
-        if is_streamed or stored.quantized:
-            return (StreamedExperts if is_streamed else QuantizedExperts)(module, members)
-        parts = {
-            name: torch.empty(old.shape, dtype=old.dtype) for name, old in module.named_parameters()
-        }
-        for number in range(stored.layout.count):
-            places = stored.layout.layers_of(
-                {name: to_array(each[number]) for name, each in parts.items()}
-            )
-            for place, layer in zip(places, stored.read(number), strict=True):
-                assert isinstance(layer, tuple)
-                for target, values in zip(place, layer, strict=True):
-                    if target is not None:
-                        target[...] = values
-        for name, stack in parts.items():
-            setattr(module, name, torch.nn.Parameter(stack))
-        return module
 
 
 def _read(entry: Entry, shared: dict[object, Tensor] | None) -> Tensor:
@@ -193,31 +123,6 @@ def _require_equal_ties(match: Match, state: dict[str, torch.Tensor]) -> None:
             if not torch.equal(first, state[entry.name].to(first.dtype)):
                 cause = f"differs from {entries[0].name}, which config.json ties it to"
                 raise entry.error(f"{cause}; set tie_word_embeddings to false, or remove it")
-
-
-def _add_bias(module: Any, bias: torch.Tensor) -> None:
-    if not hasattr(module, "bias"):
-        module.register_forward_hook(_plus_bias)
-    module.bias = torch.nn.Parameter(bias)
-
-
-def _plus_bias(module: Any, inputs: object, output: torch.Tensor) -> torch.Tensor:
-    return torch.add(output, module.bias.to(output.dtype))
-
-
-def _read_layer(stored: StoredLayer, shape: tuple[int, int], half: torch.dtype) -> QuantizedLinear:
-    tensors = stored.read()
-    try:
-        layer = QuantizedLinear(tensors, half, scheme=stored.scheme, group_size=stored.group_size)
-    except ValueError as error:
-        raise stored.weight.error(str(error)) from error
-    n, k = shape
-    if (layer.out_features, layer.in_features) != (n, k):
-        raise stored.weight.error(
-            f"has {layer.in_features} inputs and {layer.out_features} outputs; "
-            f"config.json needs {k} and {n}"
-        )
-    return layer
 
 
 def _assemble(checkpoint: Checkpoint, state: dict[str, torch.Tensor], dtype: torch.dtype) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from foothill.checkpoint import Checkpoint, CheckpointError
+from foothill.checkpoint.containers.attention import StoredAttention
 from foothill.checkpoint.containers.layer import StoredLayer
 from foothill.checkpoint.files.shards import Entry
 from foothill.checkpoint.files.text import and_others
@@ -27,6 +28,10 @@ _COMPUTED = re.compile(r"(^|\.)(inv_freq|position_ids|masked_bias|causal_mask)$"
 _IsUnused = Callable[[str, Entry], bool]
 
 
+class UnplacedLayerError(CheckpointError):
+    """A quantized layer where the library's model has another kind. A server's may have a place."""
+
+
 @dataclass
 class Match:
     """Keys are the model's names, which need not be the file's."""
@@ -38,6 +43,7 @@ class Match:
     layers: dict[str, StoredLayer] = field(default_factory=dict)
     experts: dict[str, StoredExperts] = field(default_factory=dict)
     """For the modules that hold them stacked."""
+    attention: dict[str, StoredAttention] = field(default_factory=dict)
     converted: list[Entry] = field(default_factory=list)
     """transformers joins or splits these as it loads."""
     added_biases: dict[str, Entry] = field(default_factory=dict)
@@ -51,6 +57,8 @@ class Match:
         notes = []
         if names := [entry.name for entry in self.left_out]:
             notes.append(f"{and_others(names)}: left out, as predicting text does not use them")
+        if self.checkpoint.blocks:
+            notes.append("its block-scaled FP8 weights are read as bfloat16")
         if "auto_map" in self.checkpoint.config:
             notes.append("config.json names code of its own; transformers' model stands in for it")
         return notes
@@ -94,7 +102,7 @@ def match_tensors(checkpoint: Checkpoint, skeleton: Any) -> Match:
             module = name.removesuffix(".weight")
             if converter is not None or module not in linears:
                 cause = f"has no linear layer in {type(skeleton).__name__} to go to"
-                raise quantized[stored].weight.error(cause)
+                raise UnplacedLayerError(*quantized[stored].weight.error(cause).args)
             has_bias = linears[module].bias is not None
             quantized[stored].require_fit(*outputs_and_inputs(linears[module]), has_bias)
             match.layers[module] = quantized[stored]
@@ -117,7 +125,37 @@ def match_tensors(checkpoint: Checkpoint, skeleton: Any) -> Match:
             cause = f"has {count} values for {name}; config.json needs {list(wanted[name].shape)}"
             raise CheckpointError(checkpoint.folder, cause)
     _sort_extras(match, skeleton, wanted, extras, is_unused)
+    if checkpoint.attention:
+        _place_attention(match, skeleton, provided)
     return match
+
+
+def _place_attention(match: Match, skeleton: Any, provided: dict[str, str]) -> None:
+    """A module is found by its layers' names."""
+    owners = {stored.rsplit(".", 2)[0]: name.rsplit(".", 2)[0] for name, stored in provided.items()}
+    outline = Outline(match.checkpoint)
+    left_out = {entry.name.rsplit(".", 2)[0] for entry in match.left_out}
+    for owner, stored in match.checkpoint.attention.items():
+        if owner in left_out and owner not in owners:
+            match.left_out += stored.entries
+            continue
+        if owner not in owners:
+            raise CheckpointError(match.checkpoint.config_path, f"has no place for {owner}")
+        module = skeleton.get_submodule(name := owners[owner])
+        if stored.is_latent and (hasattr(module, "indexer") or f"{name}.kv_b_proj" in match.layers):
+            cause = f"{owner} has {stored.form} with an indexer or a quantized kv_b_proj"
+            raise UnplacedLayerError(match.checkpoint.folder, f"{cause}, which is not implemented")
+        for role, rounding in stored.roundings.items():
+            counts = {1}
+            if role == "q" or not stored.is_latent:
+                counts.add((outline.heads if role == "q" else outline.key_value_heads) or 1)
+            if role != "q" and hasattr(module, f"{role}_proj"):
+                counts.add(outputs_and_inputs(module.get_submodule(f"{role}_proj"))[0])
+            if rounding.scale and prod(rounding.scale.shape) not in counts:
+                needed = " or ".join(map(str, sorted(counts)))
+                cause = f"has shape {list(rounding.scale.shape)}; it must have {needed} values"
+                raise rounding.scale.error(cause)
+        match.attention[name] = stored
 
 
 def _require_form(entry: Entry, tensor: torch.Tensor) -> None:
@@ -131,7 +169,7 @@ def _require_form(entry: Entry, tensor: torch.Tensor) -> None:
 def _require_complete(
     match: Match, skeleton: Any, tensors: Iterable[list[str]], provided: dict[str, str]
 ) -> None:
-    optional = skeleton._keys_to_ignore_on_load_missing or ()
+    optional = getattr(skeleton, "_keys_to_ignore_on_load_missing", None) or ()
     for names in tensors:
         absent = [name for name in names if name not in provided]
         # A quantized layer has no float weight to share.

@@ -10,6 +10,9 @@ def renamed(
     skeleton: Any, wanted: Container[str], names: list[str]
 ) -> Iterator[tuple[str, str, Any]]:
     """Each name, the model's for it, and the converter that it goes through, if any."""
+    if not hasattr(skeleton, "base_model_prefix"):  # diffusers renames nothing.
+        yield from ((name, name, None) for name in names)
+        return
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightConverter
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import prod
@@ -10,10 +11,10 @@ from typing import NamedTuple
 
 import torch
 
-from foothill.checkpoint import FORMAT_VERSION, Checkpoint, CheckpointError
+from foothill.checkpoint import FORMAT_VERSION, Checkpoint
 from foothill.checkpoint.containers.contents import Written
 from foothill.checkpoint.containers.kinds import CONTAINERS, Container
-from foothill.checkpoint.containers.settings import KEY
+from foothill.checkpoint.containers.settings import without_settings
 from foothill.checkpoint.files.companions import companion_files
 from foothill.checkpoint.files.text import and_others
 from foothill.checkpoint.output.ownership import record_of_copies
@@ -32,16 +33,20 @@ from foothill.nn.models.layerwise import decoder_layers
 from foothill.nn.models.matching import match_tensors
 from foothill.nn.models.progress import Progress
 from foothill.nn.models.selection import (
+    Selection,
     is_transposed,
     linear_layers,
     outputs_and_inputs,
     select_layers,
 )
+from foothill.nn.quantize import repacking
 from foothill.nn.quantize.jobs import Conversion
 from foothill.schemes import FLOAT, SCHEMES, written_schemes
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Scheme
+from foothill.serving.deployment import obstacle_in_diffusion
 from foothill.serving.problems import mixed_fusions
+from foothill.serving.servers import DIFFUSION_SERVER
 
 
 @dataclass(frozen=True)
@@ -73,16 +78,30 @@ class _Share(NamedTuple):
 
 
 class Export:
-    def __init__(self, source: Checkpoint, recipe: Recipe, tuning: Tuning | None = None) -> None:
-        if labels := {each.scheme for each in source.layers.values()} | {*source.foreign.values()}:
-            cause = f"is already quantized, in {min(labels)}; give the float model"
-            raise CheckpointError(source.folder, cause)
+    def __init__(
+        self,
+        source: Checkpoint,
+        recipe: Recipe | None = None,
+        tuning: Tuning | None = None,
+        *,
+        targets: Mapping[str, Scheme] | None = None,
+    ) -> None:
+        """A quantized source is repacked, by the recipe or else into `targets`."""
+        if recipe and source.is_quantized:
+            targets = repacking.targets_for(source, recipe, tuning is not None)
         source.require_known_schemes()
-        self._source, self._recipe, self._tuning = source, recipe, tuning
-        self._companions, self._uncopied = companion_files(source.folder)
+        self._source, self._tuning, self._targets = source, tuning, targets or {}
+        self.companions, self._uncopied = companion_files(source.folder) if recipe else ({}, [])
+        recipe = repacking.recipe_for(source, targets) if targets else recipe
+        assert recipe
+        self._recipe = recipe
         self._skeleton = skeleton_of(source)
         self._match = match_tensors(source, self._skeleton)
-        self._selection = select_layers(self._skeleton, recipe, self._barred())
+        self._served = DIFFUSION_SERVER.models.get(str(source.config.get("_class_name")))
+        if targets:
+            self._selection = Selection(repacking.by_model_names(self._match, targets), [])
+        else:
+            self._selection = select_layers(self._skeleton, recipe, self._barred())
         self._container = _container_of(list(dict.fromkeys(self._selection.schemes.values())))
 
     def _barred(self) -> dict[str, str]:
@@ -98,53 +117,64 @@ class Export:
                 reasons[name] = "the file holds its weight in another form"
             elif self._tuning and self._tuning.max_kl is not None and not name.startswith(blocks):
                 reasons[name] = "it is in no decoder layer"
+            elif self._served and self._recipe.linear:
+                sizes = outputs_and_inputs(skeleton.get_submodule(name))
+                if reason := obstacle_in_diffusion(self._served, name, self._recipe.linear, *sizes):
+                    reasons[name] = reason
         return reasons
 
     def write(
         self, target: Path, shard_bytes: int, force: bool, progress: Progress, team: Team
     ) -> Summary:
-        source, tuned, stash = self._source, Tuned(self._selection.schemes, []), None
         with ExitStack() as stage:
             texts = [self._tuning.text] if self._tuning else []
-            staging = staged(target, force, source, self._companions, texts)
+            staging = staged(target, force, self._source, self.companions, texts)
             folder = team.first(lambda: stage.enter_context(staging))
-            copies = team.first(lambda: record_of_copies(folder))
-            if self._tuning:
-                stash = DiskStash(folder / "stash")
-                tuned = tune(
-                    source,
-                    self._skeleton,
-                    self._recipe,
-                    tuned.schemes,
-                    self._tuning,
-                    stash,
-                    team,
-                    progress,
-                )
-            conversion = Conversion(
-                self._match, self._skeleton, self._recipe, tuned.schemes, self._container, stash
-            )
-            metadata = {
-                "format": "pt",
-                VERSION_KEY: str(FORMAT_VERSION),
-                **origin_of(source, target),
-                **copies,
-            }
-            metadata |= self._digest(team, progress).as_metadata()
-            if self._tuning:
-                may_widen = self._tuning.max_kl is not None
-                is_smoothed = any(
-                    each.rounds_inputs or (may_widen and each.wider)
-                    for each in self._selection.schemes.values()
-                )
-                metadata[CALIBRATED_KEY] = "smoothed" if is_smoothed else "fitted"
-            shares = team.each(
-                lambda: _write_share(
-                    conversion, folder, self._container.STEM, shard_bytes, metadata, team, progress
-                )
-            )
-            files = team.first(lambda: self._finish(folder, conversion, tuned, shares))
+            summary = self.fill(folder, target, shard_bytes, progress, team)
             team.first(stage.close)
+        return summary
+
+    def fill(
+        self,
+        folder: Path,
+        target: Path,
+        shard_bytes: int,
+        progress: Progress,
+        team: Team,
+        more_metadata: Mapping[str, str] | None = None,
+    ) -> Summary:
+        """The folder has the companions, and will become `target`."""
+        source, tuned, stash = self._source, Tuned(self._selection.schemes, []), None
+        metadata = {"format": "pt", VERSION_KEY: str(FORMAT_VERSION), **(more_metadata or {})}
+        metadata |= team.first(lambda: record_of_copies(folder))
+        if self._tuning:
+            stash = DiskStash(folder / "stash")
+            work = tuned.schemes, self._tuning, stash, team, progress
+            tuned = tune(source, self._skeleton, self._recipe, *work)
+            may_widen = self._tuning.max_kl is not None
+            is_smoothed = any(
+                each.rounds_inputs or (may_widen and each.wider)
+                for each in self._selection.schemes.values()
+            )
+            metadata[CALIBRATED_KEY] = "smoothed" if is_smoothed else "fitted"
+        if not self._targets:
+            metadata |= origin_of(source, target) | self._digest(team, progress).as_metadata()
+        schemes = {} if self._targets else tuned.schemes
+        conversion = Conversion(
+            self._match,
+            self._skeleton,
+            self._recipe,
+            schemes,
+            self._container,
+            stash,
+            self._targets,
+        )
+        shares = team.each(
+            lambda: _write_share(
+                conversion, folder, self._container.STEM, shard_bytes, metadata, team, progress
+            )
+        )
+        files = team.first(lambda: self._finish(folder, conversion, tuned, shares))
         return self._summary(tuned, shares, files)
 
     def _digest(self, team: Team, progress: Progress) -> Digest:
@@ -173,6 +203,7 @@ class Export:
             for name in stacked_experts(self._skeleton)
             if name not in tuned.schemes
         ]
+        float_layers = [*dict.fromkeys(map(conversion.served_name, self._float_layers(tuned)))]
         written = Written(
             {name: SCHEMES.get(labels[name] or "") for name in sorted(labels)},
             {
@@ -181,11 +212,12 @@ class Export:
                 if each in tuned.schemes.values()
             },
             {"Conv1D" if is_transposed(modules[name]) else "Linear" for name in tuned.schemes},
-            [*dict.fromkeys(map(conversion.served_name, self._float_layers(tuned)))],
+            float_layers,
             [*map(conversion.served_name, float_experts)],
             [name for names in match.ties for name in names if name not in match.floats],
+            [*map(self._served.alias_of, float_layers)] if self._served else [],
         )
-        config = {key: value for key, value in self._source.config.items() if key != KEY}
+        config = without_settings(self._source.config)
         for name, content in self._container.describe(config, written).items():
             write_file(folder / name, content)
         return sorted(path.name for path in folder.iterdir())
@@ -203,7 +235,7 @@ class Export:
         entries = {
             each.name: each for each in (*kept, *match.converted, *match.left_out, *match.unplaced)
         }
-        return names + list(float_matrices(entries, ()))
+        return names + list(float_matrices(entries, match.checkpoint.layers))
 
     def _summary(self, tuned: Tuned, shares: list[_Share], files: list[str]) -> Summary:
         source, match, counts, ragged, parameters = self._source, self._match, Counter[str](), [], 0
@@ -216,10 +248,14 @@ class Export:
             counts[scheme.name] += len(shapes)
             parameters += sum(map(prod, shapes))
             ragged += [name] * any(k % (self._recipe.group_size_of(scheme) or 1) for _, k in shapes)
-        share = parameters / sum(prod(entry.shape) for entry in source.entries.values())
+        total = sum(prod(entry.shape) for entry in source.unquantized.values())
+        share = parameters / (total + sum(each.n * each.k for each in source.layers.values()))
 
         notes = source.notes + self._selection.notes + tuned.notes
-        if copied := [entry.name for entry in match.left_out + match.unplaced]:
+        if self._targets:
+            notes.append("the source was quantized, and its numbers are repacked unchanged")
+        floats = source.unquantized
+        if copied := [each.name for each in match.left_out + match.unplaced if each.name in floats]:
             notes.append(
                 f"{and_others(copied)}: copied in float, as predicting text does not use them"
             )

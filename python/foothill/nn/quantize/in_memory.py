@@ -24,10 +24,10 @@ from foothill.nn.layers.expert_layout import (
 )
 from foothill.nn.layers.experts import QuantizedExperts, StreamedExperts, float_linear, sharing_copy
 from foothill.nn.layers.linear import QuantizedLinear
-from foothill.nn.layers.saving import forbid_saving
 from foothill.nn.models.layerwise import decoder_layers
 from foothill.nn.models.replacing import arrays_of, half_dtype_for, replace_layers
 from foothill.nn.models.selection import select_layers
+from foothill.nn.quantize.saving import allow_saving
 from foothill.schemes.recipe import Recipe
 from foothill.schemes.scheme import Scheme, Tensors
 from foothill.settings import _chip_rules
@@ -46,11 +46,11 @@ def quantize_(
 ) -> torch.nn.Module:
     """Replaces the model's linear layers and experts in place, all or none, and returns the model.
 
-    `skip` holds names or shell patterns for layers that stay in float, such as "down_proj",
+    `skip` holds names or patterns for layers that stay in float, such as "down_proj",
     "layers.0" or "layers.2?.mlp". The output layer always does. `group_size` is for the schemes
     that have groups. A layer that cannot be quantized faithfully stays in float, with a warning.
 
-    `calibration` is a file of text or JSON lines, or token ids. `tokenizer` is for the file; by
+    `calibration` is a file of text or JSON records, or token ids. `tokenizer` is for the file; by
     default it is the one where the model came from.
     """
     recipe = Recipe.of(scheme, expert_scheme, skip, group_size, calibration is not None)
@@ -59,21 +59,22 @@ def quantize_(
     if calibration is None:
         selection = select_layers(model, recipe)
         layers = {
-            model.get_submodule(name): _rounded(model, name, each, recipe)
+            (module := model.get_submodule(name)): rounded_module(module, name, each, recipe)
             for name, each in selection.schemes.items()
         }
         replace_layers(model, layers)
         notes = selection.notes
     else:
         notes = _calibrate(model, recipe, calibration, tokenizer)
-    forbid_saving(model)
+    allow_saving(model)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return model
 
 
-def _rounded(model: torch.nn.Module, name: str, scheme: Scheme, recipe: Recipe) -> torch.nn.Module:
-    module = model.get_submodule(name)
+def rounded_module(
+    module: torch.nn.Module, name: str, scheme: Scheme, recipe: Recipe
+) -> torch.nn.Module:
     half = half_dtype_for(next(module.parameters()).dtype)
 
     def layer(name: str, floats: FloatLayer) -> QuantizedLinear:
@@ -97,7 +98,7 @@ def _layers_of(experts: torch.nn.Module, number: int) -> list[FloatLayer]:
 
 
 def _calibrate(model: Any, recipe: Recipe, text: PathLike | Tensor, tokenizer: Any) -> list[str]:
-    if not (hasattr(model, "config") and decoder_layers(model)):
+    if not (hasattr(model, "base_model_prefix") and decoder_layers(model)):
         raise NotImplementedError("calibration is implemented for transformers' language models")
     if isinstance(text, Tensor):
         windows = split_for_calibration(text, model.config)

@@ -1,4 +1,4 @@
-"""What each of a float checkpoint's tensors becomes, as jobs that need little memory."""
+"""What each of a checkpoint's tensors becomes, as jobs that need little memory."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
@@ -8,16 +8,19 @@ import numpy as np
 
 from foothill.arrays._backend import Array
 from foothill.checkpoint.containers.kinds import Container
+from foothill.checkpoint.containers.layer import StoredLayer
 from foothill.checkpoint.files.shards import Entry
+from foothill.checkpoint.reader import is_idle_zero_point
 from foothill.checkpoint.roles import EXPERT_LEAVES, RENAMED_BY_TRANSFORMERS, first_name_of
 from foothill.nn.calibrate.stash import DiskStash
 from foothill.nn.layers.expert_layout import ROLES, FloatLayer
 from foothill.nn.models.matching import Match
 from foothill.nn.models.selection import is_transposed
 from foothill.nn.models.stored_experts import StoredExperts, read_floats
+from foothill.nn.quantize.repacking import tensors_of
 from foothill.schemes import FLOAT
 from foothill.schemes.recipe import Recipe
-from foothill.schemes.scheme import FLOATS, Scheme
+from foothill.schemes.scheme import FLOATS, Scheme, Tensors
 
 
 class Output(NamedTuple):
@@ -38,7 +41,10 @@ class Conversion:
         schemes: Mapping[str, Scheme],
         container: Container,
         stash: DiskStash | None,
+        targets: Mapping[str, Scheme],
     ) -> None:
+        """`schemes` is for the model's float layers, and `targets` for its quantized ones."""
+        self._targets = targets
         self._match, self._skeleton, self._recipe, self._schemes = match, skeleton, recipe, schemes
         self._source, self._container, self._stash = match.checkpoint, container, stash
         self._split = {
@@ -73,18 +79,28 @@ class Conversion:
                     raise entry.error(f"is {entry.dtype}; it must be {' or '.join(FLOATS)}")
                 instead[entry.name] = []
             instead[weight.name] = [partial(self._linear, name, weight, bias)]
-        entries = self._source.entries.values()
+        for name, layer in self._source.layers.items():
+            instead |= {entry.name: [] for entry in layer.parts.values()}
+            instead[layer.weight.name] = [partial(self._repacked, layer, self._targets[name])]
+        entries = (each for each in self._source.entries.values() if not self._is_idle(each))
         return [
             job
             for each in entries
             for job in instead.get(each.name, [partial(self._copy, each, names.get(each.name))])
         ]
 
+    def _is_idle(self, entry: Entry) -> bool:
+        is_in_layer = entry.name.rpartition(".")[0] in self._source.layers
+        return is_in_layer and is_idle_zero_point(entry)
+
     def _copy(self, entry: Entry, name: str | None) -> Iterator[Output]:
         owner, _, part = (name or "").rpartition(".")
         is_smoothed = self._stash is not None and (FLOAT, owner) in self._stash
         values = self._stash[FLOAT, owner][part] if self._stash and is_smoothed else entry.read()
         yield Output(self.served_name(entry.name), values, None)
+
+    def _repacked(self, layer: StoredLayer, target: Scheme) -> Iterator[Output]:
+        yield from self._outputs(target, layer.name, tensors_of(layer, target))
 
     def _linear(self, name: str, weight: Entry, bias: Entry | None) -> Iterator[Output]:
         def read() -> FloatLayer:
@@ -138,6 +154,11 @@ class Conversion:
                 tensors = self._recipe.rounded(scheme, name, *floats)
             except ValueError as error:
                 raise origin.error(str(error)) from error
+        yield from self._outputs(scheme, stored, tensors)
+
+    def _outputs(self, scheme: Scheme, stored: str, tensors: Tensors) -> Iterator[Output]:
+        if self._source.is_diffusion:
+            tensors = scheme.for_diffusion(tensors)
         for part, tensor in tensors.items():
             if part == "bias":
                 tensor = tensor.astype(self._container.BIAS_DTYPE or self._source.dtype)
