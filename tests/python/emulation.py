@@ -66,6 +66,14 @@ def fake_dual_level(x):
     return round_to_e2m1(scaled / level1) * level1 * level0
 
 
+def fake_dual_level_weight(weight):
+    """By msmodelslim's rule: a block's peak comes to under 7, and ties go away from zero."""
+    level0 = peaks(weight.float(), 512) / 6
+    level1 = 2 ** ((peaks(weight.float(), 32) / level0 * (8 / 7)).log2().floor() - 2)
+    steps = (weight.float() / (level0 * level1)).nan_to_num(0).double()
+    return (round_to_e2m1(steps * (1 + 2**-30)) * level1 * level0).nan_to_num(0)
+
+
 def int8_rows(x):
     """The codes and the scales."""
     scale = x.float().abs().amax(-1, keepdim=True) / 127
@@ -89,7 +97,7 @@ def linear(scheme, x, weight, bias, group_size=32):
     elif scheme == "w8a8_dynamic":
         left, right = torch.mul(*int8_rows(x)), fake_int8_weight(weight, x.dtype)
     else:
-        left, right = fake_dual_level(x), fake_dual_level(weight.to(x.dtype))
+        left, right = fake_dual_level(x), fake_dual_level_weight(weight)
     return functional.linear(left, right, None if bias is None else bias.double())
 
 

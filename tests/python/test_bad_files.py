@@ -112,16 +112,10 @@ def test_a_bad_index(tmp_path, cli):
         ),
         (W8A8, changed(f"{UP}.weight", torch.t), "it must be [128, 1]"),
         (W8A8, lambda folder: (folder / "quant_model_description.json").unlink(), "no description"),
-        (
-            W8A8,
-            edited("quant_model_description.json", **{f"{UP}.weight": "W8A8S"}),
-            "scheme W8A8S, which",
-        ),
         (W8A8, lambda folder: rewrite(folder, len, {"foothill_format_version": "2"}), "version 2"),
         (DUAL_LEVEL, changed(f"{UP}.weight_scale", lambda scale: scale[:, 1:]), "must be [576, 4]"),
         (W4A16, without(f"{UP}.weight_packed"), f"{UP}.weight_packed is missing"),
         (W4A16, changed(f"{UP}.weight_scale", lambda scale: scale[:, 1:]), "must be [576, 4]"),
-        (W4A16, edited("config.json", quantization_config={"quant_method": "gptq"}), "scheme gptq"),
     ],
 )
 def test_a_bad_header(scheme, spoil, fragment, quantized, tmp_path, cli):
@@ -181,7 +175,6 @@ def test_bad_arguments(llama, quantized, tmp_path, cli):
         (("quantize", tmp_path / "none", out, "--scheme", W8A8), "no such folder"),
         (("quantize", quantized[W8A8], out, "--scheme", W8A8), "already quantized"),
         (("quantize", llama, out, "--scheme", W8A8, "--group-size", 64), "only w4a16"),
-        (("check", llama, "--soc", "a2"), "has no quantized layer"),
         (("check", quantized[W8A8], "--soc", "a9"), "it must be a2, a3, 950"),
         (("eval", llama, "--text", text), "give --scheme"),
         (("eval", quantized[W8A8], "--text", text, "--scheme", W8A8), "do not apply"),

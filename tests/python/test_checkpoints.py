@@ -125,7 +125,9 @@ def test_the_stored_bytes_mean_what_the_format_says(llama, quantized):
         state[f"{DOWN}.weight_dual_scale"][..., 0],
         state[f"{DOWN}.weight_scale"][..., None],
     )
-    assert torch.equal(emulation.dual_level_values(*parts), emulation.fake_dual_level(weight))
+    assert torch.equal(
+        emulation.dual_level_values(*parts), emulation.fake_dual_level_weight(weight)
+    )
     state = load_file(weights_file(quantized[W8A8]))
     codes, scale = emulation.int8_rows(weight)
     assert torch.equal(state[f"{DOWN}.weight"], codes.char())

@@ -42,7 +42,7 @@ def test_a_scheme_is_one_file_and_one_row(llama, tmp_path, cli, monkeypatch):
     assert scheme.name in cli("eval", out, "--text", tmp_path / "text", "--max-tokens", 20)[1]
 
     monkeypatch.delitem(SCHEMES, scheme.name)
-    assert "W8A16_EXAMPLE, which Foothill lacks" in cli("check", out, "--soc", "a2")[2]
+    assert "no server loads linear layers in W8A16_EXAMPLE" in cli("check", out, "--soc", "a2")[1]
 
 
 def test_only_the_schemes_name_a_scheme():

@@ -1,6 +1,7 @@
 """Each tensor and setting is applied, refused by name, or said to be left out."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -18,6 +19,7 @@ from tiny_models import (
     W4A16,
     W8A8,
     add_tensors,
+    assert_not_passed,
     assert_one_line,
     copy_of,
     edit_json,
@@ -68,7 +70,7 @@ def test_another_tensor_is_refused_by_name(scheme, name, tensor, quantized, tmp_
     add_tensors(folder, {name: tensor})
     with pytest.raises(CheckpointError, match=name):
         load(folder)
-    assert_one_line(cli("check", folder, "--soc", "a2"), name)
+    assert_not_passed(cli("check", folder, "--soc", "a2"), name.rpartition(".")[2])
     assert name in cli("inspect", folder)[1]
 
 
@@ -119,12 +121,12 @@ def with_a_second_group_size(settings):
 @pytest.mark.parametrize(
     ("change", "fragment"),
     [
-        (lambda s: s.update(kv_cache_scheme={"num_bits": 8}), "kv_cache_scheme is set"),
-        (lambda s: s.update(transform_config={"config_groups": {}}), "transform_config is set"),
+        (lambda s: s.update(kv_cache_scheme={"num_bits": 8}), "no tensor is a k_scale"),
+        (lambda s: s.update(transform_config={"config_groups": {}}), None),
         (lambda s: s.update(sparsity_config={"format": "sparse-24"}), "sparsity_config is set"),
         (lambda s: s.update(config_groups=[]), "config_groups is []; it must be an object"),
         (in_the_group(output_activations={"num_bits": 8}), "group_0.output_activations is set"),
-        (in_the_group(input_activations={"num_bits": 8}), "and 8-bit int inputs"),
+        (in_the_group(input_activations={"num_bits": 8}), "and INT8 inputs"),
         (in_the_group(format="nvfp4-pack-quantized"), "nvfp4"),
         (in_the_weights(strategy="block"), "weights by block"),
         (in_the_weights(num_bits="4"), "group_0.weights.num_bits is '4'"),
@@ -138,28 +140,32 @@ def test_compressed_tensors_settings(change, fragment, quantized, tmp_path, cli)
     folder = copy_of(quantized[W4A16], tmp_path)
     edit_json(folder / "config.json", lambda config: change(config["quantization_config"]))
     if fragment:
-        assert_one_line(cli("check", folder, "--soc", "a2"), fragment)
+        assert_not_passed(cli("check", folder, "--soc", "a2"), fragment)
+        with pytest.raises(CheckpointError, match=re.escape(fragment)):
+            load(folder)
     else:
         assert torch.equal(logits_of(load(folder)), logits_of(load(quantized[W4A16])))
 
 
 @pytest.mark.parametrize(
-    ("key", "value", "status"),
+    ("key", "value", "is_lacking"),
     [
-        (f"{FIRST}.self_attn.quant_type", "FP8_DYNAMIC", 2),
-        ("kv_cache_type", "C8", 2),
-        ("optional", {"quarot": {}}, 2),
-        (f"{FIRST}.self_attn.quant_type", "FLOAT", 0),
-        ("fa_quant_type", None, 0),
-        ("tomorrow", 1, 0),
+        (f"{FIRST}.self_attn.quant_type", "FP8_DYNAMIC", True),
+        ("kv_cache_type", "C8", True),
+        ("optional", {"other": {}}, True),
+        (f"{FIRST}.self_attn.quant_type", "FLOAT", False),
+        ("fa_quant_type", None, False),
+        ("tomorrow", 1, False),
     ],
 )
-def test_a_description_s_settings(key, value, status, quantized, tmp_path, cli, report):
+def test_a_description_s_settings(key, value, is_lacking, quantized, tmp_path, text, cli, report):
+    """Servers pass over those that come without tensors."""
     folder = copy_of(quantized[W8A8], tmp_path)
     edit_json(folder / DESCRIPTION, lambda content: content | {key: value})
     said = [key in note for note in report("inspect", folder)["notes"]]
-    assert said == [True] * (status == 2 or key == "tomorrow")
-    assert (key in str(report("check", folder, "--soc", "a2", status=status))) == bool(said)
+    assert said == [True] * (is_lacking or key == "tomorrow")
+    assert (key in str(report("check", folder, "--soc", "a2"))) == bool(said)
+    assert not is_lacking or key in cli("eval", folder, *text)[2]
 
 
 def test_mxfp4_experts_are_named(llama, tmp_path, report, cli):

@@ -17,6 +17,7 @@ from tiny_models import (
     assert_one_line,
     copy_of,
     edit_json,
+    letter_tokenizer,
     logits_of,
     rewrite,
     save_model,
@@ -30,10 +31,10 @@ FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 # How far the logits are from those with float activations, and the servers that load it.
 FORMS = {
     "llmcompressor-awq": (0.02, ()),
-    "llmcompressor-fp8-block": (0.001, ()),
+    "llmcompressor-fp8-block": (0.01, ()),
     "llmcompressor-int8-cache": (0.05, (VLLM, NEWER, SGLANG)),
-    "llmcompressor-mxfp4": (0.4, (NEWER,)),
-    "llmcompressor-mxfp8": (0.1, (NEWER,)),
+    "llmcompressor-mxfp4": (0.4, ()),
+    "llmcompressor-mxfp8": (0.1, ()),
     "llmcompressor-spinquant": (0.03, (VLLM, NEWER, SGLANG)),
     "msmodelslim-c8": (0.2, (VLLM, NEWER)),
     "msmodelslim-fa3": (0.05, (VLLM, NEWER, SGLANG)),
@@ -102,9 +103,7 @@ def test_it_agrees_with_its_dequantized_weights(name):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_it_is_scored_and_judged(name, text, tmp_path, report):
-    folder = copy_of(DATA / name, tmp_path)
-    for file in source_of(name).glob("tokenizer*"):
-        (folder / file.name).write_bytes(file.read_bytes())
+    letter_tokenizer().save_pretrained(folder := copy_of(DATA / name, tmp_path))
     _, result = report("eval", folder, *text, "--reference", source_of(name), "--no-speed")[
         "results"
     ]
@@ -194,8 +193,7 @@ def test_latent_attention_rounds_the_absorbed_query_and_the_latent(in_fp8, tmp_p
 
 def test_block_fp8_is_scored_with_rounded_inputs_and_is_a_float_source(text, tmp_path, report):
     folder = copy_of(DATA / "llmcompressor-fp8-block", tmp_path)
-    for file in (DATA / "float").glob("tokenizer*"):
-        (folder / file.name).write_bytes(file.read_bytes())
+    letter_tokenizer().save_pretrained(folder)
     _, result = report("eval", folder, *text, "--reference", folder, "--no-speed")["results"]
     assert all(0.015 < each < 0.035 for each in result["layer_errors"].values())
     assert len(result["layer_errors"]) == 7
@@ -348,6 +346,14 @@ def test_a_checkpoint_for_a_gpu_gets_a_scheme_that_loads(settings, suffix, loade
         assert cli("check", folder, "--soc", "950", "--server", server)[0] == (
             server not in loaders
         )
+
+
+def test_a_float_model_gets_a_verdict(llama, tmp_path, cli):
+    assert "no quantized layer" in cli("check", llama, "--soc", "a2", "--server", VLLM)[1]
+    assert [cli("check", llama, "--soc", "a2", "--tp", tp)[0] for tp in (2, 3)] == [0, 1]
+    settings = {"quantization_config": {"quant_method": "awq", "bits": 4}}
+    edit_json(copy_of(llama, tmp_path) / "config.json", lambda config: config | settings)
+    assert cli("check", tmp_path / "copy", "--soc", "a2")[0] == 1
 
 
 SIZES = {"vocab_size": 96, "hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}

@@ -23,7 +23,7 @@ from tiny_models import (
     DESCRIPTION,
     TOKENS,
     WRITTEN,
-    assert_one_line,
+    assert_not_passed,
     copy_of,
     edit_json,
     float_model,
@@ -198,7 +198,7 @@ def test_what_compressed_tensors_writes(names, tmp_path, report):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("FP8", "8-bit float weights by tensor"), ("FP8_BLOCK", "by block")]
+    ("name", "words"), [("FP8", "FP8 weights by tensor"), ("FP8_BLOCK", "block FP8")]
 )
 def test_other_presets_are_refused_by_name(name, words, quantized, tmp_path, cli):
     folder = copy_of(quantized["w4a16"], tmp_path)
@@ -206,7 +206,7 @@ def test_other_presets_are_refused_by_name(name, words, quantized, tmp_path, cli
         folder / "config.json",
         lambda c: c["quantization_config"].update(config_groups={"a": preset(name)}),
     )
-    assert_one_line(cli("check", folder, "--soc", "950"), words)
+    assert_not_passed(cli("check", folder, "--soc", "950"), words)
 
 
 def test_compressed_tensors_reads_a_mix(llama, tmp_path, cli, calibration):
@@ -229,7 +229,7 @@ def test_compressed_tensors_reads_a_mix(llama, tmp_path, cli, calibration):
 def test_other_settings_are_refused_by_name(form, change, fragment, llama, tmp_path, cli):
     sheet.write_form(llama, tmp_path, form)
     edit_json(tmp_path / "config.json", lambda config: config["quantization_config"].update(change))
-    assert_one_line(cli("check", tmp_path, "--soc", "a2"), fragment)
+    assert_not_passed(cli("check", tmp_path, "--soc", "a2"), fragment)
 
 
 @pytest.mark.parametrize(

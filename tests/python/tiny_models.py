@@ -131,6 +131,12 @@ def add_tensors(folder, tensors):
         edit_json(folder / DESCRIPTION, lambda content: content | dict.fromkeys(tensors, "FLOAT"))
 
 
+def assert_not_passed(result, fragment):
+    """Of `check`: a refusal that names the cause."""
+    status, out, errors = result
+    assert status in (1, 2) and str(fragment) in (out, errors)[status - 1], result
+
+
 def assert_one_line(result, *fragments):
     status, out, errors = result
     assert (status, out, errors.count("\n")) == (2, "", 1), errors

@@ -12,6 +12,7 @@ import models
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
 import sheet
+from emulation import E2M1
 from tiny_models import WRITTEN, edit_json, rewrite
 
 
@@ -46,6 +47,12 @@ def shifted(weight, bias):
     return {"weight": (codes + 40).char(), "weight_scale": scale, "weight_offset": 0 * scale + 40}
 
 
+def in_fp8(weight, bias):
+    scale = weight.float().abs().amax(1, True) / 448
+    codes = (weight / scale).to(torch.float8_e4m3fn)
+    return {"weight": codes, "weight_scale": scale, "weight_offset": 0 * scale}
+
+
 def in_slices(state):
     """Where servers split K, msmodelslim stores W4A8's scale_bias for 16 slices of it."""
     for name in state:
@@ -59,6 +66,8 @@ def in_slices(state):
 
 
 sheet.FORMS |= {
+    "fp8": ("WFP8AFP8_DYNAMIC", sheet.VERSION, in_fp8),
+    "fp8 relabelled": ("W8A8FP8_DYNAMIC", sheet.VERSION, in_fp8),
     "dynamic": ("W8A8_DYNAMIC", sheet.VERSION, sheet.int_layer(8)),
     "w8a16 shifted": ("W8A16", {}, shifted),
     "w4a8 in groups": (*sheet.FORMS["w4a8 in two levels"][:2], with_offsets(sheet.two_level)),
@@ -72,6 +81,7 @@ sheet.FORMS |= {
 
 BY_TOKEN = {"num_bits": 8, "type": "int", "strategy": "token", "dynamic": True, "symmetric": True}
 STATIC = BY_TOKEN | {"strategy": "tensor", "dynamic": False}
+BY_BLOCK = BY_TOKEN | {"type": "float", "strategy": "group", "group_size": 32}
 # Of compressed-tensors: the format, the weights' bits and group size, and the activations.
 COMPRESSED = {
     "w8a8_ct": ("int-quantized", 8, None, STATIC),
@@ -83,11 +93,29 @@ COMPRESSED = {
     "w4a16 in channels": ("pack-quantized", 4, None, None),
     "w4a16_asymmetric": ("pack-quantized", 4, 32, None),
     "w8a16_ct": ("pack-quantized", 8, None, None),
+    "w8a8_mxfp8_ct": ("mxfp8-quantized", 8, 32, BY_BLOCK),
+    "w4a4_mxfp4_ct": ("mxfp4-pack-quantized", 4, 32, BY_BLOCK | {"num_bits": 4}),
+    "w4a8_mxfp_ct": ("mxfp4-pack-quantized", 4, 32, BY_BLOCK),
+    "w4a16_mxfp4_ct": ("mxfp4-pack-quantized", 4, 32, None),
 }
+
+
+def mx_layer(bits, weight):
+    peaks = weight.float().unflatten(1, (-1, 32)).abs().amax(2)
+    exponents = (peaks / (448 if bits == 8 else 6)).log2().ceil()
+    steps = weight / 2 ** exponents.repeat_interleave(32, 1)
+    tensors = {"weight_scale": (exponents + 127).byte()}
+    if bits == 8:
+        return tensors | {"weight": steps.to(torch.float8_e4m3fn)}
+    return tensors | {
+        "weight_packed": sheet.pairs((steps[..., None] - E2M1).abs().argmin(2)).view(torch.uint8)
+    }
 
 
 def compressed_layer(form, weight):
     format, bits, size, inputs = COMPRESSED[form]
+    if "mx" in format:
+        return mx_layer(bits, weight)
     high = 2 ** (bits - 1) - 1
     codes, scale, zero = sheet.rounded(weight, -high - 1, high, size, "asymmetric" not in form)
     tensors = {"weight_scale": scale.bfloat16()}
@@ -110,7 +138,7 @@ def compressed_layer(form, weight):
 
 def compressed_group(form, target):
     format, bits, size, inputs = COMPRESSED[form]
-    weights = {"num_bits": bits, "type": "float" if format == "float-quantized" else "int"}
+    weights = {"num_bits": bits, "type": "float" if "fp" in form else "int"}
     weights |= {"strategy": "group" if size else "channel", "group_size": size}
     weights |= {"symmetric": "asymmetric" not in form}
     return {"targets": [target], "format": format, "weights": weights, "input_activations": inputs}
@@ -128,7 +156,7 @@ def write_compressed(source, folder, linear, experts):
     groups = [compressed_group(form, target) for target, form in kinds.items() if form]
     settings = {
         "quant_method": "compressed-tensors",
-        "format": groups[0]["format"],
+        "format": "mixed-precision" if "mx" in (linear or experts) else groups[0]["format"],
         "config_groups": {f"group_{i}": each for i, each in enumerate(groups)},
         "ignore": ["lm_head", r"re:.*\.gate$", *(k for k, form in kinds.items() if not form)],
     }

@@ -79,10 +79,10 @@ def assert_check_is_right(model, soc="a2", tp=1, ep=1, dtype="auto"):
 
 OF_OTHERS = "static", "mix", "w4a4", "w8a16 shifted", "w8a16 in groups", "w8a16 smoothed"
 OF_OTHERS += "w4a16 in groups", "w4a16 unpacked", "w4a8 in groups", "w4a8 unpacked in groups"
-OF_OTHERS += "w4a8 unpacked by channel", "gptq", "gptq_v2"
+OF_OTHERS += "w4a8 unpacked by channel", "gptq", "gptq_v2", "fp8", "fp8 relabelled"
 KINDS = "linear", "experts"
 EVERY = [(form, kind) for form in (*forms.WRITTEN, *forms.COMPRESSED, *OF_OTHERS) for kind in KINDS]
-MX = [(form, kind) for form, kind in EVERY if "mx" in form and "dual" not in form]
+MX = [(form, kind) for form, kind in EVERY if "mx" in form and not re.search("dual|_ct", form)]
 # One for each of the plug-in's ways to compute, in any release.
 WAYS = [
     *((form, kind) for form in ("w8a8_dynamic", "w4a8_dynamic", "w8a8_fp8_ct") for kind in KINDS),

@@ -20,13 +20,17 @@ PAIRS = [
     ("mix", None),
     ("w4a4", None),
     *((form, form) for form in ("w8a8_mxfp8", "w4a8_mxfp", "w4a4_mxfp4", "w8a8_fp8_ct")),
+    ("fp8 relabelled", "fp8 relabelled"),
     *{
         "0.23.0": [
             ("w4a8 unpacked in groups", None),
             ("w4a8 in groups", "w4a8 in groups"),
             (None, "mix"),
         ],
-        "0.35.0rc1": [("w4a8_dynamic", None)],
+        "0.35.0rc1": [
+            ("w4a8_dynamic", None),
+            *((form, form) for form in ("w8a8_mxfp8_ct", "w4a4_mxfp4_ct")),
+        ],
     }[served.RELEASE],
 ]
 

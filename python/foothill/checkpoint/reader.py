@@ -57,7 +57,7 @@ class Checkpoint:
         decoded = self.stored | found.decoded
         self.entries = {name: each for name, each in decoded.items() if each is not None}
         self.layers = found.layers
-        self.attention = found.attention
+        self.attention, self._unread = found.attention, found.unread
         self.lapses, self.float_labels = found.lapses, found.float_labels
         self.unwritten = found.draft_files + [each.form for each in self.attention.values()]
         """What a new checkpoint would lose."""
@@ -121,6 +121,8 @@ class Checkpoint:
             raise entry.error(f"is no part of a {layer.scheme} layer, and is not implemented")
 
     def require_described(self) -> None:
+        if self._unread:
+            raise self._unread
         for entry in self.unquantized.values():
             entry.require_readable()
             is_weight = entry.name.endswith(("weight", "weight_packed"))

@@ -42,15 +42,13 @@ def _check(arguments: argparse.Namespace, checkpoint: Checkpoint) -> Report:
     outline = Outline(checkpoint)
     outline.require_whole()
     checkpoint.require_described()
-    dtype, strays = arguments.dtype or checkpoint.served_dtype, list(checkpoint.strays())
+    dtype = arguments.dtype or checkpoint.served_dtype
     serving = Serving(checkpoint, outline, dtype, tp, ep)
     if ep > 1 and not serving.has_experts:
         raise ValueError(f"--ep is {ep}; it must be 1, as the model has no experts")
     notes = [*checkpoint.notes, *serving.notes(server)]
     notes += [f"`eval` and `load` refuse it, as {error}" for error in checkpoint.lacking[:1]]
-    is_plain = not (checkpoint.foreign or checkpoint.lacking or strays)
-    obstacle = _hold_against_model(checkpoint) if is_plain else "Foothill cannot run it"
-    if obstacle:
+    if obstacle := _hold_against_model(checkpoint):
         notes.append(f"only the layers' number and width were held against the config: {obstacle}")
 
     problems, verdicts = serving.problems(server), serving.verdicts(arguments.server)
@@ -122,6 +120,9 @@ def _memory_in_words(fit: Fit) -> str:
 
 def _hold_against_model(checkpoint: Checkpoint) -> str | None:
     """Every tensor, against transformers' model. Returns why that could not be done."""
+    is_refused = any(checkpoint.strays()) or (checkpoint.lacking and checkpoint.problems)
+    if checkpoint.foreign or is_refused:
+        return "it has tensors that Foothill cannot place"
     try:
         from foothill.nn.models.architecture import UnknownModelError, skeleton_of
         from foothill.nn.models.matching import UnplacedLayerError, match_tensors
@@ -130,7 +131,9 @@ def _hold_against_model(checkpoint: Checkpoint) -> str | None:
         has_experts = any(name.endswith("experts") for name, _ in skeleton.named_modules())
         if any(map(EXPERT.fullmatch, checkpoint.layers)) and not has_experts:
             return "transformers' model has no place for experts"
-        match_tensors(checkpoint, skeleton).require_all_placed()
+        match = match_tensors(checkpoint, skeleton)
+        if not checkpoint.lacking:  # Such a setting may bring tensors of its own.
+            match.require_all_placed()
     except ImportError:
         extra = "diffusion" if checkpoint.is_diffusion else "models"
         return f"for the rest, pip install 'foothill[{extra}]'"

@@ -85,13 +85,8 @@ def _write(arguments: argparse.Namespace, team: Team) -> dict[str, "Summary"]:
     if arguments.max_kl is not None and arguments.calibration is None:
         raise ValueError("--max-kl is measured on text, so give --calibration FILE too")
     corpus, out = options.calibration_corpus(arguments), arguments.out.expanduser()
-    recipe = Recipe.of(
-        arguments.scheme,
-        arguments.expert_scheme,
-        arguments.skip,
-        arguments.group_size,
-        corpus is not None,
-    )
+    asked = arguments.scheme, arguments.expert_scheme, arguments.skip, arguments.group_size
+    recipe = Recipe.of(*asked, is_calibrated=True)
 
     from foothill.nn.calibrate.tuning import Tuning
     from foothill.nn.models.progress import silently
@@ -102,11 +97,13 @@ def _write(arguments: argparse.Namespace, team: Team) -> dict[str, "Summary"]:
     how = out, arguments.shard_size, arguments.force, shown, team
     if pipeline := Pipeline.at(location):
         options.refuse_calibration(arguments)
-        return write_pipeline(pipeline, recipe, *how)
+        return write_pipeline(pipeline, Recipe.of(*asked, is_calibrated=False), *how)
     source, tuning = Checkpoint(location), None
     if source.is_diffusion:
         options.refuse_calibration(arguments)
-    if corpus is not None:
+    if corpus is None:  # A quantized source brings its inputs' ranges.
+        recipe = Recipe.of(*asked, is_calibrated=source.is_quantized)
+    else:
         windows = Tuning.windows_of(corpus, source, arguments.calibration_tokens)
         tuning = Tuning(corpus.path, windows, arguments.max_kl, SERVERS.get(arguments.server), soc)
     return {"": Export(source, recipe, tuning).write(*how)}

@@ -90,6 +90,8 @@ class _Quantizer(HfQuantizer):
             index = next(checkpoint.folder.glob(f"{modelslim.STEM[:-1]}*.index.json"), None)
             files = {each.path.name for each in checkpoint.stored.values()}
             config.transformers_weights = index.name if index and len(files) > 1 else files.pop()
+        elif config.name_or_path and modelslim.stems_in(Path(config.name_or_path), {}):
+            raise CheckpointError(config.name_or_path, "is already quantized; give no scheme")
         return config
 
     update_tp_plan = update_attn_implementation  # The one that transformers 5.5 makes.
@@ -137,6 +139,7 @@ class _Rounding(ConversionOps):
     def __init__(self, model: Any, recipe: Recipe) -> None:
         self._recipe, self._selection = recipe, select_layers(model, recipe)
         self._waiting: dict[str, Any] = {}
+        self._failure: str | None = None
         self._done: dict[str, torch.nn.Module] = {}
 
     def wants(self, name: str) -> bool:
@@ -158,15 +161,17 @@ class _Rounding(ConversionOps):
         module = self._waiting.setdefault(owner, sharing_copy(model.get_submodule(owner)))
         setattr(module, part, torch.nn.Parameter(tensor))
         if not any(each.is_meta for each in module.parameters()):
-            self._round(owner, self._waiting.pop(owner))
+            try:
+                scheme = self._selection.schemes[owner]
+                self._done[owner] = rounded_module(module, owner, scheme, self._recipe)
+            except ValueError as error:  # transformers would bury it in a report.
+                self._failure = self._failure or str(error)
+            del self._waiting[owner]
         return _stand_in(tensor, tensor.device)
-
-    def _round(self, name: str, module: torch.nn.Module) -> None:
-        self._done[name] = rounded_module(module, name, self._selection.schemes[name], self._recipe)
 
     def finish(self, model: Any) -> list[str]:
         for name in self._selection.schemes.keys() - self._done.keys():
-            raise ValueError(f"the checkpoint lacks a tensor of {name}, or it cannot be quantized")
+            raise ValueError(self._failure or f"the checkpoint lacks a tensor of {name}")
         replace_layers(
             model, {model.get_submodule(name): each for name, each in self._done.items()}
         )

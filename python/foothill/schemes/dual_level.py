@@ -45,6 +45,7 @@ class DualLevel(Gridded):
     packed = "tiles", "level0", "level1"
     wider = "w8a8_dynamic"
     has_coarse_inputs = True
+    diffusion_dtype = "F8_E4M3"
 
     def obstacle(self, n: int, k: int) -> str | None:
         return f"{self.name} needs an even number of inputs" if k % 2 else super().obstacle(n, k)
@@ -59,12 +60,11 @@ class DualLevel(Gridded):
     def fit(
         self, rows: Array, half: np.dtype[Any], group_size: int, importance: Array | None
     ) -> Grid:
-        """Level 1 is the better of two powers of two. Calibration tries level 0's steps too."""
+        """Level 1 is a power of two, so level 0 tries the steps between two of them."""
         blocks, per_group = in_groups(rows, BLOCK), LEVEL0_BLOCK // BLOCK
         peaks = np.abs(blocks).max(2)
         plain = nonzero(in_groups(peaks, per_group).max(2) / np.float32(6))
-        alike = np.ones(rows.shape[1], np.float32)
-        weights = in_groups((alike if importance is None else importance)[None], BLOCK)[0]
+        weights = None if importance is None else in_groups(importance[None], BLOCK)[0]
 
         def spread(table: Array) -> Array:
             return np.repeat(table, per_group, 1)[:, : peaks.shape[1]]

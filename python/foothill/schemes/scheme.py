@@ -120,6 +120,8 @@ class Scheme(ABC):
     """For sensitive layers, in the same container."""
     output_axis: ClassVar[int] = 0
     """Of the stored tensors."""
+    diffusion_dtype: ClassVar[str | None] = None
+    """Of the weight that for_diffusion() gives as [N, K], if it changes it."""
     derived: ClassVar[tuple[str, ...]] = ()
     """The packed tensors that follow from the others."""
 

@@ -14,7 +14,7 @@ from foothill._calls.backend import Backend
 from foothill._calls.view import Type, View
 from foothill._error import FoothillError
 from foothill.checkpoint.roles import EXPERT, FOLLOWED_IN_FUSION, is_language, is_needed_in_float
-from foothill.schemes import SCHEMES, dual_level
+from foothill.schemes import SCHEMES
 from foothill.schemes.mx import BLOCK
 from foothill.schemes.scheme import SLICES, Header, Scheme, Served, Sizes
 from foothill.serving.diffusion import DiffusionModel
@@ -64,7 +64,9 @@ class Kind:
     """How many its block has, if it is an expert's."""
     has_zero_points: bool = False
     label: str | None = None
-    """In place of a scheme, for a form whose calls are not known. It is split in whole groups."""
+    """In place of a scheme, for a form whose calls are not known."""
+    block: tuple[int, int] = (1, 1)
+    """The outputs and inputs that share a scale in such a form."""
 
     @property
     def is_quantized(self) -> bool:
@@ -94,8 +96,8 @@ class Kind:
     def for_diffusion(self) -> "Kind":
         """As `quantize` writes it for those models."""
         parts = dict(self.parts)
-        if self.scheme == dual_level.SCHEME.name:
-            parts["weight"] = Header("F8_E4M3", self.sizes[:2])
+        if self.scheme and (dtype := SCHEMES[self.scheme].diffusion_dtype):
+            parts["weight"] = Header(dtype, self.sizes[:2])
         return replace(self, parts=tuple(parts.items()))
 
 
@@ -155,7 +157,7 @@ class Deployment:
             yield from (replace(self, tp=1) if flaw else self).flaws_in_calls(kind)
 
     def _flaws_of_label(self, kind: Kind, label: str) -> Iterator[Flaw]:
-        what, size = "experts" if kind.experts else "linear layers", kind.sizes.group_size
+        what = "experts" if kind.experts else "linear layers"
         servers = [self.server] if self.server else SERVERS.values()
         if needs_a_950(label):
             yield Flaw("scheme", f"the {what} are in {label}, which needs a 950")
@@ -164,9 +166,11 @@ class Deployment:
         ):
             who = f"{self.server} does not load" if self.server else "no server loads"
             yield Flaw("scheme", f"{who} {what} in {label}")
-        elif size:
+        else:
             shares = self.splits_of(kind.name)
-            for axis, length, count in zip("NK", kind.sizes[:2], shares, strict=True):
+            for axis, length, count, size in zip(
+                "NK", kind.sizes, shares, kind.block, strict=False
+            ):
                 is_followed = axis == "N" and kind.leaf in FOLLOWED_IN_FUSION
                 if (count > 1 or is_followed) and length // count % size:
                     cause = f"a rank has {length // count} of {axis}, which cuts a block of {size}"
@@ -176,7 +180,10 @@ class Deployment:
         what = "experts" if kind.experts else "linear layers"
         if is_needed_in_float(kind.name) or kind.leaf in server.float_in.get(self.model_type, ()):
             yield Flaw("float", f"{server} needs {kind.leaf} in float")
-        elif not server.loads(scheme, kind.experts > 0):
+        elif not (
+            server.loads(scheme, kind.experts > 0)
+            or server.loads_other(scheme, kind.experts > 0, self.model_type)
+        ):
             yield Flaw("scheme", f"{server} does not load {what} in {scheme}")
         else:
             traits = self._traits_of(kind)

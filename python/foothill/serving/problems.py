@@ -328,10 +328,12 @@ def _other_layers(checkpoint: Checkpoint) -> dict[str, Kind]:
         name = re.sub(r"\.(weight\..*|\w+)$", "", entry.name)
         *experts, n, k = (_NOMINAL,) * (2 - len(entry.shape)) + entry.shape
         block = blocks.get(entry.name)
-        sizes = Sizes(n, k, block.block[1]) if block else Sizes(_NOMINAL, _NOMINAL)
+        sizes = Sizes(n, k) if block else Sizes(_NOMINAL, _NOMINAL)
         own = NUMBER.sub("0", f"{name}.0.down_proj" if name.endswith("experts") else name)
         count = experts[0] if experts and name.endswith("experts") else 0
         kinds[name] = Kind(own, None, sizes, experts=count, label=labels[entry.name])
+        if block:
+            kinds[name] = replace(kinds[name], block=block.block)
     return kinds
 
 

@@ -157,7 +157,7 @@ def _read_layers(settings: Section, entries: dict[str, Entry], contents: Content
             _note_lapses(settings, groups, entries, contents)
         except ModuleNotFoundError as error:  # `inspect` can do without the patterns.
             cause = f"has `re:` patterns, and matching them needs {error.name}: pip install regex"
-            contents.lacking.append(CheckpointError(settings.path, cause))
+            contents.unread = CheckpointError(settings.path, cause)
 
 
 def _read_attention(
@@ -271,6 +271,14 @@ def _note_lapses(
             message, "add every float layer and expert to ignore"
         )
         break
+    for scheme in {SCHEMES[each.scheme] for each in contents.layers.values()}:
+        format, own = settings.get("format", str), scheme.container_settings
+        if own["format"].startswith("mx") and own["input_activations"] and format != _MIXED:
+            contents.lapses["MX is mixed-precision"] = Problem(
+                f"under the format {format}, the loader drops the activations' settings",
+                f'set the format at the top of {KEY} to "{_MIXED}" and keep the groups\' own, or '
+                f"repack it with `foothill quantize --scheme {scheme.runs_as}`",
+            )
     size = settings.get("group_size", int) or _SERVED_GROUP_SIZE
     for name, layer in contents.layers.items():
         expert = EXPERT.fullmatch(name)

@@ -31,6 +31,8 @@ class Contents:
     """The label of each tensor in a scheme that Foothill lacks."""
     lacking: list[CheckpointError] = field(default_factory=list)
     """The settings that change the result, and that Foothill cannot apply."""
+    unread: CheckpointError | None = None
+    """Why some of the description could not be read."""
     problems: list[Problem] = field(default_factory=list)
     """What Foothill reads and servers do not."""
     lapses: dict[str, Problem] = field(default_factory=dict)

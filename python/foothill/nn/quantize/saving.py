@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -114,15 +114,14 @@ class _InMemory(Checkpoint):
 
     def __init__(self, model: Any) -> None:
         self._set_config(_PLACE, _config_of(model))
-        self._set_contents({}, Contents())
         if what := getattr(model, _UNSAVED, None):
             raise NotImplementedError(f"the model has {what}, and saving that is not implemented")
         modules = dict(_quantized_in(model))
+        # Their number bounds the skeleton's size.
+        self.entries = {name: _entry(name, torch.empty(0)) for name, _ in model.named_modules()}
+        floats = _floats_of(model, _skeleton_like(model, self), modules)
         # One mark for each quantized module goes through the renaming with the floats.
         marks = {name: torch.empty(0) for name in modules}
-        floats = _floats_of(model, tuple(f"{name}." for name in modules))
-        self.entries = {name: _entry(name, each) for name, each in floats.items()}
-        _require_loadable(model, self, modules, floats)
         state = floats | {f"{name}.weight": each for name, each in marks.items()}
         owners, entries, contents = {id(each): name for name, each in marks.items()}, {}, Contents()
         for name, tensor in _as_saved(model, state).items():
@@ -160,36 +159,30 @@ def _quantized_in(model: torch.nn.Module, prefix: str = "") -> Iterator[tuple[st
             yield from _quantized_in(child, f"{prefix}{name}.")
 
 
-def _floats_of(model: torch.nn.Module, but: tuple[str, ...]) -> dict[str, Tensor]:
+def _floats_of(model: Any, skeleton: Any, quantized: Collection[str]) -> dict[str, Tensor]:
     """A tensor that has several names is there once."""
-    lasting = (
-        (f"{name}.{part}".lstrip("."), tensor)
-        for name, module in model.named_modules()
-        for part, tensor in module.named_buffers(recurse=False)
-        if part not in module._non_persistent_buffers_set
-    )
-    tensors = (*model.named_parameters(), *lasting)
-    return {name: each.detach() for name, each in tensors if not name.startswith(but)}
-
-
-def _require_loadable(
-    model: Any, source: Checkpoint, modules: dict[str, Any], floats: dict[str, Tensor]
-) -> None:
-    kind = type(model).__name__
-    try:
-        skeleton = skeleton_of(source)
-    except UnknownModelError as error:
-        raise NotImplementedError(f"saving a quantized {kind} is not implemented") from error
-    if type(skeleton).__name__ != kind:
-        raise NotImplementedError(
-            f"saving a quantized {kind} is not implemented; save a {type(skeleton).__name__}"
-        )
+    stored, inside = skeleton.state_dict(), tuple(f"{name}." for name in quantized)
+    tensors = dict(model.named_parameters())
+    tensors |= {name: each for name, each in model.named_buffers() if name in stored}
     names = {name for name, _ in skeleton.named_parameters(remove_duplicate=False)}
     tied = names - dict(skeleton.named_parameters()).keys()
-    for name in tied & {*floats, *(f"{each}.weight" for each in modules)}:
+    for name in tied & {*tensors, *(f"{each}.weight" for each in quantized)}:
         raise ValueError(
             f"{name} is no longer tied; set tie_word_embeddings to False in the config"
         )
+    return {name: each.detach() for name, each in tensors.items() if not name.startswith(inside)}
+
+
+def _skeleton_like(model: Any, source: Checkpoint) -> Any:
+    """What a loader would build from its config."""
+    cause = f"saving a quantized {type(model).__name__} is not implemented"
+    try:
+        skeleton = skeleton_of(source)
+    except UnknownModelError as error:
+        raise NotImplementedError(cause) from error
+    if type(skeleton).__name__ != type(model).__name__:
+        raise NotImplementedError(f"{cause}; save a {type(skeleton).__name__}")
+    return skeleton
 
 
 def _as_saved(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
