@@ -67,10 +67,10 @@ def fake_dual_level(x):
 
 
 def fake_dual_level_weight(weight):
-    """By msmodelslim's rule: a block's peak comes to under 7, and ties go away from zero."""
+    """By msmodelslim's rule: a block's peak comes to at most 7, and ties go away from zero."""
     level0 = peaks(weight.float(), 512) / 6
-    level1 = 2 ** ((peaks(weight.float(), 32) / level0 * (8 / 7)).log2().floor() - 2)
-    steps = (weight.float() / (level0 * level1)).nan_to_num(0).double()
+    level1 = 2 ** ((peaks(weight.float(), 32) / level0).double() / 7).log2().ceil()
+    steps = (weight.float() / level0 / level1).nan_to_num(0)
     return (round_to_e2m1(steps * (1 + 2**-30)) * level1 * level0).nan_to_num(0)
 
 

@@ -13,7 +13,7 @@ import forms
 import models
 import served
 from forms import rewrite
-from test_loader import DESCRIPTION, assert_check_is_right, in_config
+from test_loader import DESCRIPTION, OURS, assert_check_is_right, in_config
 
 DATA = Path(__file__).parents[1] / "data/other-tools"
 NAMES = sorted(path.name for path in DATA.iterdir() if not path.name.startswith("float"))
@@ -93,6 +93,12 @@ def test_mx_as_mixed_precision(name, copy_of):
     assert_check_is_right(model, "950")
 
 
-@pytest.mark.parametrize("name", ["msmodelslim-c8", "msmodelslim-fa3"])
-def test_quantized_attention_on_the_950(name, copy_of):
-    assert_check_is_right(copy_of(name), "950")
+def test_an_int8_cache_on_the_950(copy_of):
+    assert_check_is_right(copy_of("msmodelslim-c8"), "950")
+
+
+@pytest.mark.skipif(served.RELEASE != "0.23.0", reason="the newer one needs MXFP8 layers too")
+def test_latent_attention_on_the_950_names_what_foothill_lacks(copy_of, tmp_path):
+    options = {"run": forking.briefly, "enforce_eager": True, "tensor_parallel_size": 1}
+    log, answers = served.start(copy_of("msmodelslim-fa3"), tmp_path, "950", **options)
+    assert answers is None and OURS.search(log), log[-6000:]

@@ -60,7 +60,8 @@ class FoothillConfig(QuantizationConfigMixin):
         """A checkpoint's config has its description, which is read with its tensors."""
         is_ours = config_dict.get("quant_method") == _OURS
         settings = {key: each for key, each in config_dict.items() if key != "quant_method"}
-        return super().from_dict(settings if is_ours else {}, return_unused_kwargs, **kwargs)
+        build: Any = super().from_dict
+        return build(settings if is_ours else {}, return_unused_kwargs, **kwargs)
 
     def recipe(self) -> Recipe | None:
         if self.scheme is None:

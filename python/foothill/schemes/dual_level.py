@@ -16,6 +16,7 @@ from foothill._error import FoothillError
 from foothill.arrays._backend import Array, aligned
 from foothill.arrays.layout import cast, pack_fp4
 from foothill.arrays.nz import NZ, from_nz, to_nz
+from foothill.arrays.quantize import mx_quantize
 from foothill.schemes.grid import Grid, Gridded, best_of, in_groups, nearest_float
 from foothill.schemes.mx import exponents_of, fp4_scales, without_padding
 from foothill.schemes.scheme import (
@@ -49,6 +50,18 @@ class DualLevel(Gridded):
 
     def obstacle(self, n: int, k: int) -> str | None:
         return f"{self.name} needs an even number of inputs" if k % 2 else super().obstacle(n, k)
+
+    def quantize_rows(self, rows: Array, half: np.dtype[Any], group_size: int) -> Tensors:
+        """As msmodelslim does: the activations' quantizer would clip more."""
+        (n, k), groups = rows.shape, in_groups(rows, LEVEL0_BLOCK)
+        level0 = nonzero(np.maximum(groups.max(2), -groups.min(2)) / np.float32(6))[..., None]
+        steps = (groups / level0).reshape(n, -1)
+        codes, level1 = mx_quantize(steps, rounding="round", scale_algorithm=2, target_peak=7)
+        return {
+            "weight": codes[:, : k // 2],
+            "weight_scale": without_padding(level1, n, k),
+            "weight_dual_scale": level0,
+        }
 
     def for_diffusion(self, stored: Tensors) -> Tensors:
         values = cast(stored["weight"].view(np.uint8), np.float32, format="float4_e2m1fn")

@@ -24,7 +24,7 @@ from foothill.schemes import SCHEMES, written_schemes
 from foothill.schemes.scheme import Scheme, Sizes
 from foothill.serving.deployment import Deployment, Flaw, Kind, needs_a_950, on_chip
 from foothill.serving.servers import DIFFUSION_SERVER, SERVERS, Server
-from foothill.settings import get_soc
+from foothill.settings import get_soc, soc_family
 
 _RANKS = range(1, 17)
 _USUAL_GROUP_SIZES = (32, 64, 128)
@@ -150,6 +150,11 @@ class Serving:
                 yield Problem(f"the model has {each.form}, which needs a 950", fix), name
             elif server and each.form not in server.attention:
                 yield Problem(f"{server} does not load {each.form}", fix), name
+            elif server and soc_family() in server.refused_cases(each.form):
+                yield (
+                    Problem(f"{server} does not load {each.form} on the {soc_family()}", fix),
+                    name,
+                )
 
     def verdicts(self, named: str | None = None) -> dict[str, dict[str, str | None]]:
         """By server and chip, a reason why it would refuse. A set chip is the only one.

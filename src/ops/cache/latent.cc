@@ -160,6 +160,9 @@ PlanPointer plan_latent_cache(const LatentCacheArguments& arguments) {
   for (const OptionalTensor& offset : arguments.offsets) {
     if (offset) return lacking("{} is given; that", offset->name);
   }
+  if (arguments.latent_cache.dtype == ACL_FLOAT8_E4M3FN) {
+    return lacking("{} is FLOAT8_E4M3FN; that", arguments.latent_cache.name);
+  }
   const LatentMode mode = checked_latent_mode(arguments.cache_mode);
   const bool is_paged = mode.index != LatentIndex::kRowOfSequence;
   require(is_paged || !arguments.returns_rows,

@@ -63,7 +63,7 @@ def diffusion_model_of(checkpoint: Checkpoint) -> Any:
 
     name = checkpoint.config["_class_name"]
     kind: Any = getattr(diffusers, str(name), None)
-    if not (isinstance(kind, type) and issubclass(kind, diffusers.ModelMixin)):
+    if diffusers.ModelMixin not in getattr(kind, "__mro__", ()):
         cause = f"has _class_name {name!r}, which diffusers lacks, and remote code is never run"
         raise UnknownModelError(checkpoint.config_path, cause)
     return kind.from_config(_trusted(checkpoint.config))

@@ -16,7 +16,7 @@ def assemble(checkpoint: Checkpoint, state: Mapping[str, Tensor], dtype: torch.d
     """Its position tables are computed as it is built, so only its parameters start empty."""
     thread = threading.get_ident()
 
-    def emptied(module: object, name: str, parameter: Tensor) -> Tensor | None:
+    def emptied(module: object, name: str, parameter: Tensor) -> Any:
         return torch.nn.Parameter(parameter.to("meta")) if threading.get_ident() == thread else None
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(emptied):
@@ -38,7 +38,7 @@ def pipeline_around(pipeline: Pipeline, transformers: Mapping[str, Any], dtype: 
     path = pipeline.folder / INDEX
     libraries = {*pipeline.components.values()} - {"diffusers", "transformers"}
     kind: Any = getattr(diffusers, str(pipeline.index.get("_class_name")), None)
-    is_known = isinstance(kind, type) and issubclass(kind, diffusers.DiffusionPipeline)
+    is_known = diffusers.DiffusionPipeline in getattr(kind, "__mro__", ())
     if not is_known or not all(hasattr(diffusers.pipelines, each) for each in libraries):
         raise CheckpointError(path, "names code that diffusers lacks, and remote code is never run")
     pipeline.fetch_others()
