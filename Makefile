@@ -74,7 +74,7 @@ test: test-native test-python
 
 PYTEST_MARKS := not slow
 test-python: installed-wheel
-	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)'
+	$(TOOLS)/pytest --quiet -m '$(PYTEST_MARKS)' --numprocesses 2 --dist loadfile
 
 test-install: built-release wheel
 	ctest --test-dir build/release --output-on-failure --parallel $(shell nproc) -L install
@@ -92,7 +92,7 @@ PERCENT = 5
 SLOW := --gtest_brief=1 --gtest_filter=-NativeMemory.*:Ggml.*
 
 # Threads that spin would take the cores from the tests beside them.
-test-native test-install: export OMP_WAIT_POLICY = passive
+test-native test-python test-install: export OMP_WAIT_POLICY = passive
 test-native: built-release
 	FOOTHILL_TEST_PERCENT=$(NATIVE_PERCENT) ctest --test-dir build/release --output-on-failure \
 		--parallel $(shell nproc) -LE install
@@ -181,7 +181,7 @@ build/oldest/ready: scripts/requirements-oldest.txt
 	@touch $@
 
 OLDEST_TESTS := torch_* device install registry attention rotary_and_cache numpy_operators \
-	layers nn architectures faithful calibration cli
+	layers nn architectures faithful calibration cli transformers
 test-oldest: export PATH := $(OLDEST)/bin:$(PATH)
 test-oldest: build/oldest/ready
 	CC=gcc CXX=g++ CMAKE_PREFIX_PATH=$(OLDEST) $(INSTALL_WHEEL) -Cbuild-dir=build/oldest-wheel .

@@ -189,4 +189,4 @@ def test_dual_level_is_no_worse_than_msmodelslim():
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(2048, 256, False))
     weight = model[0].weight.detach().normal_().clone()
-    assert error_of(foothill.nn.quantize_(model, DUAL_LEVEL)(torch.eye(2048)).T, weight) < 0.1125
+    assert error_of(foothill.nn.quantize_(model, DUAL_LEVEL)(torch.eye(2048)).T, weight) < 0.1118

@@ -1,14 +1,19 @@
 """What msmodelslim and llmcompressor really write. scripts/other_tools.py makes the data."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from compressed_tensors.quantization.quant_scheme import PRESET_SCHEMES, preset_name_to_scheme
 from safetensors.torch import load_file
 
+from foothill.checkpoint.containers.compressed_tensors import _scheme_of
+from foothill.checkpoint.containers.settings import Section
 from foothill.nn import load
+from foothill.schemes import SCHEMES
 from tiny_models import (
     DESCRIPTION,
     TOKENS,
@@ -232,6 +237,39 @@ def test_repacking_changes_no_number(name, scheme, tmp_path, report):
 def test_what_repacking_would_lose_is_refused(name, options, fragment, tmp_path, cli):
     assert_one_line(cli("quantize", DATA / name, tmp_path / "out", "--scheme", *options), fragment)
     assert not (tmp_path / "out").exists()
+
+
+def test_block_fp8_experts_round_their_inputs(mixture, text, tmp_path, report):
+    def in_blocks(state):
+        for name in [each for each in state if ".experts." in each]:
+            state[name] = (1024 * state[name]).to(torch.float8_e4m3fn)
+            state[f"{name}_scale_inv"] = torch.full((1, 1), 2**-10)
+
+    rewrite(folder := copy_of(mixture, tmp_path), in_blocks)
+    settings = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    edit_json(folder / "config.json", lambda config: config | settings)
+    _, result = report("eval", folder, *text, "--reference", folder, "--no-speed")["results"]
+    assert 0.02 < result["layer_errors"].pop("model.layers.1.mlp.experts") < 0.06
+    assert not result["layer_errors"]
+
+
+def test_the_manual_says_which_presets_are_read():
+    page = (DATA.parents[2] / "docs/other-tools.md").read_text()
+    rows = re.findall(r"^\|[^|]*\|([^|]*)\| yes \|([^|]*)\|$", page[page.index("| llmc") :], re.M)
+    stated = {
+        preset: name
+        for presets, names in rows
+        for preset, name in zip(
+            *(re.findall("`(\\w+)`", each) for each in (presets, names)), strict=False
+        )
+        if preset in PRESET_SCHEMES
+    }
+    found = {}
+    for preset in PRESET_SCHEMES.keys() - {"UNQUANTIZED", "INT8"}:
+        settings = preset_name_to_scheme(preset, ["Linear"]).model_dump(mode="json")
+        scheme = _scheme_of(Section(DATA, "", settings), "mixed-precision")
+        found |= {} if isinstance(scheme, str) else {preset: scheme.runs_as}
+    assert found == {preset: SCHEMES[name].runs_as for preset, name in stated.items()}
 
 
 def in_settings(change):

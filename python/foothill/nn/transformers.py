@@ -185,7 +185,7 @@ class _Opening:
     def __init__(self, model: Any, checkpoint: Checkpoint) -> None:
         checkpoint.require_known_schemes()
         self.checkpoint = checkpoint
-        self._match = match = match_tensors(checkpoint, model)
+        self._match = match = match_tensors(checkpoint, _tied(model))
         match.require_all_placed()
         self._filler = Filler(match, model, model.config.dtype)
         self._taken = {
@@ -216,6 +216,15 @@ class _Opening:
         self._filler.complete(model)
         model.to(device)
         return self.checkpoint.notes + self._match.notes
+
+
+def _tied(model: Any) -> Any:
+    """A copy. transformers ties the model itself only after loading."""
+    tied = sharing_copy(model)
+    for target, source in model.all_tied_weights_keys.items():
+        owner, _, part = target.rpartition(".")
+        setattr(tied.get_submodule(owner), part, tied.get_parameter(source))
+    return tied
 
 
 def _stand_in(tensor: Tensor, device: torch.device) -> Tensor:
