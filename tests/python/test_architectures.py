@@ -12,6 +12,7 @@ import foothill
 import sheet
 from emulation import error_of
 from foothill.nn import QuantizedExperts, QuantizedLinear, load, quantize_
+from foothill.nn.transformers import FoothillConfig
 from tiny_models import (
     DESCRIPTION,
     TEXT,
@@ -307,3 +308,17 @@ def test_a_router_is_known_by_its_place_and_its_outputs():
     model = quantize_(torch.nn.ModuleDict({"block": block, "gate": layers(64, 6)}), "w8a16")
     floats = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Linear)]
     assert floats == ["block.chooser.0", "block.chooser.1"]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_transformers_own_verbs(kind, tmp_path, cli):
+    sees = "vision_config" in MODELS[kind]
+    maker = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    wanted = logits_of(quantize_(saved(kind, tmp_path / "float"), W8A8))
+    model = maker.from_pretrained(tmp_path / "float", quantization_config=FoothillConfig(W8A8))
+    model.save_pretrained(tmp_path / "saved")
+    again = maker.from_pretrained(tmp_path / "saved", quantization_config=FoothillConfig())
+    assert torch.equal(logits_of(model), wanted) and torch.equal(logits_of(again), wanted)
+    cli("quantize", tmp_path / "float", tmp_path / "ours", "--scheme", W8A8)
+    ours, theirs = (json.loads((tmp_path / n / DESCRIPTION).read_text()) for n in ("ours", "saved"))
+    assert ours == theirs

@@ -223,7 +223,9 @@ def test_format_version_1_opens(scheme):
     assert len(layers) == 7
     for name, layer in layers.items():
         x = emulation.rough(3, layer.in_features, dtype=torch.bfloat16)
-        exact = emulation.linear(scheme, x, source[f"{name}.weight"], None)
+        exact = emulation.linear(scheme, x, weight := source[f"{name}.weight"], None)
+        if scheme == DUAL_LEVEL:  # That release rounded weights as it does activations.
+            exact = emulation.fake_dual_level(x) @ emulation.fake_dual_level(weight).T
         assert emulation.error_of(layer(x), exact) < 0.006
     assert all(torch.equal(each, source[name]) for name, each in model.named_parameters())
 

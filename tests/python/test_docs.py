@@ -5,11 +5,13 @@ test_torch_compile.py runs those of the operators' pages.
 
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from transformers import AutoTokenizer
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -26,12 +28,15 @@ def test_the_pages_were_found():
 def test_examples(page, llama, quantized, tmp_path):
     """A block that starts with a file's name is that file of a pytest suite."""
     (tmp_path / "smol-w8a8").symlink_to(quantized["w8a8_dynamic"])
+    tokenizer = AutoTokenizer.from_pretrained(model := shutil.copytree(llama, tmp_path / "smol"))
+    tokenizer.eos_token = "~"  # lm-evaluation-harness needs one.
+    tokenizer.save_pretrained(model)
     script = []
     for block in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\w+\.py)\n", block):
             (tmp_path / named[1]).write_text(block)
         else:
-            script.append(block.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(llama)))
+            script.append(block.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(model)))
     commands = [["-c", "\n".join(script)]] if script else []
     if list(tmp_path.glob("test_*.py")):
         commands.append(["-m", "pytest", "-q"])

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
@@ -17,6 +18,7 @@ from tokenizers.processors import TemplateProcessing
 
 from foothill.checkpoint.files.corpus import Corpus
 from foothill.nn.calibrate.windows import first_tokens
+from tiny_diffusion import save_wan_pipeline
 from tiny_models import (
     TEXT,
     W8A8,
@@ -104,7 +106,7 @@ def test_a_template_s_refusal_names_the_record(llama, tmp_path, cli):
         ("a.csv", "text\nhello", "is a CSV file"),
         ("a.jsonl.gz", "", "is a GZ file"),
         ("a.jsonl", '[\n{"text": "a"}]', "line 1 is not valid JSON"),
-        ("a.jsonl", '{"text": "a"}\n{"id": 1, "body": "b"}', "line 2 has id, body, which is no"),
+        ("a.jsonl", '{"text": "a"}\n{"id": 1, "body": "b"}', "line 2 has id, body, and no"),
         ("a.json", '["a", 7]', "item 2 is 7"),
         ("a.json", '["a", {"text": "b', "ends within item 2"),
         ("a.json", '["a" "b"]', "item 1 is not valid JSON"),
@@ -184,7 +186,9 @@ class Hub(BaseHTTPRequestHandler):
         if name != "m" or commit not in commits:
             code = {"gated": "GatedRepo", "m": "RevisionNotFound"}.get(name, "RepoNotFound")
             return self.send(403 if name == "gated" else 404, b"", {"X-Error-Code": code})
-        files = {path.name: path.read_bytes() for path in commits[commit].iterdir()}
+        paths = filter(Path.is_file, commits[commit].rglob("*"))
+        files = {str(path.relative_to(commits[commit])): path.read_bytes() for path in paths}
+        file = ["/".join(file)]
         digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
         if not is_api:
             if self.server.gives_parts and (span := self.headers.get("Range")):
@@ -255,6 +259,11 @@ def test_the_hub(tmp_path, text):
             hub.commits[new] = save_llama(tmp_path / "second", num_hidden_layers=1)
             facts = run("eval", "out", *text)
             assert facts["notes"] == [] and facts["results"][1]["top1_agreement"] > 0.8
+            hub.commits = {"9" * 40: save_wan_pipeline(tmp_path / "wan")} | hub.commits
+            assert run("check", f"o/m@{'9' * 40}", "--soc", "a2")["ok"]
+            assert not any(name.startswith("vae/") for name in hub.fetched)
+            run("quantize", f"o/m@{'9' * 40}", "video", *SCHEME)
+            assert run("eval", "video", "--steps", 2, "--size", 32)["results"][1]["psnr"] > 40
             assert run("quantize", "o/m", "newer", *SCHEME)["layers"] == 7
             assert run("quantize", f"o/m@{old}", "older", *SCHEME)["layers"] == 14
             for hub.gives_parts, name, commit in (True, "newer", "c"), (False, "older", "d"):

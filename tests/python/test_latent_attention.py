@@ -347,7 +347,7 @@ REFUSALS = {
         ("is_output_kv", True, "isOutputKv"),
         ("cache_mode", "PA_BSND", "cacheMode is"),
         ("c_kv_scale", zeros(512), "both or neither"),
-        ("ckv_cache", zeros(1, 1, 4, 512).to(torch.float8_e4m3fn), "E4M3FN.* not implemented"),
+        ("ckv_cache", zeros(1, 1, 4, 512, dtype=torch.int8).view(torch.float8_e4m3fn), "E4M3FN"),
         ("c_kv_offset", zeros(512), "ckvOffsetOptional .* not implemented"),
     ],
     "npu_transpose_batchmatmul": [

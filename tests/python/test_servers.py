@@ -9,7 +9,7 @@ import pytest
 import sheet
 from foothill.schemes import SCHEMES
 from foothill.serving import deployment
-from foothill.serving.servers import SERVERS, TRAITS
+from foothill.serving.servers import DIFFUSION_SERVER, SERVERS, TRAITS
 from tiny_models import (
     DESCRIPTION,
     W4A16,
@@ -34,8 +34,9 @@ def loaders_of(report, folder, soc="a2"):
 
 
 def test_the_rules_name_what_exists():
-    for server in SERVERS.values():
-        assert {*server.linear, *server.experts, *server.refuses} - {"*"} <= SCHEMES.keys()
+    for server in *SERVERS.values(), DIFFUSION_SERVER:
+        named = {*server.linear, *server.experts, *server.refuses}
+        assert named - {"*", *server.attention} <= SCHEMES.keys()
         cases = [case for cases in server.refuses.values() for case in cases]
         assert set(" ".join(cases).split()) <= TRAITS.keys()
 

@@ -11,7 +11,7 @@ from foothill.checkpoint.reader import Checkpoint
 
 INDEX = "model_index.json"
 _TRANSFORMER = re.compile(r"transformer(_\d+)?")
-_NOT_COPIED = re.compile(r"\..*|.*\.(bin|pt|pth|ckpt|onnx|onnx_data|msgpack)")
+_OTHER_WEIGHTS = re.compile(r".*\.(bin|pt|pth|ckpt|onnx|onnx_data|msgpack)(\.index\.json)?")
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,18 @@ class Pipeline:
 
     def other_files(self) -> dict[str, Path]:
         """By their paths from the folder. Weights beside the index repeat the components'."""
-        paths = [each for each in self.folder.iterdir() if each.suffix != ".safetensors"]
-        paths += (path for folder in self.fetch_others() for path in folder.rglob("*"))
+        paths = [each for each in self.folder.iterdir() if not _is_weights(each)]
+        for folder in self.fetch_others():
+            is_repeated = any(folder.glob("*.safetensors"))
+            paths += (
+                each
+                for each in folder.rglob("*")
+                if not (is_repeated and _OTHER_WEIGHTS.fullmatch(each.name))
+            )
         return {
             path.relative_to(self.folder).as_posix(): path
             for path in sorted(paths)
-            if path.is_file() and not _NOT_COPIED.fullmatch(path.name)
+            if path.is_file() and not path.name.startswith(".")
         }
 
     def _fetched(self, name: str) -> Path:
@@ -65,3 +71,7 @@ class Pipeline:
         if not (self.folder / name).is_dir():
             raise CheckpointError(self.folder / name, f"is missing, though {INDEX} lists it")
         return self.folder / name
+
+
+def _is_weights(path: Path) -> bool:
+    return path.suffix == ".safetensors" or bool(_OTHER_WEIGHTS.fullmatch(path.name))

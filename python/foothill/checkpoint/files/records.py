@@ -39,7 +39,9 @@ def content_of(record: Any) -> str | Chat:
         case {"prompt": str(prompt)}:
             return prompt + _string_in(record, "completion", "response")
         case dict():
-            raise RecordError(f"has {_keys_of(record)}, which is no known form; {FORMS}")
+            raise RecordError(
+                f"has {_keys_of(record)}, and no text or chat under a known key; {FORMS}"
+            )
     raise RecordError(f"is {_shown(record)}; {FORMS}")
 
 

@@ -1,5 +1,6 @@
 """`save_pretrained` for a model with quantized layers. It writes what `quantize` would."""
 
+import copy
 import gc
 import json
 from collections.abc import Callable, Collection, Iterator
@@ -180,9 +181,12 @@ def _skeleton_like(model: Any, source: Checkpoint) -> Any:
         skeleton = skeleton_of(source)
     except UnknownModelError as error:
         raise NotImplementedError(cause) from error
-    if type(skeleton).__name__ != type(model).__name__:
+    if type(skeleton).__name__ == type(model).__name__:
+        return skeleton
+    if "text_config" not in source.config or model.get_output_embeddings() is None:
         raise NotImplementedError(f"{cause}; save a {type(skeleton).__name__}")
-    return skeleton
+    with torch.device("meta"):  # A loader builds only its language part.
+        return type(model)(copy.deepcopy(model.config))
 
 
 def _as_saved(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
