@@ -410,8 +410,15 @@ def test_stand_ins_for_published_rotated_models(kind, tmp_path, report):
         tmp_path / "out",
     )
     report("quantize", source, folder, "--scheme", W8A8)
-    wanted = logits_of(load(folder))
+    wanted, labels = logits_of(load(folder)), json.loads((folder / DESCRIPTION).read_text())
+    assert {labels[name] for name in labels if re.search("compressor|weights_proj", name)} == {
+        "FLOAT"
+    }
     rotation = {"rotation_map": {"global_rotation": "optional/quarot.safetensors"}}
+    if kind == "deepseek_v4":  # Its published names have no prefix.
+        rewrite(folder, lambda state: {k.removeprefix("model."): v for k, v in state.items()})
+        edit_json(folder / DESCRIPTION, lambda d: {k.removeprefix("model."): d[k] for k in d})
+        add_tensors(folder, {"mtp.0.e_proj.weight": torch.eye(128)})
     with_keys(optional={"quarot": rotation})(folder)
     if kind == "glm_moe_dsa":
         rewrite(folder, lambda state: state | {"rot.weight": torch.eye(128)})

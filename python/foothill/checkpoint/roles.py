@@ -34,7 +34,10 @@ DRAFT_ROTATION = "rot.weight"
 """QuaRot's, for the layer that predicts further."""
 _NO_LINEAR_LAYER = re.compile(r"embed|(^|\.)(wte|wpe|lm_head|head|output|eh_proj)$")
 ROUTER = re.compile(r"(^|\.)(gate|router|router_gate)(\.\w+)*$")
-_STAYS_IN_FLOAT = re.compile(r"(^|\.)(kv_b_proj|shared_expert_gate|indexer\.(wk|weights_proj))$")
+_STAYS_IN_FLOAT = re.compile(
+    r"(^|\.)(kv_b_proj|shared_expert_gate|indexer\.(wk|(scorer\.)?weights_proj)"
+    r"|compressor\.(indexer\.)?(wkv|wgate|kv_proj|gate_proj))$"
+)
 
 
 def is_diffusion(config: Mapping[str, object]) -> bool:
@@ -52,7 +55,7 @@ def is_language(name: str) -> bool:
 
 
 def is_needed_in_float(name: str) -> bool:
-    """By every server: routers, what is folded into the attention, and an indexer's keys."""
+    """By every server: routers, and what the attention folds in or reads directly."""
     return bool(ROUTER.search(name) or _STAYS_IN_FLOAT.search(name))
 
 

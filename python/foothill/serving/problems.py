@@ -21,7 +21,7 @@ from foothill.checkpoint.roles import (
     is_needed_in_float,
 )
 from foothill.schemes import SCHEMES, written_schemes
-from foothill.schemes.scheme import Scheme, Sizes
+from foothill.schemes.scheme import Header, Scheme, Sizes
 from foothill.serving.deployment import Deployment, Flaw, Kind, needs_a_950, on_chip
 from foothill.serving.servers import DIFFUSION_SERVER, SERVERS, Server
 from foothill.settings import get_soc, soc_family
@@ -242,7 +242,7 @@ class Serving:
         if kind and kind.scheme:
             ways += self._other_forms(now, kind, flaw, cures)
         elif kind and kind.label:
-            ways += self._other_schemes(now, kind, cures)
+            ways += [*self._other_schemes(now, kind, cures)] or ["serve the float model"]
         return ", or ".join(ways) or "no one change of the ranks, the type or the scheme cures it"
 
     def _other_forms(
@@ -290,7 +290,8 @@ class Serving:
             for name, each in written_schemes().items()
             if self._can_take(each, kind) and cures(now, self._requantized(each, kind))
         ]:
-            yield f"quantize with --{'expert-' * bool(kind.experts)}scheme {_listed(names)}"
+            what = "the float model " * (bool(kind.label) and kind.block == (1, 1))
+            yield f"quantize {what}with --{'expert-' * bool(kind.experts)}scheme {_listed(names)}"
 
     def _can_take(self, scheme: Scheme, kind: Kind) -> bool:
         """For experts, beside the schemes of the other layers."""
@@ -337,6 +338,8 @@ def _other_layers(checkpoint: Checkpoint) -> dict[str, Kind]:
         own = NUMBER.sub("0", f"{name}.0.down_proj" if name.endswith("experts") else name)
         count = experts[0] if experts and name.endswith("experts") else 0
         kinds[name] = Kind(own, None, sizes, experts=count, label=labels[entry.name])
+        if any(f"{name}.{part}" in checkpoint.entries for part in ("bias", "down_proj_bias")):
+            kinds[name] = replace(kinds[name], parts=(("bias", Header("F32", (sizes.n,))),))
         if block:
             kinds[name] = replace(kinds[name], block=block.block)
     return kinds
