@@ -294,6 +294,11 @@ def with_online_heads(folder):
     rewrite(folder, lambda state: state | {f"{ATTENTION}.o_proj.heads_rotation": torch.eye(2)})
 
 
+def with_a_branch(folder):
+    add_tensors(folder, {(name := f"{ATTENTION}.o_proj.svd_lowrank_l1"): torch.eye(2)})
+    with_keys(**{name: "W8A8_SVD_DYNAMIC"})(folder)
+
+
 R4 = {"R4": {"apply": [{"location": "input", "targets": ["re:.*down_proj$"]}]}}
 
 
@@ -301,6 +306,7 @@ R4 = {"R4": {"apply": [{"location": "input", "targets": ["re:.*down_proj$"]}]}}
     ("name", "spoil", "fragment", "loaders"),
     [
         ("msmodelslim-quarot", with_online_heads, "rotates at run time", ()),
+        ("msmodelslim-quarot", with_a_branch, "W8A8_SVD_DYNAMIC", ()),
         ("msmodelslim-quarot", relabelled("W8A8S"), "W8A8S", (SGLANG,)),
         ("msmodelslim-quarot", relabelled("W4A4_FLATQUANT_DYNAMIC"), "FLATQUANT", (VLLM, NEWER)),
         ("msmodelslim-quarot", with_keys(reduce_quant_type="x"), "reduce", (VLLM, NEWER, SGLANG)),

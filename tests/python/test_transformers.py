@@ -165,7 +165,7 @@ def test_from_pretrained_quantizes_as_it_loads(make, options, mixture, tmp_path,
 
     monkeypatch.setattr(foothill.nn.transformers, "rounded_module", watched)
     model = AutoModelForCausalLM.from_pretrained(
-        source, quantization_config=FoothillConfig(**options)
+        source, quantization_config=FoothillConfig(**options), device_map="auto"
     )
     assert torch.equal(logits_of(model), logits_of(quantize_(float_model(source), **options)))
     model.save_pretrained(tmp_path / "saved")

@@ -77,10 +77,13 @@ class _Quantizer(HfQuantizer):
         self._recipe = quantization_config.recipe()
         self._work: _Rounding | _Opening | None = None
 
-    def validate_environment(self, *args: Any, device_map: Any = None, **kwargs: Any) -> None:
-        places = {*device_map.values()} if isinstance(device_map, dict) else {device_map}
-        if len(places) > 1 or places & {"disk", "auto", "balanced", "balanced_low_0", "sequential"}:
+    def update_device_map(self, device_map: Any) -> Any:
+        if isinstance(device_map, str):  # Such as "auto".
+            npu = getattr(torch, "npu", None)
+            return {"": "npu" if npu and npu.is_available() else "cpu"}
+        if device_map and (len(places := {*device_map.values()}) > 1 or "disk" in places):
             raise NotImplementedError(f"device_map is {device_map}; only one device is implemented")
+        return device_map
 
     def update_attn_implementation(self, config: Any) -> Any:
         """The last call that gets the config before transformers looks for the weights."""

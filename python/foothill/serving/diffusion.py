@@ -43,7 +43,7 @@ class DiffusionModel:
                 self.can_quantize(name, tp > 1) or _substituted(self.unmapped, name) != name
             )
             key = f"{self.alias_of(name)}.weight"
-            if checkpoint.layers and is_looked_up and key not in checkpoint.float_labels:
+            if checkpoint.float_labels and is_looked_up and key not in checkpoint.float_labels:
                 message = (
                     f"{server} takes a layer as float only if its own name for it has that label"
                 )

@@ -1,6 +1,5 @@
 """What would be refused in a checkpoint, each with fixes that were tried and break nothing else."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -21,14 +20,14 @@ from foothill.checkpoint.roles import (
     is_needed_in_float,
 )
 from foothill.schemes import SCHEMES, written_schemes
-from foothill.schemes.scheme import Header, Scheme, Sizes
-from foothill.serving.deployment import Deployment, Flaw, Kind, needs_a_950, on_chip
+from foothill.schemes.scheme import Scheme, Sizes
+from foothill.serving.deployment import Deployment, Flaw, Kind, on_chip
+from foothill.serving.other_forms import other_layers, problems_beside_layers
 from foothill.serving.servers import DIFFUSION_SERVER, SERVERS, Server
-from foothill.settings import get_soc, soc_family
+from foothill.settings import get_soc
 
 _RANKS = range(1, 17)
 _USUAL_GROUP_SIZES = (32, 64, 128)
-_NOMINAL = 6144
 _MOST_KINDS = 256
 """Trying fixes takes the square of it."""
 _CHIPS = ("a2", "a3", "950")
@@ -52,7 +51,7 @@ class Serving:
         self._schemes: dict[str, str | None] = dict.fromkeys(floats)
         self._schemes |= {name: each.scheme for name, each in layers.items()}
         self._strays = [entry for entry, _ in checkpoint.strays()]
-        self.others = _other_layers(checkpoint)
+        self.others = other_layers(checkpoint)
         self._schemes |= {name: each.label for name, each in self.others.items()}
         self._experts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for each in filter(None, map(EXPERT.fullmatch, self._schemes)):
@@ -65,10 +64,10 @@ class Serving:
         for name in self._schemes:
             expert = EXPERT.fullmatch(name)
             count = len(self._experts[expert["block"]][expert["leaf"]]) if expert else 0
-            if name in layers:
-                kind = self._kind_of(name, count)
-            elif name in self.others:
+            if name in self.others:
                 kind = replace(self.others[name], experts=count or self.others[name].experts)
+            elif name in layers:
+                kind = self._kind_of(name, count)
             else:
                 kind = Kind(NUMBER.sub("0", name), None, Sizes(*floats[name].shape), experts=count)
             self._kinds[kind].append(name)
@@ -140,21 +139,7 @@ class Serving:
         yield from self._mixed_experts(server)
         if server and (model := server.models.get(self._class_name)):
             yield from model.problems(self._checkpoint, server, self.deployment.tp)
-        for entry in self._strays:
-            owner, _, part = entry.name.rpartition(".")
-            message = f"servers have no place for a layer's {part}"
-            yield Problem(message, "quantize the model again, without the step that adds it"), owner
-        fix = "quantize the model again, with its attention in float"
-        for name, each in self._checkpoint.attention.items():
-            if needs_a_950(each.form):
-                yield Problem(f"the model has {each.form}, which needs a 950", fix), name
-            elif server and each.form not in server.attention:
-                yield Problem(f"{server} does not load {each.form}", fix), name
-            elif server and soc_family() in server.refused_cases(each.form):
-                yield (
-                    Problem(f"{server} does not load {each.form} on the {soc_family()}", fix),
-                    name,
-                )
+        yield from problems_beside_layers(self._strays, self._checkpoint.attention, server)
 
     def verdicts(self, named: str | None = None) -> dict[str, dict[str, str | None]]:
         """By server and chip, a reason why it would refuse. A set chip is the only one.
@@ -323,26 +308,6 @@ class Serving:
             if self._experts
             else _leaves_of(names)
         )
-
-
-def _other_layers(checkpoint: Checkpoint) -> dict[str, Kind]:
-    """Those without a scheme. Unless the sizes are known, nominal ones serve to try schemes."""
-    blocks = checkpoint.blocks
-    labels = checkpoint.foreign | {name: each.label for name, each in blocks.items()}
-    kinds = {}
-    for entry in sorted(map(checkpoint.entries.__getitem__, labels), key=lambda each: each.nbytes):
-        name = re.sub(r"\.(weight\..*|\w+)$", "", entry.name)
-        *experts, n, k = (_NOMINAL,) * (2 - len(entry.shape)) + entry.shape
-        block = blocks.get(entry.name)
-        sizes = Sizes(n, k) if block else Sizes(_NOMINAL, _NOMINAL)
-        own = NUMBER.sub("0", f"{name}.0.down_proj" if name.endswith("experts") else name)
-        count = experts[0] if experts and name.endswith("experts") else 0
-        kinds[name] = Kind(own, None, sizes, experts=count, label=labels[entry.name])
-        if any(f"{name}.{part}" in checkpoint.entries for part in ("bias", "down_proj_bias")):
-            kinds[name] = replace(kinds[name], parts=(("bias", Header("F32", (sizes.n,))),))
-        if block:
-            kinds[name] = replace(kinds[name], block=block.block)
-    return kinds
 
 
 def _leaves_of(names: list[str]) -> list[str]:
