@@ -206,8 +206,9 @@ class _Opening:
             *(e.name for e in others),
         ]
         names += (each.name for stored in match.attention.values() for each in stored.entries)
-        ignored = {*(model._keys_to_ignore_on_load_unexpected or ()), *map(re.escape, names)}
-        model._keys_to_ignore_on_load_unexpected = ignored
+        own = model._keys_to_ignore_on_load_unexpected
+        kind = set if isinstance(own, set) else list  # As each release of transformers has it.
+        model._keys_to_ignore_on_load_unexpected = kind([*(own or ()), *map(re.escape, names)])
 
     def finish(self, model: Any) -> list[str]:
         device = model.device
