@@ -1,7 +1,6 @@
 """What a model's folder holds, from its JSON files and its tensors' headers."""
 
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -117,7 +116,7 @@ class Checkpoint:
         for error in self.lacking:
             raise error
         self.require_described()
-        for entry, layer in self.strays():
+        for entry, layer in self.strays:
             raise entry.error(f"is no part of a {layer.scheme} layer, and is not implemented")
 
     def require_described(self) -> None:
@@ -129,14 +128,17 @@ class Checkpoint:
             if is_weight and entry.dtype not in (*FLOATS, "F64"):
                 raise entry.error(f"is {entry.dtype}, but no description gives its scheme")
 
-    def strays(self) -> Iterator[tuple[Entry, StoredLayer]]:
+    @cached_property
+    def strays(self) -> list[tuple[Entry, StoredLayer]]:
         """Each tensor of a quantized layer that its scheme has no place for."""
         owners = {each.weight.name.rpartition(".")[0]: each for each in self.layers.values()}
+        found = []
         for entry in self.unquantized.values():
             prefix = entry.name.rpartition(".")[0]
             layer = owners.get(prefix) or self.layers.get(prefix)
             if layer is not None and not is_idle_zero_point(entry):
-                yield entry, layer
+                found.append((entry, layer))
+        return found
 
     def _with_siblings(self, foreign: dict[str, str]) -> dict[str, str]:
         """A foreign weight's scales are foreign too."""

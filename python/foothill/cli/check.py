@@ -120,7 +120,7 @@ def _memory_in_words(fit: Fit) -> str:
 
 def _hold_against_model(checkpoint: Checkpoint) -> str | None:
     """Every tensor, against transformers' model. Returns why that could not be done."""
-    is_refused = any(checkpoint.strays()) or (checkpoint.lacking and checkpoint.problems)
+    is_refused = checkpoint.strays or (checkpoint.lacking and checkpoint.problems)
     if checkpoint.foreign or is_refused:
         return "it has tensors that Foothill cannot place"
     try:

@@ -21,7 +21,7 @@ from foothill.checkpoint.containers import modelslim
 from foothill.nn.layers.experts import sharing_copy
 from foothill.nn.models.filling import Filler
 from foothill.nn.models.matching import match_tensors
-from foothill.nn.models.replacing import replace_layers
+from foothill.nn.models.replacing import replace_layers, stand_in
 from foothill.nn.models.selection import select_layers
 from foothill.nn.quantize.in_memory import rounded_module
 from foothill.nn.quantize.saving import allow_saving
@@ -171,7 +171,7 @@ class _Rounding(ConversionOps):
             except ValueError as error:  # transformers would bury it in a report.
                 self._failure = self._failure or str(error)
             del self._waiting[owner]
-        return _stand_in(tensor, tensor.device)
+        return stand_in(tensor.shape, tensor.dtype, tensor.device)
 
     def finish(self, model: Any) -> list[str]:
         for name in self._selection.schemes.keys() - self._done.keys():
@@ -214,9 +214,8 @@ class _Opening:
         device = model.device
         for name, parameters in self._taken.items():
             for part, each in parameters.items():
-                setattr(
-                    model.get_submodule(name), part, torch.nn.Parameter(_stand_in(each, device))
-                )
+                empty = torch.nn.Parameter(stand_in(each.shape, each.dtype, device))
+                setattr(model.get_submodule(name), part, empty)
         self._filler.complete(model)
         model.to(device)
         return self.checkpoint.notes + self._match.notes
@@ -229,8 +228,3 @@ def _tied(model: Any) -> Any:
         owner, _, part = target.rpartition(".")
         setattr(tied.get_submodule(owner), part, tied.get_parameter(source))
     return tied
-
-
-def _stand_in(tensor: Tensor, device: torch.device) -> Tensor:
-    """It takes no memory, and any use of it shows."""
-    return torch.full((), torch.nan, dtype=tensor.dtype, device=device).expand(tensor.shape)

@@ -1,12 +1,10 @@
 """What a checkpoint holds beside layers in a known scheme, as a server would take it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
-from foothill.checkpoint.containers.attention import StoredAttention
 from foothill.checkpoint.containers.contents import Problem
-from foothill.checkpoint.files.shards import Entry
 from foothill.checkpoint.reader import Checkpoint
 from foothill.checkpoint.roles import NUMBER
 from foothill.schemes.scheme import Header, Sizes
@@ -38,15 +36,15 @@ def other_layers(checkpoint: Checkpoint) -> dict[str, Kind]:
 
 
 def problems_beside_layers(
-    strays: Iterable[Entry], attention: Mapping[str, StoredAttention], server: Server | None
+    checkpoint: Checkpoint, server: Server | None
 ) -> Iterator[tuple[Problem, str]]:
     """Each with the module that it concerns."""
-    for entry in strays:
+    for entry, _ in checkpoint.strays:
         owner, _, part = entry.name.rpartition(".")
         message = f"servers have no place for a layer's {part}"
         yield Problem(message, "quantize the model again, without the step that adds it"), owner
     fix = "quantize the model again, with its attention in float"
-    for name, each in attention.items():
+    for name, each in checkpoint.attention.items():
         if needs_a_950(each.form):
             yield Problem(f"the model has {each.form}, which needs a 950", fix), name
         elif server and each.form not in server.attention:

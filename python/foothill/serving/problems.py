@@ -50,7 +50,6 @@ class Serving:
         floats = float_matrices(checkpoint.unquantized, layers)
         self._schemes: dict[str, str | None] = dict.fromkeys(floats)
         self._schemes |= {name: each.scheme for name, each in layers.items()}
-        self._strays = [entry for entry, _ in checkpoint.strays()]
         self.others = other_layers(checkpoint)
         self._schemes |= {name: each.label for name, each in self.others.items()}
         self._experts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -139,7 +138,7 @@ class Serving:
         yield from self._mixed_experts(server)
         if server and (model := server.models.get(self._class_name)):
             yield from model.problems(self._checkpoint, server, self.deployment.tp)
-        yield from problems_beside_layers(self._strays, self._checkpoint.attention, server)
+        yield from problems_beside_layers(self._checkpoint, server)
 
     def verdicts(self, named: str | None = None) -> dict[str, dict[str, str | None]]:
         """By server and chip, a reason why it would refuse. A set chip is the only one.

@@ -18,6 +18,7 @@ from foothill.nn.models.architecture import blaming, model_class_and_config, ske
 from foothill.nn.models.filling import Filler
 from foothill.nn.models.layerwise import decoder_layers
 from foothill.nn.models.matching import Match, match_tensors
+from foothill.nn.models.replacing import stand_in
 from foothill.nn.models.selection import is_in_language_part
 from foothill.schemes.scheme import FLOATS
 
@@ -79,7 +80,6 @@ class Loaded:
         return block
 
     def _stand_ins(self, skeleton: Any) -> dict[str, Tensor]:
-        """For transformers' loader. They take no memory, and any use of one shows."""
         shapes = {entry.name: entry.shape for entry in self._later.values()}
         for name, stored in self._match.layers.items():
             shapes |= {
@@ -91,10 +91,7 @@ class Loaded:
                 key: each.shape
                 for key, each in skeleton.get_submodule(name).named_parameters(experts.prefix)
             }
-        return {
-            name: torch.full((), torch.nan, dtype=self._dtype).expand(shape)
-            for name, shape in shapes.items()
-        }
+        return {name: stand_in(shape, self._dtype) for name, shape in shapes.items()}
 
 
 def _read(entry: Entry, shared: dict[object, Tensor] | None) -> Tensor:

@@ -1,6 +1,6 @@
 """Putting quantized layers and experts in the place of a model's own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,11 @@ from foothill.torch_npu._compat import share_hooks
 
 def half_dtype_for(dtype: torch.dtype) -> torch.dtype:
     return torch.float16 if dtype == torch.float16 else torch.bfloat16
+
+
+def stand_in(shape: Sequence[int], dtype: torch.dtype, device: Any = None) -> torch.Tensor:
+    """For transformers' loader. It takes no memory, and any use of it shows."""
+    return torch.full((), torch.nan, dtype=dtype, device=device).expand(tuple(shape))
 
 
 def arrays_of(layer: Any) -> FloatLayer:
